@@ -1,0 +1,311 @@
+// The communicator: every call that a rank can make.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <ranges>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "tutti/engine/native_collectives.hpp"
+#include "tutti/engine/settings.hpp"
+#include "tutti/front_door.hpp"
+#include "tutti/request.hpp"
+#include "tutti/shared_buffer.hpp"
+
+namespace tutti {
+
+/// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
+/// order. Each call has an `async_` twin, which returns at once with a request.
+///
+/// Data is any contiguous range. `in` and `out` are apart, or the same range, or one is this rank's own block of the
+/// other. A call that is refused for its arguments changes nothing. Any other error is final: later calls throw it too.
+template <transport Transport>
+class basic_communicator {
+    using kind = detail::call_kind;
+    using nothing = std::span<std::byte>;
+    using counts_list = std::initializer_list<std::size_t>;
+    static constexpr auto blocking = detail::timing::blocking;
+    static constexpr auto background = detail::timing::background;
+    static constexpr detail::no_operator none{};
+
+public:
+    /// A communicator over a transport of one's own. For shared memory and TCP, call `init`.
+    explicit basic_communicator(Transport wire, const options& settings = {})
+        : door_(nullptr, detail::engine_over(std::move(wire), settings)) {}
+
+    explicit basic_communicator(detail::front_door<Transport> door) : door_(std::move(door)) {}
+
+    [[nodiscard]] int rank() const { return door_.group().shape().rank; }
+    [[nodiscard]] int size() const { return door_.group().shape().size; }
+
+    /// This rank's place among the group's ranks on its host, and how many those are.
+    [[nodiscard]] int local_rank() const {
+        const auto& ranks = door_.group().shape().local_ranks;
+        return static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
+    }
+
+    [[nodiscard]] int local_size() const { return static_cast<int>(door_.group().shape().local_ranks.size()); }
+
+    /// Every rank gets the reduction of all ranks' `data`, with the same bits.
+    template <class Algorithm = automatic, class Data, class Op>
+        requires std::ranges::range<Data>
+    void all_reduce(Data&& data, Op op) {
+        door_.template enter<blocking, kind::all_reduce, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class Data, class Op>
+        requires std::ranges::range<Data>
+    request async_all_reduce(Data&& data, Op op) {
+        return door_.template enter<background, kind::all_reduce, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    /// The same, from `in` to `out`.
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void all_reduce(In&& in, Out&& out, Op op) {
+        door_.template enter<blocking, kind::all_reduce, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    request async_all_reduce(In&& in, Out&& out, Op op) {
+        return door_.template enter<background, kind::all_reduce, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    /// The reduction of one value from each rank.
+    template <class Algorithm = automatic, class T, class Op>
+        requires(!std::ranges::range<T>)
+    [[nodiscard]] T all_reduce(T value, Op op) {
+        static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
+        all_reduce<Algorithm>(std::span(std::addressof(value), 1), std::move(op));
+        return value;
+    }
+
+    template <class Algorithm = automatic, class T, class Op>
+        requires(!std::ranges::range<T>)
+    value_request<T> async_all_reduce(T value, Op op) {
+        static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
+        const auto kept = std::make_shared<T>(value);
+        return {async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept};
+    }
+
+    /// The root gets the reduction; the other ranks' `data` stays as it was.
+    template <class Algorithm = automatic, class Data, class Op>
+    void reduce(Data&& data, Op op, int root) {
+        door_.template enter<blocking, kind::reduce, Algorithm, Data, Data>(data, data, std::move(op), root);
+    }
+
+    template <class Algorithm = automatic, class Data, class Op>
+    request async_reduce(Data&& data, Op op, int root) {
+        return door_.template enter<background, kind::reduce, Algorithm, Data, Data>(data, data, std::move(op), root);
+    }
+
+    /// `in` has a block for each rank, and `out` gets the reduction of this rank's. Given one range as both, the result
+    /// replaces this rank's block.
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void reduce_scatter(In&& in, Out&& out, Op op) {
+        door_.template enter<blocking, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    request async_reduce_scatter(In&& in, Out&& out, Op op) {
+        return door_.template enter<background, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    /// The same, where rank r's block has `counts[r]` elements.
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list, class Op>
+    void reduce_scatter(In&& in, Out&& out, const Counts& counts, Op op) {
+        door_.template enter<blocking, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0, counts,
+                                                                                 counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list, class Op>
+    request async_reduce_scatter(In&& in, Out&& out, const Counts& counts, Op op) {
+        return door_.template enter<background, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0,
+                                                                                          counts, counts);
+    }
+
+    /// Every rank gets the root's `data`.
+    template <class Algorithm = automatic, class Data>
+    void broadcast(Data&& data, int root) {
+        door_.template enter<blocking, kind::broadcast, Algorithm, Data, Data>(data, data, none, root);
+    }
+
+    template <class Algorithm = automatic, class Data>
+    request async_broadcast(Data&& data, int root) {
+        return door_.template enter<background, kind::broadcast, Algorithm, Data, Data>(data, data, none, root);
+    }
+
+    /// `out` gets every rank's `in`, in rank order. Given one range as both, this rank's block of it is the input.
+    template <class Algorithm = automatic, class In, class Out>
+    void all_gather(In&& in, Out&& out) {
+        door_.template enter<blocking, kind::all_gather, Algorithm, In, Out>(in, out, none, 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    request async_all_gather(In&& in, Out&& out) {
+        return door_.template enter<background, kind::all_gather, Algorithm, In, Out>(in, out, none, 0);
+    }
+
+    /// The same, where rank r brings `counts[r]` elements.
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    void all_gather(In&& in, Out&& out, const Counts& counts) {
+        door_.template enter<blocking, kind::all_gather, Algorithm, In, Out>(in, out, none, 0, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    request async_all_gather(In&& in, Out&& out, const Counts& counts) {
+        return door_.template enter<background, kind::all_gather, Algorithm, In, Out>(in, out, none, 0, counts, counts);
+    }
+
+    /// The root's `out` gets every rank's `in`, in rank order. Elsewhere `out` is ignored.
+    template <class Algorithm = automatic, class In, class Out>
+    void gather(In&& in, Out&& out, int root) {
+        door_.template enter<blocking, kind::gather, Algorithm, In, Out>(in, out, none, root);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    request async_gather(In&& in, Out&& out, int root) {
+        return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root);
+    }
+
+    /// The same, where rank r brings `counts[r]` elements. Only the root reads `counts`.
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    void gather(In&& in, Out&& out, const Counts& counts, int root) {
+        door_.template enter<blocking, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    request async_gather(In&& in, Out&& out, const Counts& counts, int root) {
+        return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
+    }
+
+    /// Each rank's `out` gets its block of the root's `in`. Elsewhere `in` is ignored.
+    template <class Algorithm = automatic, class In, class Out>
+    void scatter(In&& in, Out&& out, int root) {
+        door_.template enter<blocking, kind::scatter, Algorithm, In, Out>(in, out, none, root);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    request async_scatter(In&& in, Out&& out, int root) {
+        return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root);
+    }
+
+    /// The same, where rank r gets `counts[r]` elements. Only the root reads `counts`.
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    void scatter(In&& in, Out&& out, const Counts& counts, int root) {
+        door_.template enter<blocking, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    request async_scatter(In&& in, Out&& out, const Counts& counts, int root) {
+        return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
+    }
+
+    /// Block r of `in` goes to rank r, and block r of `out` comes from it.
+    template <class Algorithm = automatic, class In, class Out>
+    void all_to_all(In&& in, Out&& out) {
+        door_.template enter<blocking, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    request async_all_to_all(In&& in, Out&& out) {
+        return door_.template enter<background, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0);
+    }
+
+    /// The same, with `in_counts[r]` elements to rank r and `out_counts[r]` from it.
+    template <class Algorithm = automatic, class In, class Out, class InCounts = counts_list,
+              class OutCounts = counts_list>
+    void all_to_all(In&& in, Out&& out, const InCounts& in_counts, const OutCounts& out_counts) {
+        door_.template enter<blocking, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0, in_counts, out_counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class InCounts = counts_list,
+              class OutCounts = counts_list>
+    request async_all_to_all(In&& in, Out&& out, const InCounts& in_counts, const OutCounts& out_counts) {
+        return door_.template enter<background, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0, in_counts,
+                                                                                      out_counts);
+    }
+
+    /// Returns once every rank has called it.
+    template <class Algorithm = automatic>
+    void barrier() {
+        std::span<std::byte> empty;
+        door_.template enter<blocking, kind::barrier, Algorithm, nothing, nothing>(empty, empty, none, 0);
+    }
+
+    template <class Algorithm = automatic>
+    request async_barrier() {
+        std::span<std::byte> empty;
+        return door_.template enter<background, kind::barrier, Algorithm, nothing, nothing>(empty, empty, none, 0);
+    }
+
+    /// May wait for the receiver. Messages from one rank to another arrive in order.
+    template <class Data>
+    void send(Data&& data, int to) {
+        door_.template enter<blocking, kind::send, automatic, Data, Data>(data, data, none, to);
+    }
+
+    template <class Data>
+    request async_send(Data&& data, int to) {
+        return door_.template enter<background, kind::send, automatic, Data, Data>(data, data, none, to);
+    }
+
+    /// `data` must have the type and the length of what was sent.
+    template <class Data>
+    void recv(Data&& data, int from) {
+        door_.template enter<blocking, kind::recv, automatic, Data, Data>(data, data, none, from);
+    }
+
+    template <class Data>
+    request async_recv(Data&& data, int from) {
+        return door_.template enter<background, kind::recv, automatic, Data, Data>(data, data, none, from);
+    }
+
+    /// A send and a receive side by side, so that ranks in a ring cannot block each other.
+    template <class In, class Out>
+    void send_recv(In&& in, int to, Out&& out, int from) {
+        door_.template send_recv<blocking, In, Out>(in, to, out, from);
+    }
+
+    template <class In, class Out>
+    request async_send_recv(In&& in, int to, Out&& out, int from) {
+        return door_.template send_recv<background, In, Out>(in, to, out, from);
+    }
+
+    /// Collective. The ranks of one colour form a group, ordered by key and then by their rank here. It starts with
+    /// this communicator's timeout, and is independent of it from then on.
+    [[nodiscard]] basic_communicator split(int colour, int key) {
+        static_assert(std::same_as<Transport, native_transport>, "tutti: split needs a communicator from tutti::init");
+        auto part = detail::split_group(door_.group(), door_.home(), colour, key);
+        return basic_communicator(detail::front_door<Transport>(door_.home(), std::move(part)));
+    }
+
+    /// Collective; counts may differ. This communicator's calls move any part of the buffer without staging it.
+    template <class T>
+    [[nodiscard]] shared_buffer<T> allocate(std::size_t count) {
+        static_assert(std::same_as<Transport, native_transport>,
+                      "tutti: allocate needs a communicator from tutti::init");
+        static_assert(std::is_trivially_copyable_v<T>, "tutti: elements must be trivially copyable");
+        return shared_buffer<T>(detail::allocate_shared(door_.group(), *door_.home(), count, sizeof(T)));
+    }
+
+    /// How long each later call may wait. With `tutti::forever` it still ends when a peer that it needs is gone.
+    void set_timeout(duration time) {
+        detail::check_timeout(time);
+        door_.group().set_timeout(time);
+    }
+
+    /// Makes every waiting and later call throw, here and on the ranks that need this one. Any thread may call it.
+    void abort() { door_.group().abort(); }
+
+private:
+    detail::front_door<Transport> door_;
+};
+
+using communicator = basic_communicator<native_transport>;
+
+}  // namespace tutti

@@ -1,0 +1,76 @@
+// The built-in operators, and which types each of them takes.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "tutti/core/element.hpp"
+
+namespace tutti {
+namespace detail {
+
+enum class operation : std::uint8_t { none, sum, prod, min, max, avg, bit_and, bit_or, bit_xor, custom };
+
+constexpr std::string_view name_of(operation op) {
+    constexpr std::array names{"", "sum", "prod", "min", "max", "avg", "bit_and", "bit_or", "bit_xor", "own operator"};
+    return name_in(names, op);
+}
+
+template <operation Op>
+struct builtin_operator {};
+
+template <class Op>
+inline constexpr operation operation_of = operation::custom;
+
+template <operation Op>
+inline constexpr operation operation_of<builtin_operator<Op>> = Op;
+
+/// An element is never cut in two, so one must fit the smallest piece that a transport carries.
+inline constexpr std::size_t largest_reduced_element = std::size_t{64} << 10;
+
+/// Says in plain words why `Op` cannot reduce `T`. Returns whether it can, so that callers can stop at one error.
+template <class T, class Op>
+consteval bool check_operator() {
+    constexpr operation op = operation_of<Op>;
+    if constexpr (op == operation::custom) {
+        constexpr bool callable = std::is_invocable_r_v<T, Op&, const T&, const T&>;
+        static_assert(callable, "tutti: an operator is tutti::sum or its kin, or a function (T, T) -> T");
+        static_assert(sizeof(T) <= largest_reduced_element, "tutti: an element to reduce is at most 64 KiB");
+        return callable;
+    } else if constexpr (element_of<T>() == element::opaque) {
+        static_assert(op == operation::custom,
+                      "tutti: the built-in operators take bool, integers, float, double, their std::complex, "
+                      "float16 and bfloat16; for another type pass your own function");
+        return false;
+    } else {
+        constexpr bool mean_of_integers = op == operation::avg && std::integral<T>;
+        constexpr bool unordered = (op == operation::min || op == operation::max) && complex_float<T>;
+        constexpr bool bits_of_floats = op >= operation::bit_and && !std::integral<T>;
+        static_assert(!mean_of_integers, "tutti: avg needs a floating-point type; for integers use sum and divide");
+        static_assert(!unordered, "tutti: complex numbers have no min or max");
+        static_assert(!bits_of_floats, "tutti: bit_and, bit_or and bit_xor need bool or an integer type");
+        return !mean_of_integers && !unordered && !bits_of_floats;
+    }
+}
+
+}  // namespace detail
+
+/// Integer sums and products wrap. On bool, sum is "or" and prod is "and".
+inline constexpr detail::builtin_operator<detail::operation::sum> sum;
+inline constexpr detail::builtin_operator<detail::operation::prod> prod;
+
+/// NaN wherever any rank had one; -0 is less than +0. On bool, min is "and" and max is "or".
+inline constexpr detail::builtin_operator<detail::operation::min> min;
+inline constexpr detail::builtin_operator<detail::operation::max> max;
+
+/// The mean, finite wherever the inputs are. Floating-point types only.
+inline constexpr detail::builtin_operator<detail::operation::avg> avg;
+
+/// Integers and bool only.
+inline constexpr detail::builtin_operator<detail::operation::bit_and> bit_and;
+inline constexpr detail::builtin_operator<detail::operation::bit_or> bit_or;
+inline constexpr detail::builtin_operator<detail::operation::bit_xor> bit_xor;
+
+}  // namespace tutti

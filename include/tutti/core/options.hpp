@@ -1,0 +1,130 @@
+// Every setting, as a field and as a TUTTI_* variable.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/core/environment.hpp"
+#include "tutti/core/error.hpp"
+#include "tutti/core/log.hpp"
+#include "tutti/core/time.hpp"
+
+namespace tutti {
+
+enum class transport_choice : std::uint8_t {
+    automatic,  ///< shared memory inside a host, TCP between hosts
+    tcp,        ///< TCP everywhere
+};
+
+/// A variable that is set overrides its field, so that whoever runs a program has the last word.
+struct options {
+    /// TUTTI_TIMEOUT: bounds start-up and each call.
+    duration timeout = std::chrono::minutes(30);
+    /// TUTTI_ALGORITHM: for calls that do not fix one at compile time.
+    std::string algorithm = "auto";
+    /// TUTTI_TRANSPORT
+    transport_choice transport = transport_choice::automatic;
+    /// TUTTI_REPRODUCIBLE: reduce in rank order and round once, whatever algorithm is asked for.
+    bool reproducible = false;
+    /// TUTTI_RENDEZVOUS: where ranks meet, as "host:port" or "file:PATH". Empty leaves it to the launcher.
+    std::string rendezvous{};
+    /// TUTTI_LOG
+    log_level log = log_level::warn;
+};
+
+namespace detail {
+
+/// The position of `value` among `choices`, or an error that lists them.
+[[gnu::cold]] inline std::size_t one_of(std::string_view variable, std::string_view value,
+                                        std::span<const std::string_view> choices) {
+    std::string listed;
+    for (std::size_t i = 0; i < choices.size(); ++i) {
+        if (normalise(value) == choices[i]) return i;
+        listed += concat(i == 0 ? "" : ", ", choices[i]);
+    }
+    fail(variable, " is \"", value, "\", but must be one of: ", listed);
+}
+
+[[gnu::cold]] inline duration parse_timeout(std::string_view variable, std::string_view value) {
+    if (normalise(value) == "forever") return forever;
+    // Letters are ruled out here because, under -ffast-math, a parsed NaN could not be told from a number.
+    const bool numeric = value.find_first_not_of("0123456789.eE+-") == std::string_view::npos;
+    const double seconds = numeric ? parse_number<double>(value).value_or(0) : 0;
+    if (seconds <= 0) fail(variable, " is \"", value, "\", but must be a number of seconds above 0, or forever");
+    return duration(seconds);
+}
+
+struct option_variable {
+    std::string_view name;
+    void (*apply)(options& into, std::string_view name, std::string_view value);
+};
+
+inline constexpr std::array<option_variable, 6> option_variables{{
+    {"TUTTI_TIMEOUT",
+     [](options& into, std::string_view name, std::string_view value) { into.timeout = parse_timeout(name, value); }},
+    {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
+    {"TUTTI_TRANSPORT",
+     [](options& into, std::string_view name, std::string_view value) {
+         constexpr std::array<std::string_view, 2> choices{"auto", "tcp"};
+         into.transport = static_cast<transport_choice>(one_of(name, value, choices));
+     }},
+    {"TUTTI_REPRODUCIBLE",
+     [](options& into, std::string_view name, std::string_view value) {
+         constexpr std::array<std::string_view, 8> choices{"0", "1", "false", "true", "off", "on", "no", "yes"};
+         into.reproducible = one_of(name, value, choices) % 2 == 1;
+     }},
+    {"TUTTI_RENDEZVOUS", [](options& into, std::string_view, std::string_view value) { into.rendezvous = value; }},
+    {"TUTTI_LOG",
+     [](options& into, std::string_view name, std::string_view value) {
+         constexpr std::array<std::string_view, 3> choices{"off", "warn", "info"};
+         into.log = static_cast<log_level>(one_of(name, value, choices));
+     }},
+}};
+
+/// Set by `tutti run` to tell one job from another. Not a setting.
+inline constexpr std::string_view job_variable = "TUTTI_JOB";
+
+inline void check_timeout(duration timeout) {
+    if (timeout <= duration::zero()) fail("a timeout must be above 0; for no limit use tutti::forever");
+}
+
+[[gnu::cold]] inline options with_variables(options settings, const environment& variables) {
+    for (const option_variable& variable : option_variables) {
+        if (variables.has(variable.name)) variable.apply(settings, variable.name, variables.get(variable.name));
+    }
+    check_timeout(settings.timeout);
+    return settings;
+}
+
+/// One line for each variable that looks meant for tutti and is not one of its own.
+[[gnu::cold]] inline std::vector<std::string> unknown_variables(const environment& variables) {
+    constexpr std::size_t near_enough = 4;
+    std::vector<std::string> warnings;
+    for (const std::string& entry : variables.entries()) {
+        const std::string_view name = environment::name_in_entry(entry);
+        const std::string folded = normalise(name);
+        if (!folded.starts_with("tutti_") || name == job_variable) continue;
+        std::string_view nearest;
+        std::size_t distance = near_enough + 1;
+        for (const option_variable& variable : option_variables) {
+            const std::string known = normalise(variable.name);
+            const bool shortened = known.starts_with(folded) || folded.starts_with(known);
+            const std::size_t edits = std::min(edit_distance(folded, known), shortened ? near_enough : distance);
+            if (edits >= distance) continue;
+            nearest = variable.name;
+            distance = edits;
+        }
+        if (name == nearest) continue;
+        warnings.push_back(concat(name, " is not a setting, and is ignored"));
+        if (!nearest.empty()) warnings.back() += concat("; did you mean ", nearest, "?");
+    }
+    return warnings;
+}
+
+}  // namespace detail
+}  // namespace tutti

@@ -1,0 +1,121 @@
+// Building messages and reading settings, without the compile time of iostreams.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti::detail {
+
+/// One argument of `concat`: text or an integer.
+class phrase {
+public:
+    phrase(std::string_view text) : text_(text) {}
+    phrase(const std::string& text) : text_(text) {}
+    phrase(const char* text) : text_(text) {}
+    phrase(std::unsigned_integral auto number) : magnitude_(number), numeric_(true) {}
+    phrase(std::signed_integral auto number)
+        : text_(number < 0 ? "-" : ""),
+          magnitude_(number < 0 ? 0 - static_cast<std::uint64_t>(number) : static_cast<std::uint64_t>(number)),
+          numeric_(true) {}
+
+    void append_to(std::string& out) const {
+        out += text_;
+        if (numeric_) out += std::to_string(magnitude_);
+    }
+
+private:
+    std::string_view text_;
+    std::uint64_t magnitude_ = 0;
+    bool numeric_ = false;
+};
+
+[[gnu::noinline]] inline std::string join_phrases(std::initializer_list<phrase> parts) {
+    std::string out;
+    for (const phrase& part : parts) part.append_to(out);
+    return out;
+}
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+    return join_phrases({phrase(parts)...});
+}
+
+inline std::string_view trim(std::string_view text) {
+    const auto first = text.find_first_not_of(" \t\r\n");
+    if (first == std::string_view::npos) return {};
+    return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
+}
+
+inline std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> fields;
+    for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+        fields.push_back(text.substr(0, end));
+        text.remove_prefix(end + 1);
+    }
+    fields.push_back(text);
+    return fields;
+}
+
+/// The form in which names are compared: "Two-Step " and "two_step" are one name.
+inline std::string normalise(std::string_view name) {
+    std::string out(trim(name));
+    for (char& c : out) {
+        if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+        if (c == '-') c = '_';
+    }
+    return out;
+}
+
+/// The whole of `text` as a number. Unlike strtod, this ignores the program's locale.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+    text = trim(text);
+    Number value{};
+    const char* last = std::to_address(text.end());
+    const auto [stop, status] = std::from_chars(std::to_address(text.begin()), last, value);
+    if (status != std::errc() || stop != last) return std::nullopt;
+    return value;
+}
+
+/// "rank 2" or "ranks 0-1, 3", from ranks in ascending order.
+inline std::string name_ranks(std::span<const int> ranks) {
+    std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+    for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+        while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+        out += concat(first == 0 ? "" : ", ", ranks[first]);
+        if (last > first) out += concat("-", ranks[last]);
+    }
+    return out;
+}
+
+/// The fewest insertions, deletions and replacements that turn one name into the other.
+inline std::size_t edit_distance(std::string_view from, std::string_view to) {
+    std::vector<std::size_t> row(to.size() + 1);
+    for (std::size_t j = 0; j < row.size(); ++j) row[j] = j;
+    for (const char letter : from) {
+        std::size_t diagonal = row[0]++;
+        for (std::size_t j = 1; j < row.size(); ++j) {
+            const std::size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
+            diagonal = row[j];
+            row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+        }
+    }
+    return row.back();
+}
+
+/// FNV-1a: turns a name of any length into one that fits a socket address or a port. Not for secrets.
+inline std::uint64_t digest(std::string_view text) {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+    return hash;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,224 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tutti/engine/completion.hpp"
+#include "tutti/engine/execution.hpp"
+#include "tutti/engine/waiter.hpp"
+#include "tutti/os/process.hpp"
+
+namespace tutti::detail {
+
+/// Runs asynchronous calls. One thread at a time drives them all: a caller that waits for one, or else a worker that
+/// starts at first use. So waiting costs no hand-off, and a blocked call never holds up a pending one.
+template <class Transport>
+class background final : public call_runner {
+public:
+    struct job : completion {
+        /// Collectives run one at a time, and share `collective_room`; a send or a receive needs little of its own.
+        job(Transport& wire, workspace& collective_room, const call& what, const plan& how, call_id id,
+            duration timeout)
+            : steps(how.steps), run(wire, is_pair(id.kind) ? own_room : collective_room, what, how, id, timeout) {}
+
+        std::shared_ptr<const program> steps;
+        std::shared_ptr<const void> kept_alive;
+        workspace own_room;
+        execution<Transport> run;
+    };
+
+    background(Transport& wire, ledger& books, bool crowded) : wire_(&wire), books_(&books), crowded_(crowded) {}
+
+    background(const background&) = delete;
+    background& operator=(const background&) = delete;
+
+    ~background() {
+        finish_or_abort([&] { return idle(); });
+        if (!worker_.joinable()) return;
+        std::unique_lock lock(mutex_);
+        stopping_ = true;
+        lock.unlock();
+        changed_.notify_all();
+        worker_.join();
+    }
+
+    /// While this holds, the caller has the transport to itself.
+    [[nodiscard]] bool idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
+
+    /// Separate from `submit`, so that a failure to start the thread comes before a call has its number.
+    void start_worker() {
+        if (!worker_.joinable()) worker_ = start_thread("tutti-async", [this] { work(); });
+    }
+
+    void submit(std::shared_ptr<job> next) {
+        next->runner = this;
+        std::unique_lock lock(mutex_);
+        submitted_.push_back(std::move(next));
+        ++unfinished_;
+        has_submissions_ = true;
+        lock.unlock();
+        changed_.notify_all();
+        books_->bell().ring();
+    }
+
+    bool help(const completion& call, const deadline& limit) override {
+        return help_until([&] { return call.done.load(); }, limit);
+    }
+
+    void settle(const completion& call) noexcept override {
+        finish_or_abort([&] { return call.done.load(); });
+    }
+
+    /// Runs `change` while no thread drives.
+    void pause_for(const std::function<void()>& change) {
+        help_until(
+            [&] {
+                if (!driving_) change();
+                return !driving_;
+            },
+            deadline());
+    }
+
+    [[gnu::cold]] void abort(std::string_view how) {
+        books_->fail(error(concat(books_->name({wire_->rank()}), how), {wire_->rank()}));
+    }
+
+private:
+    using condition = std::function<bool()>;
+
+    void finish_or_abort(const condition& finished) {
+        if (std::uncaught_exceptions() > 0 && !help_until(finished, deadline(std::chrono::seconds(1)))) {
+            abort(" gave up its calls because of an exception");
+        }
+        help_until(finished, deadline());
+    }
+
+    [[gnu::noinline]] bool help_until(const condition& finished, const deadline& limit) {
+        std::unique_lock lock(mutex_);
+        ++helpers_;
+        if (driving_) books_->bell().ring();
+        bool reached = finished();
+        for (bool tried = false; !reached && !(tried && limit.passed()); reached = finished(), tried = true) {
+            if (driving_) {
+                changed_.wait_for(lock, limit.left(std::chrono::seconds(1)));
+            } else {
+                drive(lock, !crowded_, limit, [&] { return finished() || limit.passed(); });
+            }
+        }
+        --helpers_;
+        if (!idle()) changed_.notify_all();
+        return reached;
+    }
+
+    /// The worker never spins: it may well share a core with the thread that it works for.
+    void work() {
+        std::unique_lock lock(mutex_);
+        for (;;) {
+            changed_.wait(lock, [&] { return stopping_ || (!idle() && !driving_ && helpers_ == 0); });
+            if (stopping_) return;
+            drive(lock, false, deadline(), [&] { return helpers_ > 0; });
+        }
+    }
+
+    /// Makes at least one pass.
+    void drive(std::unique_lock<std::mutex>& lock, bool spins, const deadline& wake, const condition& enough) {
+        driving_ = true;
+        lock.unlock();
+        waiter<Transport> patience(*wire_, *books_, spins);
+        try {
+            for (bool moved = advance_all(); !queues_.empty() && !enough(); moved = advance_all()) {
+                moved ? patience.progressed() : patience.idle(running_, wake);
+            }
+        } catch (...) {
+            fail_all(give_up(*wire_, *books_));
+        }
+        lock.lock();
+        driving_ = false;
+        unfinished_ -= std::exchange(retired_, 0);
+        changed_.notify_all();
+    }
+
+    bool advance_all() {
+        bool moved = has_submissions_ && take_submissions();
+        for (execution<Transport>* call : running_) moved = call->advance() || moved;
+        if (!moved) return false;
+        running_.clear();
+        for (auto queue = queues_.begin(); queue != queues_.end();) {
+            std::list<std::shared_ptr<job>>& jobs = queue->second;
+            if (jobs.front()->run.done()) {
+                books_->finish(jobs.front()->run.id());
+                retire(*jobs.front(), nullptr);
+                jobs.pop_front();
+                if (!jobs.empty()) begin(*jobs.front());
+            }
+            if (!jobs.empty()) running_.push_back(&jobs.front()->run);
+            queue = jobs.empty() ? queues_.erase(queue) : std::next(queue);
+        }
+        return true;
+    }
+
+    bool take_submissions() {
+        std::vector<job*> fronts;
+        std::unique_lock lock(mutex_);
+        has_submissions_ = false;
+        while (!submitted_.empty()) {
+            auto& jobs = queues_[submitted_.front()->run.id().sequence()];
+            if (jobs.empty()) fronts.push_back(submitted_.front().get());
+            jobs.splice(jobs.end(), submitted_, submitted_.begin());
+        }
+        lock.unlock();
+        for (job* next : fronts) begin(*next);
+        return true;
+    }
+
+    void begin(job& next) {
+        books_->require_possible(next.run.id());
+        next.run.begin();
+    }
+
+    void retire(job& finished, const std::exception_ptr& failure) {
+        const std::lock_guard lock(mutex_);
+        finished.failure = failure;
+        finished.done = true;
+        ++retired_;
+        if (helpers_ > 1) changed_.notify_all();
+    }
+
+    [[gnu::cold]] void fail_all(const std::exception_ptr& failure) {
+        for (const auto& [sequence, jobs] : queues_) {
+            for (const std::shared_ptr<job>& each : jobs) retire(*each, failure);
+        }
+        running_.clear();
+        queues_.clear();
+    }
+
+    Transport* wire_;
+    ledger* books_;
+    bool crowded_;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::list<std::shared_ptr<job>> submitted_;
+    std::atomic<bool> has_submissions_ = false;
+    std::atomic<std::size_t> unfinished_ = 0;  // falls only when a driver stops, so that 0 means that none is at work
+    std::atomic<int> helpers_ = 0;
+    bool driving_ = false;
+    bool stopping_ = false;
+    std::thread worker_;
+
+    // The driver's own.
+    std::map<std::size_t, std::list<std::shared_ptr<job>>> queues_;
+    std::vector<execution<Transport>*> running_;
+    std::size_t retired_ = 0;
+};
+
+}  // namespace tutti::detail

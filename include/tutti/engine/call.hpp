@@ -1,0 +1,58 @@
+// A call as it is behind the front door: bytes, tags and a kernel pointer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "tutti/algorithm/catalog.hpp"
+#include "tutti/core/envelope.hpp"
+#include "tutti/plan/check.hpp"
+#include "tutti/plan/choose.hpp"
+#include "tutti/reduce/kernels.hpp"
+
+namespace tutti::detail {
+
+struct call {
+    call_shape shape;
+    element type = element::opaque;
+    operation op = operation::none;
+    std::size_t element_bytes = 1;
+    const std::byte* input = nullptr;
+    std::byte* output = nullptr;
+    reduce_kernel kernel = nullptr;
+    void* function = nullptr;                                   ///< the user's own operator
+    void (*prove)(form_writer, call_kind, int, int) = nullptr;  ///< set for the user's own algorithm
+};
+
+/// Stands for the operator of a call that only moves data.
+using no_operator = builtin_operator<operation::none>;
+
+/// Everything about a call that its types decide.
+template <call_kind Kind, class Algorithm, class T, class Op>
+call typed_call(Op& op, instruction_set processor) {
+    call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
+    if constexpr (!std::is_same_v<Algorithm, automatic>) {
+        static_assert(has_form<Algorithm, Kind>,
+                      "tutti: the algorithm needs a static function named after this collective, which takes "
+                      "(schedule&, group, extent), and an int root if the collective has one");
+        made.shape.algorithm = &entry_of<Algorithm>;
+        if constexpr (entry_of<Algorithm>.id == 0) made.prove = prove;
+    }
+    if constexpr (reduces(Kind)) {
+        made.shape.unit = sizeof(T);
+        if constexpr (!check_operator<T, Op>()) {
+            return made;
+        } else if constexpr (operation_of<Op> == operation::custom) {
+            made.kernel = portable::reduce_with<T, Op>;
+            made.function = std::addressof(op);
+            made.shape.order = arithmetic::rank_order;
+        } else {
+            made.kernel = builtin_kernel<T, operation_of<Op>>(processor);
+            if (half_float<T>) made.shape.order = arithmetic::narrow;
+        }
+    }
+    return made;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,96 @@
+// The ways to make a world: of processes, or of the threads of one.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/engine/native_collectives.hpp"
+#include "tutti/launch/start_up.hpp"
+
+namespace tutti::detail {
+
+struct native_world {
+    std::shared_ptr<session> home;
+    std::unique_ptr<native_engine> group;
+};
+
+/// The world is every rank's first group, so all call it number 0.
+[[gnu::cold]] inline group_draft draft_world(std::shared_ptr<session>& home, session::parts parts,
+                                             std::shared_ptr<inbox> box) {
+    std::vector<member> everyone(parts.roster.size());
+    for (std::size_t rank = 0; rank < everyone.size(); ++rank) everyone[rank].world_rank = static_cast<int>(rank);
+    home = std::make_shared<session>(std::move(parts));
+    return {home, std::move(everyone), std::move(box)};
+}
+
+/// Threads need no sockets: notices go straight to the mailroom, and all use one mapping of each piece of memory.
+[[gnu::cold]] inline std::vector<native_world> connect_threads(int count, const options& settings) {
+    const auto size = static_cast<std::size_t>(count);
+    const card own = card::of_this_rank(settings);
+    const std::vector<roster_entry> roster(size,
+                                           {own.whereabouts, 0, is_crowded(own.cores, std::vector(size, own.cores))});
+    const auto bells = make_shared_memory(session::bell_bytes(size)).mapping;
+    const auto segment = make_shared_memory(shm_segment::bytes_for(size)).mapping;
+    std::vector<std::shared_ptr<mailroom>> rooms(size);
+    for (std::size_t rank = 0; rank < size; ++rank) rooms[rank] = session::make_mailroom(bells, static_cast<int>(rank));
+
+    std::vector<native_world> worlds(size);
+    for (std::size_t rank = 0; rank < size; ++rank) {
+        session::parts parts{static_cast<int>(rank),          roster, settings, bells, rooms[rank],
+                             std::vector<control_link>(size), {}};
+        for (std::size_t peer = 0; peer < size; ++peer) parts.control[peer].in_process = rooms[peer];
+        auto box = rooms[rank]->open_inbox().box;
+        worlds[rank].group =
+            draft_world(worlds[rank].home, std::move(parts), std::move(box)).finish(segment, settings.timeout);
+    }
+    return worlds;
+}
+
+/// The first rank of a host makes memory and hands it to the others, before their monitors take over the links.
+[[gnu::cold]] inline std::shared_ptr<shared_memory> share_with_host(connected_world& world, int rank, std::size_t bytes,
+                                                                    const deadline& limit) {
+    const int first = world.roster[static_cast<std::size_t>(rank)].host;
+    if (rank != first) {
+        const auto message = world.peers[static_cast<std::size_t>(first)].control.receive(limit);
+        if (message && message->attached) return std::make_shared<shared_memory>(message->attached);
+        if (message) fail_system("take shared memory", EMFILE);
+        throw error(concat("rank ", first, " went away during start-up"), {first});
+    }
+    const memory_offer made = make_shared_memory(bytes);
+    for (std::size_t peer = 0; peer < world.peers.size(); ++peer) {
+        if (world.roster[peer].host != first || !world.peers[peer].control) continue;
+        world.peers[peer].control.post("memory", made.file);
+        world.peers[peer].control.flush(limit);
+    }
+    return made.mapping;
+}
+
+[[gnu::cold]] inline native_world connect_processes(const placement& self, const options& settings,
+                                                    exchange_function exchange) {
+    if (self.size == 1) return std::move(connect_threads(1, settings).front());
+    connected_world connected = start_up(self, settings, std::move(exchange)).run();
+    const deadline limit(settings.timeout);
+    const auto near = static_cast<std::size_t>(std::count_if(connected.peers.begin(), connected.peers.end(),
+                                                             [](const peer_sockets& peer) { return !peer.data; }));
+    const auto bells = share_with_host(connected, self.rank, session::bell_bytes(connected.peers.size()), limit);
+    auto segment = near == 1 ? make_shared_memory(shm_segment::bytes_for(1)).mapping
+                             : share_with_host(connected, self.rank, shm_segment::bytes_for(near), limit);
+
+    session::parts parts{
+        self.rank, std::move(connected.roster), settings, bells, session::make_mailroom(bells, self.rank), {}, {}};
+    for (peer_sockets& peer : connected.peers) {
+        parts.control.push_back({std::move(peer.control), nullptr});
+        parts.data.push_back(std::move(peer.data));
+    }
+    auto box = parts.room->open_inbox().box;
+    native_world world;
+    world.group =
+        draft_world(world.home, std::move(parts), std::move(box)).finish(std::move(segment), settings.timeout);
+    return world;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tutti/health/monitor.hpp"
+#include "tutti/launch/roster.hpp"
+#include "tutti/os/shared_memory.hpp"
+#include "tutti/transport/tcp_connection.hpp"
+
+namespace tutti::detail {
+
+/// One rank's connections to the world. Every group of that rank shares them, and the last one closes them.
+class session {
+public:
+    struct parts {
+        int rank = 0;
+        std::vector<roster_entry> roster;
+        options settings;
+        std::shared_ptr<shared_memory> bells;  ///< one for each rank of the world; only those of this host are used
+        std::shared_ptr<mailroom> room;
+        std::vector<control_link> control;
+        std::vector<descriptor> data;
+    };
+
+    static std::size_t bell_bytes(std::size_t ranks) { return ranks * sizeof(doorbell); }
+
+    static std::shared_ptr<mailroom> make_mailroom(const std::shared_ptr<shared_memory>& bells, int rank) {
+        return std::make_shared<mailroom>(bells->bytes().size() / sizeof(doorbell),
+                                          std::shared_ptr<doorbell>(bells, bells->at<doorbell>(0) + rank));
+    }
+
+    [[gnu::cold]] explicit session(parts given)
+        : rank_(given.rank),
+          roster_(std::move(given.roster)),
+          settings_(std::move(given.settings)),
+          bells_(std::move(given.bells)),
+          linger_(settings_.timeout),
+          connections_(roster_.size()),
+          control_(rank_, std::move(given.room), std::move(given.control)) {
+        for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
+            if (!given.data[peer]) continue;
+            connections_[peer] = std::make_unique<tcp_connection>(std::move(given.data[peer]), *bell(rank_));
+        }
+    }
+
+    session(const session&) = delete;
+    session& operator=(const session&) = delete;
+
+    /// Stays until the peers' hosts have taken what was sent to them. It waits for no rank to make a call, unless
+    /// more is owed to that rank than its socket holds.
+    [[gnu::cold]] ~session() {
+        const deadline limit(linger_.load());
+        while (!limit.passed() && !all_delivered()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+
+    /// How long the destructor may stay; the shortest time asked for counts.
+    void linger_at_most(duration time) { linger_ = std::min(linger_.load(), time); }
+
+    [[nodiscard]] int rank() const { return rank_; }
+    [[nodiscard]] const roster_entry& about(int rank) const { return roster_[static_cast<std::size_t>(rank)]; }
+    [[nodiscard]] const options& settings() const { return settings_; }
+    [[nodiscard]] doorbell* bell(int rank) const { return bells_->at<doorbell>(0) + rank; }
+    monitor& control() { return control_; }
+
+    /// Null for a rank that is reached through shared memory.
+    [[nodiscard]] tcp_connection* connection(int rank) const {
+        return connections_[static_cast<std::size_t>(rank)].get();
+    }
+
+private:
+    bool all_delivered() {
+        bool all = true;
+        for (int peer = 0; peer < std::ssize(connections_); ++peer) {
+            if (connection(peer) != nullptr && !connection(peer)->delivered() && !control_.room().has_ended(peer))
+                all = false;
+        }
+        return all;
+    }
+
+    int rank_;
+    std::vector<roster_entry> roster_;
+    options settings_;
+    std::shared_ptr<shared_memory> bells_;
+    std::atomic<duration> linger_;
+    std::vector<std::unique_ptr<tcp_connection>> connections_;
+    monitor control_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,105 @@
+// Where templates stop: typed ranges go in, and checked, untyped calls go on to the engine.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "tutti/core/buffer.hpp"
+#include "tutti/engine/arguments.hpp"
+#include "tutti/engine/engine.hpp"
+#include "tutti/engine/session.hpp"
+#include "tutti/request.hpp"
+
+namespace tutti::detail {
+
+enum class timing : bool { blocking, background };
+
+template <class Transport>
+class front_door {
+public:
+    /// `home` is null over a user's own transport.
+    front_door(std::shared_ptr<session> home, std::unique_ptr<engine<Transport>> group)
+        : owned_(new owned{std::move(home), std::move(group), {}}) {}
+
+    /// `In` and `Out` are as deduced for forwarding references. `counts` is nothing, or those of `in` and of `out`.
+    template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
+    auto enter(std::remove_reference_t<In>& in, std::remove_reference_t<Out>& out, Op op, int root,
+               const Counts&... counts) {
+        if constexpr (When == timing::blocking) {
+            group().run(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...));
+        } else if constexpr (operation_of<Op> == operation::custom) {
+            const auto kept = std::make_shared<Op>(std::move(op));
+            return request(
+                {group().start(describe<When, Kind, Algorithm, In, Out>(in, out, *kept, root, counts...), kept)});
+        } else {
+            return request(
+                {group().start(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...), nullptr)});
+        }
+    }
+
+    template <timing When, class In, class Out>
+    auto send_recv(std::remove_reference_t<In>& in, int to, std::remove_reference_t<Out>& out, int from) {
+        no_operator none;
+        call send = describe<When, call_kind::send, automatic, In, In>(in, in, none, to);
+        call receive = describe<When, call_kind::recv, automatic, Out, Out>(out, out, none, from);
+        send.shape.in_place = receive.shape.in_place =
+            checker_for(receive).same_or_apart(input_bytes(in), input_bytes(out));
+        if constexpr (When == timing::blocking) {
+            group().run(send, receive);
+        } else {
+            return request(group().start(send, receive));
+        }
+    }
+
+    [[nodiscard]] engine<Transport>& group() const {
+        if (!owned_) fail("this communicator has been moved from");
+        return *owned_->group;
+    }
+
+    [[nodiscard]] const std::shared_ptr<session>& home() const { return owned_->home; }
+
+private:
+    struct owned {
+        std::shared_ptr<session> home;
+        std::unique_ptr<engine<Transport>> group;
+        fork_guard process;
+    };
+
+    struct close {
+        /// A forked child leaves everything as it is: the sockets and the shared memory are still its parent's.
+        [[gnu::cold]] void operator()(owned* all) const {
+            if (all->process.forked()) return;
+            if (all->home) {
+                all->home->linger_at_most(all->group->books().failed() ? std::chrono::seconds(1)
+                                                                       : all->group->timeout());
+            }
+            delete all;
+        }
+    };
+
+    arguments checker_for(call& made) { return {group().shape().rank, group().shape().size, made, group().counts()}; }
+
+    template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
+    call describe(std::remove_reference_t<In>& in, std::remove_reference_t<Out>& out, Op& op, int root,
+                  const Counts&... counts) {
+        check_same_elements<In, Out>();
+        if constexpr (When == timing::background) check_outlives_call<In>();
+        call made = typed_call<Kind, Algorithm, element_t<In>>(op, group().processor());
+        const arguments given = checker_for(made);
+        if constexpr (has_root(Kind) || is_pair(Kind)) given.take_root(root);
+        if constexpr (sizeof...(Counts) > 0) given.take_counts(counts...);
+        if constexpr (Kind == call_kind::send) {
+            given.take_input(input_bytes(in));
+        } else {
+            given.take_buffers(input_bytes(in), output_bytes<Out>(out));
+        }
+        return made;
+    }
+
+    std::unique_ptr<owned, close> owned_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/core/envelope.hpp"
+#include "tutti/health/monitor.hpp"
+
+namespace tutti::detail {
+
+/// A call's place among its like: the collectives of a group, or the sends to or the receives from one peer.
+struct call_id {
+    call_kind kind = call_kind::barrier;
+    int peer = 0;
+    std::uint64_t number = 0;  ///< from 1
+
+    /// Calls of one sequence run in order; calls of different ones, side by side.
+    [[nodiscard]] std::size_t sequence() const {
+        return is_pair(kind) ? (2 * static_cast<std::size_t>(peer)) + (kind == call_kind::send ? 1 : 2) : 0;
+    }
+
+    [[nodiscard, gnu::cold]] std::string text() const {
+        if (!is_pair(kind)) return concat("call ", number, " (", name_of(kind), ")");
+        return concat(name_of(kind), " ", number, kind == call_kind::send ? " to rank " : " from rank ", peer);
+    }
+};
+
+struct member {
+    int world_rank = 0;
+    std::uint64_t group_number = 0;  ///< what that rank calls this group
+    std::string whereabouts;         ///< "h1, pid 4242"
+};
+
+/// The control side of a group. Without a monitor, as over a user's own transport, no rank can tell another anything.
+struct group_links {
+    std::shared_ptr<monitor> control;
+    std::shared_ptr<inbox> box = std::make_shared<inbox>();
+    std::vector<member> members;
+};
+
+/// One rank's account of a group: how far its calls have got, who has gone, and whether it has failed.
+class ledger {
+public:
+    ledger(int rank, int size, group_links links)
+        : rank_(rank),
+          links_(std::move(links)),
+          issued_((2 * static_cast<std::size_t>(size)) + 1),
+          finished_(issued_.size()) {}
+
+    call_id issue(call_kind kind, int peer) {
+        call_id id{kind, peer, 0};
+        id.number = ++issued_[id.sequence()];
+        return id;
+    }
+
+    void finish(const call_id& id) { finished_[id.sequence()].store(id.number, std::memory_order_relaxed); }
+
+    void throw_if_failed() const {
+        if (failed_.load()) throw reported_failure();
+    }
+
+    /// Throws if the call can never finish, because of this rank or of one that has said farewell.
+    void require_possible(const call_id& id) {
+        throw_if_failed();
+        links_.box->read_farewells(farewells_);
+        if (!farewells_.empty()) require_present(id);
+    }
+
+    /// Records the first failure and tells the others; returns the error to throw. Any thread may call it.
+    [[gnu::cold]] error fail(const error& cause) {
+        {
+            const std::lock_guard lock(mutex_);
+            if (!failure_) failure_ = cause;
+            failed_ = true;
+            say_farewell();
+        }
+        bell().ring();
+        return reported_failure();
+    }
+
+    [[gnu::cold]] void leave() {
+        const std::lock_guard lock(mutex_);
+        say_farewell();
+    }
+
+    [[nodiscard]] bool failed() const { return failed_; }
+
+    [[nodiscard]] bool has_ended(int peer) const {
+        return links_.control && links_.control->room().has_ended(member_at(peer).world_rank);
+    }
+
+    /// "rank 2 (h1, pid 4242)", or "ranks 2-3".
+    [[nodiscard, gnu::cold]] std::string name(const std::vector<int>& ranks) const {
+        if (ranks.size() != 1 || !links_.control) return name_ranks(ranks);
+        return concat("rank ", ranks[0], " (", member_at(ranks[0]).whereabouts, ")");
+    }
+
+    void offer(int peer, const memory_offer& memory) const { send(peer, std::nullopt, memory); }
+
+    [[nodiscard]] const group_links& links() const { return links_; }
+    doorbell& bell() { return links_.control ? links_.control->room().bell() : lone_bell_; }
+
+private:
+    [[nodiscard]] const member& member_at(int rank) const { return links_.members[static_cast<std::size_t>(rank)]; }
+
+    [[nodiscard, gnu::cold]] error reported_failure() const {
+        const std::lock_guard lock(mutex_);
+        return reported_by(rank_, failure_.value_or(error("no failure is on record")));
+    }
+
+    void send(int peer, std::optional<farewell> last_word, const memory_offer& memory) const {
+        const member& to = member_at(peer);
+        links_.control->send(to.world_rank, {to.group_number, rank_, std::move(last_word), memory});
+    }
+
+    [[gnu::cold]] void say_farewell() {
+        if (std::exchange(said_farewell_, true)) return;
+        const auto finished = [&](call_kind kind, int peer) {
+            return finished_[call_id{kind, peer}.sequence()].load();
+        };
+        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
+            const tally done{finished(call_kind::barrier, peer), finished(call_kind::send, peer),
+                             finished(call_kind::recv, peer)};
+            if (peer != rank_) send(peer, farewell{rank_, done, failure_}, {});
+        }
+    }
+
+    /// A rank that failed passes its verdict on, so that the blame stays with the cause and not with the messenger.
+    [[gnu::noinline]] void require_present(const call_id& id) const {
+        std::vector<int> gone;
+        for (const farewell& last : farewells_) {
+            const std::uint64_t matched = !is_pair(id.kind)            ? last.finished.collectives
+                                          : id.kind == call_kind::send ? last.finished.receives
+                                                                       : last.finished.sends;
+            const bool needed = is_pair(id.kind) ? last.from == id.peer : last.from < std::ssize(links_.members);
+            if (!needed || last.from < 0 || id.number <= matched) continue;
+            if (last.failure && gone.empty()) throw error(*last.failure);
+            if (!last.failure) gone.insert(std::upper_bound(gone.begin(), gone.end(), last.from), last.from);
+        }
+        if (gone.empty()) return;
+        throw error(concat(name(gone), " left before ", id.text(),
+                           "\nA rank must keep its communicator until it has made every call that needs it."),
+                    gone);
+    }
+
+    doorbell lone_bell_;
+    int rank_;
+    group_links links_;
+    std::vector<std::uint64_t> issued_;
+    std::vector<std::atomic<std::uint64_t>> finished_;
+    std::vector<farewell> farewells_;
+    mutable std::mutex mutex_;
+    std::optional<error> failure_;
+    std::atomic<bool> failed_ = false;
+    bool said_farewell_ = false;
+};
+
+}  // namespace tutti::detail

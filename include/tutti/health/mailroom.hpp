@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "tutti/health/notice.hpp"
+#include "tutti/os/doorbell.hpp"
+
+namespace tutti::detail {
+
+/// Where news for one rank arrives: notices for its groups, and the end of a peer. Either wakes the rank.
+class mailroom {
+public:
+    struct opened_inbox {
+        std::uint64_t number;
+        std::shared_ptr<inbox> box;
+    };
+
+    mailroom(std::size_t world_size, std::shared_ptr<doorbell> bell) : bell_(std::move(bell)), ended_(world_size) {}
+
+    /// Numbers start at 0 and are never used again, so a notice for a group that is gone reaches nobody.
+    [[gnu::cold]] opened_inbox open_inbox() {
+        const std::lock_guard lock(mutex_);
+        std::erase_if(inboxes_, [](const auto& entry) { return entry.second.expired(); });
+        opened_inbox opened{next_number_++, std::make_shared<inbox>()};
+        inboxes_.emplace_back(opened.number, opened.box);
+        return opened;
+    }
+
+    [[gnu::cold]] void deliver(const notice& news) {
+        const std::lock_guard lock(mutex_);
+        for (const auto& [number, box] : inboxes_) {
+            if (number != news.group) continue;
+            if (const auto open = box.lock()) open->deliver(news);
+        }
+        bell_->ring();
+    }
+
+    /// Comes after every notice from that peer.
+    void mark_ended(int peer) {
+        ended_[static_cast<std::size_t>(peer)] = true;
+        bell_->ring();
+    }
+
+    [[nodiscard]] bool has_ended(int peer) const { return ended_[static_cast<std::size_t>(peer)]; }
+    [[nodiscard]] doorbell& bell() const { return *bell_; }
+
+private:
+    std::shared_ptr<doorbell> bell_;
+    std::vector<std::atomic<bool>> ended_;
+    std::mutex mutex_;
+    std::vector<std::pair<std::uint64_t, std::weak_ptr<inbox>>> inboxes_;
+    std::uint64_t next_number_ = 0;
+};
+
+}  // namespace tutti::detail

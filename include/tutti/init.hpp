@@ -1,0 +1,79 @@
+// The ways to start.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/communicator.hpp"
+#include "tutti/engine/native_world.hpp"
+#include "tutti/engine/settings.hpp"
+#include "tutti/launch/placement.hpp"
+
+namespace tutti {
+namespace detail {
+
+inline communicator communicator_of(native_world world) {
+    return communicator(front_door<native_transport>(std::move(world.home), std::move(world.group)));
+}
+
+[[gnu::cold]] inline communicator join_world(const placement& self, const options& settings,
+                                             exchange_function exchange) {
+    try {
+        communicator world = communicator_of(connect_processes(self, settings, std::move(exchange)));
+        log(settings.log, log_level::info,
+            concat("rank ", self.rank, " of ", self.size, ", from ", self.launcher, ", is one of ", world.local_size(),
+                   " on ", host_name()));
+        return world;
+    } catch (const error& failure) {
+        throw reported_by(self.rank, failure);
+    }
+}
+
+/// Hydra gives a job no name, but all its ranks on a host hold a socket to the same process.
+[[gnu::cold]] inline void name_hydra_job(placement& self, const environment& variables) {
+    if (self.meeting.kind != venue::this_host || self.source != launcher_kind::hydra) return;
+    const int proxy = peer_process(parse_number<int>(variables.get("PMI_FD")).value_or(-1)).pid;
+    self.meeting.place += proxy != 0 ? concat("/", proxy) : concat("/", variables.get("PMI_PORT"));
+}
+
+}  // namespace detail
+
+/// Joins the job that tutti run, mpirun, mpiexec, srun or torchrun started, or that RANK, WORLD_SIZE and MASTER_ADDR
+/// describe, and returns once every pair of ranks is connected. With no launcher, it returns a world of one.
+[[nodiscard, gnu::cold]] inline communicator init(const options& given = {}) {
+    const auto variables = detail::environment::of_this_process();
+    const options settings = detail::effective_options(given, variables);
+    detail::placement self = detail::find_placement(variables, settings.rendezvous, detail::ancestor_environments);
+    detail::name_hydra_job(self, variables);
+    return detail::join_world(self, settings, nullptr);
+}
+
+/// Joins a job whose ranks find each other by the program's own means. Unless it is alone, each rank calls `exchange`
+/// once. No launcher's variables are read.
+[[nodiscard, gnu::cold]] inline communicator init(int rank, int size, exchange_function exchange,
+                                                  const options& given = {}) {
+    if (size < 1 || size > detail::most_ranks || rank < 0 || rank >= size) {
+        detail::fail("init: there is no rank ", rank, " in a world of ", size, "; ranks count from 0");
+    }
+    if (!exchange && size > 1) detail::fail("init: the exchange function is empty");
+    const detail::placement self{
+        .rank = rank, .size = size, .launcher = "an exchange function", .meeting = {detail::venue::exchange}};
+    return detail::join_world(self, detail::effective_options(given, detail::environment::of_this_process()),
+                              std::move(exchange));
+}
+
+/// A world for `count` threads of this process, one communicator each. They always use shared memory.
+[[nodiscard, gnu::cold]] inline std::vector<communicator> init_threads(int count, const options& given = {}) {
+    constexpr int most_threads = 1024;
+    if (count < 1 || count > most_threads)
+        detail::fail("init_threads: the count is ", count, ", but must be from 1 to ", most_threads);
+    const options settings = detail::effective_options(given, detail::environment::of_this_process());
+    std::vector<communicator> worlds;
+    for (detail::native_world& each : detail::connect_threads(count, settings)) {
+        worlds.push_back(detail::communicator_of(std::move(each)));
+    }
+    return worlds;
+}
+
+}  // namespace tutti

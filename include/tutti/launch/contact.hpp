@@ -1,0 +1,55 @@
+// How to reach rank 0, as a line of text that can be left where the other ranks will find it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/core/record.hpp"
+#include "tutti/os/address.hpp"
+
+namespace tutti::detail {
+
+struct contact {
+    static constexpr std::string_view heading = "tutti-contact-1 ";
+    static constexpr std::size_t most_addresses = 24;
+    static constexpr std::string_view digits = "0123456789abcdef";
+
+    std::uint64_t name = 0;
+    std::array<endpoint, most_addresses> addresses{};  ///< those in use have a port
+
+    /// Printable, and always of one length, so that any store or all-gather can carry it.
+    [[nodiscard, gnu::cold]] std::string text() const {
+        std::string line(heading);
+        for (const char byte : bytes_of(*this)) {
+            line += digits[static_cast<unsigned char>(byte) / 16];
+            line += digits[static_cast<unsigned char>(byte) % 16];
+        }
+        return line;
+    }
+
+    [[gnu::cold]] static std::optional<contact> parse(std::string_view line) {
+        line = trim(line);
+        if (!line.starts_with(heading) || line.size() != heading.size() + (2 * sizeof(contact))) return std::nullopt;
+        line.remove_prefix(heading.size());
+        if (line.find_first_not_of(digits) != std::string_view::npos) return std::nullopt;
+        std::string bytes;
+        for (; !line.empty(); line.remove_prefix(2)) {
+            bytes += static_cast<char>((digits.find(line[0]) * 16) + digits.find(line[1]));
+        }
+        return record_reader(bytes).get<contact>();
+    }
+
+    [[nodiscard]] std::vector<socket_address> ways() const {
+        std::vector<socket_address> all{socket_address::local(name)};
+        for (const endpoint& address : addresses) {
+            if (address.port != 0) all.emplace_back(address);
+        }
+        return all;
+    }
+};
+
+}  // namespace tutti::detail

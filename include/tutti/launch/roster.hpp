@@ -1,0 +1,89 @@
+// What every rank knows of every other once start-up is over.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/core/options.hpp"
+#include "tutti/core/record.hpp"
+#include "tutti/os/address.hpp"
+#include "tutti/os/cores.hpp"
+#include "tutti/os/process.hpp"
+
+namespace tutti::detail {
+
+/// What a rank says of itself in the first round.
+struct card {
+    std::uint64_t name = 0;  ///< random; also the address of its Unix socket
+    std::string whereabouts;
+    std::string settings;  ///< those on which ranks must agree
+    core_share cores;
+
+    [[gnu::cold]] static card of_this_rank(const options& chosen) {
+        return {random_token() | 1, concat(host_name(), ", pid ", getpid()),
+                concat("TUTTI_ALGORITHM=", normalise(chosen.algorithm),
+                       " TUTTI_TRANSPORT=", chosen.transport == transport_choice::tcp ? "tcp" : "auto",
+                       " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0),
+                own_core_share()};
+    }
+
+    [[nodiscard, gnu::cold]] std::string encode() const {
+        return record_writer().put(name).put_text(whereabouts).put_text(settings).put(cores).bytes();
+    }
+
+    [[gnu::cold]] static card decode(std::string_view bytes) {
+        record_reader record(bytes);
+        return {record.get<std::uint64_t>(), std::string(record.get_text()), std::string(record.get_text()),
+                record.get<core_share>()};
+    }
+};
+
+/// What a rank finds out in the second round, by trying.
+struct residence {
+    int host = 0;  ///< the lowest rank on it, which owns the host's one port
+    bool crowded = false;
+    endpoint near{};                    ///< that port from the host itself
+    std::vector<endpoint> addresses{};  ///< and from other hosts
+
+    [[nodiscard, gnu::cold]] std::string encode() const {
+        return record_writer().put(host).put<std::uint8_t>(crowded ? 1 : 0).put(near).put_list(addresses).bytes();
+    }
+
+    [[gnu::cold]] static residence decode(std::string_view bytes) {
+        record_reader record(bytes);
+        return {record.get<int>(), record.get<std::uint8_t>() != 0, record.get<endpoint>(),
+                record.get_list<endpoint>()};
+    }
+};
+
+struct roster_entry {
+    std::string whereabouts;
+    int host = 0;
+    bool crowded = false;
+};
+
+/// Blames the ranks outside the largest party; on a tie, the party of the lowest rank is right.
+[[gnu::cold]] inline void require_same_settings(const std::vector<card>& cards) {
+    const auto party_of = [&](const card& one, bool agrees) {
+        std::vector<int> ranks;
+        for (int rank = 0; rank < std::ssize(cards); ++rank) {
+            if ((cards[static_cast<std::size_t>(rank)].settings == one.settings) == agrees) ranks.push_back(rank);
+        }
+        return ranks;
+    };
+    if (party_of(cards[0], false).empty()) return;
+    std::string lines;
+    const card* majority = cards.data();
+    for (const card& each : cards) {
+        const std::vector<int> party = party_of(each, true);
+        if (&cards[static_cast<std::size_t>(party[0])] != &each) continue;
+        lines += concat("\n  ", name_ranks(party), "  ", each.settings);
+        if (party.size() > party_of(*majority, true).size()) majority = &each;
+    }
+    throw error(concat("settings differ between ranks", lines, "\nGive every rank the same."),
+                party_of(*majority, false));
+}
+
+}  // namespace tutti::detail

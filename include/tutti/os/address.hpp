@@ -1,0 +1,153 @@
+// Socket addresses: IPv4, IPv6 and abstract Unix names.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "tutti/core/text.hpp"
+
+namespace tutti::detail {
+
+/// An IPv6 address and a port, with IPv4 in its mapped form. Plain bytes, so it can go into a record.
+struct endpoint {
+    std::array<std::uint8_t, 16> ip{};
+    std::uint16_t port = 0;
+
+    static constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+    [[nodiscard]] bool ipv4() const { return std::equal(ipv4_prefix.begin(), ipv4_prefix.end(), ip.begin()); }
+
+    [[nodiscard]] bool loopback() const {
+        return ipv4() ? ip[12] == 127 : std::memcmp(ip.data(), &in6addr_loopback, ip.size()) == 0;
+    }
+
+    [[nodiscard, gnu::cold]] std::string text() const {
+        std::array<char, INET6_ADDRSTRLEN> digits{};
+        inet_ntop(ipv4() ? AF_INET : AF_INET6, &ip[ipv4() ? 12 : 0], digits.data(), digits.size());
+        return ipv4() ? concat(digits.data(), ":", port) : concat("[", digits.data(), "]:", port);
+    }
+
+    /// `address` must be IPv4 or IPv6.
+    static endpoint from(const sockaddr* address) {
+        endpoint found;
+        if (address->sa_family == AF_INET) {
+            const auto* v4 = reinterpret_cast<const sockaddr_in*>(address);
+            std::copy(ipv4_prefix.begin(), ipv4_prefix.end(), found.ip.begin());
+            std::memcpy(&found.ip[12], &v4->sin_addr, sizeof v4->sin_addr);
+            found.port = ntohs(v4->sin_port);
+        } else {
+            const auto* v6 = reinterpret_cast<const sockaddr_in6*>(address);
+            std::memcpy(found.ip.data(), &v6->sin6_addr, found.ip.size());
+            found.port = ntohs(v6->sin6_port);
+        }
+        return found;
+    }
+
+    [[nodiscard]] endpoint at_port(std::uint16_t other) const { return {ip, other}; }
+
+    friend bool operator==(const endpoint&, const endpoint&) = default;
+};
+
+/// An address in the form that system calls take.
+class socket_address {
+public:
+    socket_address() = default;
+
+    socket_address(const endpoint& where) {
+        if (where.ipv4()) {
+            sockaddr_in v4{AF_INET, htons(where.port), {}, {}};
+            std::memcpy(&v4.sin_addr, &where.ip[12], sizeof v4.sin_addr);
+            assign(&v4, sizeof v4);
+        } else {
+            sockaddr_in6 v6{AF_INET6, htons(where.port), 0, {}, 0};
+            std::memcpy(&v6.sin6_addr, where.ip.data(), where.ip.size());
+            assign(&v6, sizeof v6);
+        }
+    }
+
+    /// An abstract Unix address: no file to leave behind, and seen only in this network namespace.
+    static socket_address local(std::uint64_t name) {
+        const std::string text = concat("tutti-", name);
+        sockaddr_un address{AF_UNIX, {}};
+        std::memcpy(&address.sun_path[1], text.data(), text.size());
+        socket_address made;
+        made.assign(&address, offsetof(sockaddr_un, sun_path) + 1 + text.size());
+        return made;
+    }
+
+    [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+    [[nodiscard]] socklen_t size() const { return size_; }
+    [[nodiscard]] int family() const { return storage_.ss_family; }
+
+    [[nodiscard]] std::string text() const {
+        return family() == AF_UNIX ? "its socket on this host" : endpoint::from(get()).text();
+    }
+
+private:
+    void assign(const void* address, std::size_t size) {
+        std::memcpy(&storage_, address, size);
+        size_ = static_cast<socklen_t>(size);
+    }
+
+    sockaddr_storage storage_{};
+    socklen_t size_ = 0;
+};
+
+inline void add_once(std::vector<endpoint>& list, const endpoint& where) {
+    if (std::find(list.begin(), list.end(), where) == list.end()) list.push_back(where);
+}
+
+/// Every address of a name. Empty, with the resolver's words in `problem`, if it has none.
+[[gnu::cold]] inline std::vector<endpoint> resolve_host(const std::string& host, std::uint16_t port,
+                                                        std::string& problem) {
+    addrinfo hints{};
+    hints.ai_socktype = SOCK_STREAM;
+    addrinfo* list = nullptr;
+    if (const int code = getaddrinfo(host.c_str(), nullptr, &hints, &list); code != 0) {
+        problem = gai_strerror(code);
+        return {};
+    }
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, freeaddrinfo);
+    std::vector<endpoint> found;
+    for (; list != nullptr; list = list->ai_next) add_once(found, endpoint::from(list->ai_addr).at_port(port));
+    return found;
+}
+
+/// The addresses at which other hosts might reach this one. Link-local IPv6 is left out: it means nothing without
+/// the dialler's own interface.
+[[gnu::cold]] inline std::vector<endpoint> own_addresses(std::uint16_t port) {
+    ifaddrs* list = nullptr;
+    if (getifaddrs(&list) != 0) return {};
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+    std::vector<endpoint> found;
+    for (; list != nullptr; list = list->ifa_next) {
+        const sockaddr* address = list->ifa_addr;
+        if (address == nullptr || (list->ifa_flags & IFF_UP) == 0) continue;
+        if (address->sa_family != AF_INET && address->sa_family != AF_INET6) continue;
+        const endpoint where = endpoint::from(address).at_port(port);
+        const bool link_local = where.ip[0] == 0xfe && (where.ip[1] & 0xc0) == 0x80;
+        if (!where.loopback() && !link_local) add_once(found, where);
+    }
+    return found;
+}
+
+inline endpoint loopback_endpoint(std::uint16_t port) {
+    return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}, port};
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tutti/core/record.hpp"
+#include "tutti/os/socket.hpp"
+
+namespace tutti::detail {
+
+/// Whole messages over a socket, each a 32-bit length and its bytes; over a Unix socket, with a descriptor too.
+/// Nothing here waits unless it takes a deadline, and nothing is read beyond the end of a message.
+class channel {
+public:
+    struct message {
+        std::string bytes;
+        descriptor attached;
+    };
+
+    channel() = default;
+
+    /// A message longer than `longest` closes the channel.
+    channel(descriptor socket, std::size_t longest) : socket_(std::move(socket)), longest_(longest) {}
+
+    /// Queues the message and sends what the socket takes. A closed channel drops it.
+    [[gnu::cold]] void post(std::string_view bytes, std::shared_ptr<const descriptor> attached = nullptr) {
+        outgoing_.push_back({concat(bytes_of(static_cast<std::uint32_t>(bytes.size())), bytes), std::move(attached)});
+        flush();
+    }
+
+    /// Returns whether nothing is left to send.
+    [[gnu::cold]] bool flush() {
+        while (!outgoing_.empty()) {
+            parcel& next = outgoing_.front();
+            const std::string_view rest = std::string_view(next.bytes).substr(sent_);
+            const transfer put = send_some(socket_, rest, sent_ == 0 ? next.attached.get() : nullptr);
+            // ETOOMANYREFS: too many descriptors are in flight, which passes as their receivers read them.
+            if (put.bytes == 0 && (!put.closed || errno == ETOOMANYREFS)) return false;
+            sent_ += put.bytes;
+            if (put.closed || sent_ == next.bytes.size()) {
+                outgoing_.pop_front();
+                sent_ = 0;
+            }
+        }
+        return true;
+    }
+
+    [[gnu::cold]] bool flush(const deadline& limit) {
+        while (!flush()) {
+            if (limit.passed()) return false;
+            await_socket(socket_, POLLOUT, limit);
+        }
+        return true;
+    }
+
+    [[gnu::cold]] std::optional<message> try_receive() {
+        constexpr std::size_t prefix = sizeof(std::uint32_t);
+        while (!closed_) {
+            std::string& bytes = incoming_.bytes;
+            const std::size_t length = bytes.size() < prefix ? 0 : record_reader(bytes).get<std::uint32_t>();
+            if (bytes.size() == prefix + length) {
+                bytes.erase(0, prefix);
+                return std::exchange(incoming_, {});
+            }
+            const transfer got = length > longest_
+                                     ? transfer{0, true}
+                                     : receive_some(socket_, bytes, prefix + length - bytes.size(), incoming_.attached);
+            closed_ = got.closed;
+            if (got.bytes == 0) break;
+        }
+        return std::nullopt;
+    }
+
+    /// Nothing if the channel closes or the time runs out.
+    [[gnu::cold]] std::optional<message> receive(const deadline& limit) {
+        for (;;) {
+            flush();
+            if (auto whole = try_receive(); whole || closed_ || limit.passed()) return whole;
+            await_socket(socket_, interest().events, limit);
+        }
+    }
+
+    [[nodiscard]] pollfd interest() const {
+        return {closed_ ? -1 : socket_.get(), static_cast<short>(outgoing_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
+    }
+
+    [[nodiscard]] bool closed() const { return closed_; }
+    [[nodiscard]] const descriptor& socket() const { return socket_; }
+    explicit operator bool() const { return static_cast<bool>(socket_); }
+
+    void allow_messages_up_to(std::size_t longest) { longest_ = longest; }
+
+    /// Ends the use of messages on this socket.
+    descriptor release() { return std::move(socket_); }
+
+private:
+    struct parcel {
+        std::string bytes;
+        std::shared_ptr<const descriptor> attached;
+    };
+
+    descriptor socket_;
+    std::size_t longest_ = 0;
+    message incoming_;
+    std::list<parcel> outgoing_;
+    std::size_t sent_ = 0;
+    bool closed_ = false;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,79 @@
+// How much processor a rank has, and whether it shares that with other ranks.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+
+#include <sched.h>
+
+#include "tutti/core/text.hpp"
+#include "tutti/os/descriptor.hpp"
+
+namespace tutti::detail {
+
+struct core_share {
+    std::uint64_t machine = 0;  ///< equal in all containers on one kernel
+    std::uint64_t quota_group = 0;
+    std::uint64_t quota = 0;  ///< whole cores that the group's quota pays for
+    std::array<std::uint64_t, sizeof(cpu_set_t) / 8> allowed{};
+};
+
+/// The tightest CPU quota on this process's control group or one above it, which the affinity mask does not show.
+[[gnu::cold]] inline void read_quota(core_share& share) {
+    share.quota = std::numeric_limits<std::uint64_t>::max();
+    const auto consider = [&](const std::string& folder, std::string_view quota, std::string_view period) {
+        const auto time = parse_number<std::uint64_t>(quota);  // "max" and "-1" mean none
+        const auto each = parse_number<std::uint64_t>(period).value_or(0);
+        if (!time || each == 0 || *time / each >= share.quota) return;
+        share.quota = std::max<std::uint64_t>(*time / each, 1);
+        share.quota_group = digest(folder);
+    };
+    const std::string groups = read_file("/proc/self/cgroup");
+    for (std::string_view path : split(groups, '\n')) {
+        if (!path.starts_with("0::")) continue;
+        for (path.remove_prefix(3);; path = path.substr(0, path.rfind('/'))) {
+            const std::string folder = concat("/sys/fs/cgroup", path);
+            const std::string limit = read_file(folder + "/cpu.max");
+            if (const auto fields = split(limit, ' '); fields.size() == 2) consider(folder, fields[0], fields[1]);
+            if (path.find('/') == std::string_view::npos) break;
+        }
+    }
+    const std::string first_version = "/sys/fs/cgroup/cpu/cpu.cfs_";
+    consider(first_version, read_file(first_version + "quota_us"), read_file(first_version + "period_us"));
+}
+
+[[gnu::cold]] inline core_share own_core_share() {
+    core_share share;
+    share.machine = digest(read_file("/proc/sys/kernel/random/boot_id"));
+    if (sched_getaffinity(0, sizeof share.allowed, reinterpret_cast<cpu_set_t*>(share.allowed.data())) != 0) {
+        share.allowed.fill(~std::uint64_t{0});  // more cores than the mask has bits
+    }
+    read_quota(share);
+    return share;
+}
+
+/// Whether the ranks that compete with `one`, itself included, outnumber the cores that they have between them.
+[[gnu::cold]] inline bool is_crowded(const core_share& one, std::span<const core_share> all) {
+    std::uint64_t rivals = 0;
+    std::uint64_t on_quota = 0;
+    auto reachable = one.allowed;
+    for (const core_share& other : all) {
+        if (other.machine != one.machine) continue;
+        on_quota += other.quota_group == one.quota_group ? 1 : 0;
+        std::uint64_t common = 0;
+        for (std::size_t i = 0; i < one.allowed.size(); ++i) common |= one.allowed[i] & other.allowed[i];
+        if (common == 0) continue;
+        ++rivals;
+        for (std::size_t i = 0; i < reachable.size(); ++i) reachable[i] |= other.allowed[i];
+    }
+    std::uint64_t cores = 0;
+    for (const std::uint64_t word : reachable) cores += static_cast<std::uint64_t>(std::popcount(word));
+    return rivals > cores || on_quota > one.quota;
+}
+
+}  // namespace tutti::detail

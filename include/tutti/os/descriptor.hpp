@@ -1,0 +1,82 @@
+// File descriptors that close themselves, and errors from errno.
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "tutti/core/error.hpp"
+
+namespace tutti::detail {
+
+inline std::string errno_text(int code) { return std::generic_category().message(code); }
+
+[[noreturn, gnu::cold]] inline void fail_system(std::string_view attempt, int code = errno) {
+    rlimit limit{};
+    if (code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        fail("cannot ", attempt, ": the process is at its limit of ", limit.rlim_cur,
+             " open files; raise it with `ulimit -n`");
+    }
+    fail("cannot ", attempt, ": ", errno_text(code));
+}
+
+class descriptor {
+public:
+    descriptor() = default;
+    explicit descriptor(int fd) : fd_(fd) {}
+
+    /// Owns the result of a system call, or throws with what `attempt` was.
+    descriptor(int fd, std::string_view attempt) : fd_(fd) {
+        if (fd < 0) fail_system(attempt);
+    }
+
+    descriptor(descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+
+    descriptor& operator=(descriptor other) noexcept {
+        std::swap(fd_, other.fd_);
+        return *this;
+    }
+
+    ~descriptor() {
+        if (fd_ >= 0) close(fd_);
+    }
+
+    [[nodiscard]] int get() const { return fd_; }
+    explicit operator bool() const { return fd_ >= 0; }
+
+private:
+    int fd_ = -1;
+};
+
+/// Adds `extra` to the soft limit on open files, as far as the hard limit allows. A small need leaves the limit alone.
+[[gnu::cold]] inline void make_room_for_descriptors(std::uint64_t extra) {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || extra < limit.rlim_cur / 4) return;
+    limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur + extra, limit.rlim_max);
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// A small file's contents, up to 1 MiB; empty if it cannot be read.
+[[gnu::cold]] inline std::string read_file(const std::string& path) {
+    constexpr std::size_t longest = 1 << 20;
+    constexpr std::size_t step = 4096;
+    const descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    std::string text;
+    while (file && text.size() < longest) {
+        const std::size_t filled = text.size();
+        text.resize(filled + step);
+        const ssize_t got = read(file.get(), &text[filled], step);
+        text.resize(filled + static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
+        if (got <= 0) break;
+    }
+    return text;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,83 @@
+// What the system says about this process, and how tutti starts its threads.
+#pragma once
+
+#include <array>
+#include <csignal>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <pthread.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "tutti/core/environment.hpp"
+#include "tutti/os/descriptor.hpp"
+
+namespace tutti::detail {
+
+[[gnu::cold]] inline std::string host_name() {
+    std::array<char, 256> name{};
+    gethostname(name.data(), name.size() - 1);
+    return name.data();
+}
+
+[[gnu::cold]] inline std::uint64_t random_token() {
+    std::uint64_t token = 0;
+    while (getrandom(&token, sizeof token, 0) != static_cast<ssize_t>(sizeof token)) {
+        if (errno != EINTR) fail_system("draw a random number");
+    }
+    return token;
+}
+
+/// The environments that this process's parent, grandparent and so on started with, as far as they can be read.
+[[gnu::cold]] inline std::vector<environment> ancestor_environments() {
+    constexpr std::size_t farthest = 32;
+    std::vector<environment> found;
+    for (int pid = getppid(); pid > 0 && found.size() < farthest;) {
+        const std::string entries = read_file(concat("/proc/", pid, "/environ"));
+        if (entries.empty()) break;
+        const auto views = split(entries, '\0');
+        found.emplace_back(std::vector<std::string>(views.begin(), views.end()));
+        // "pid (name) state parent ...", where the name may hold blanks and brackets.
+        const std::string status = read_file(concat("/proc/", pid, "/stat"));
+        const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+        pid = fields.size() > 2 ? parse_number<int>(fields[2]).value_or(0) : 0;
+    }
+    return found;
+}
+
+/// The thread takes no signals, so the program's handlers run where they did before tutti.
+[[gnu::cold]] inline std::thread start_thread(const char* name, std::function<void()> body) {
+    struct all_signals_blocked {
+        sigset_t before{};
+        all_signals_blocked() {
+            sigset_t all;
+            sigfillset(&all);
+            pthread_sigmask(SIG_SETMASK, &all, &before);
+        }
+        ~all_signals_blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+    } const blocked;
+    try {
+        std::thread thread(std::move(body));
+        pthread_setname_np(thread.native_handle(), name);
+        return thread;
+    } catch (const std::system_error& refused) {
+        fail_system("start a thread", refused.code().value());
+    }
+}
+
+/// Tells the process that made an object from a forked child, which has a copy of it but none of its threads, and
+/// must not speak for the rank.
+class fork_guard {
+public:
+    [[nodiscard]] bool forked() const { return getpid() != maker_; }
+
+private:
+    pid_t maker_ = getpid();
+};
+
+}  // namespace tutti::detail

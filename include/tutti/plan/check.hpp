@@ -1,0 +1,218 @@
+// Proves an algorithm by running every rank's actions on symbols, under the least helpful transport there may be.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "tutti/algorithm/catalog.hpp"
+#include "tutti/core/error.hpp"
+#include "tutti/plan/resolve.hpp"
+#include "tutti/plan/symbols.hpp"
+
+namespace tutti::detail {
+
+/// A send ends only when its receiver has taken it, and a receiver takes only what its current receipt asks for.
+/// Slices are independent copies of the schedule in one order that all ranks share, so a proof for one slice, with
+/// each message sent and received in the same round, holds for every element count.
+class checker {
+public:
+    checker(form_writer write, call_kind kind, int size, int root, arrangement buffers)
+        : kind_(kind),
+          size_(size),
+          root_(root),
+          in_place_(buffers.in_place),
+          ranks_(resolve_all(write, buffers)),
+          grid_(all_extents()),
+          symbols_(size, grid_.size()) {}
+
+    /// Throws an error that names the first fault found.
+    void prove() {
+        for (int rank = 0; rank < size_; ++rank) load_input(rank);
+        for (bool moved = true; moved;) {
+            moved = false;
+            for (int rank = 0; rank < size_; ++rank) {
+                while (try_send(rank) || try_receipt(rank)) moved = true;
+            }
+        }
+        for (int rank = 0; rank < size_; ++rank) require_finished(rank);
+        for (int rank = 0; rank < size_; ++rank) require_right_output(rank);
+    }
+
+private:
+    using values = std::vector<symbol>;
+
+    struct rank_state {
+        std::vector<action> actions;
+        std::size_t send = 0;     // the first that is not done
+        std::size_t receipt = 0;  // likewise
+        std::size_t delivered = 0;
+        std::vector<values> landed{};  // for each source of the current receipt
+        std::size_t missing = 0;
+        values memory{};
+    };
+
+    [[nodiscard]] std::vector<rank_state> resolve_all(form_writer write, arrangement buffers) const {
+        std::vector<int> members(static_cast<std::size_t>(size_));
+        std::iota(members.begin(), members.end(), 0);
+        std::vector<rank_state> ranks;
+        int rounds = 0;
+        for (const int rank : members) {
+            action_list resolved = resolve(write, kind_, group(members, rank), root_, buffers);
+            if (rank > 0 && resolved.rounds != rounds) {
+                fail("rank ", rank, " has ", resolved.rounds, " rounds, and rank 0 has ", rounds);
+            }
+            rounds = resolved.rounds;
+            ranks.push_back({std::move(resolved.actions)});
+        }
+        return ranks;
+    }
+
+    [[nodiscard]] std::vector<extent> all_extents() const {
+        std::vector<extent> extents;
+        for (int rank = 0; rank < size_; ++rank) {
+            extents.push_back(held(rank).whole.part(has_blocks(kind_) ? rank : 0, has_blocks(kind_) ? size_ : 1));
+        }
+        for (const rank_state& rank : ranks_) {
+            for (const action& act : rank.actions) extents.push_back(act.data);
+        }
+        return extents;
+    }
+
+    [[nodiscard]] holdings held(int rank) const { return holdings_of(kind_, rank, size_, root_); }
+    rank_state& state(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+
+    symbol& at(int rank, space place, std::size_t cell) {
+        const space actual = in_place_ && place == space::input ? space::output : place;
+        return state(rank).memory[(index_of(actual) * grid_.size()) + cell];
+    }
+
+    values read(int rank, const action& act) {
+        values found;
+        for (auto [cell, last] = grid_.cells_of(act.data); cell < last; ++cell) {
+            found.push_back(at(rank, act.reads, cell));
+        }
+        return found;
+    }
+
+    void load_input(int rank) {
+        rank_state& self = state(rank);
+        self.memory.assign(index_of(space::nowhere) * grid_.size(), no_symbol);
+        for (auto [cell, last] = grid_.cells_of(held(rank).input); cell < last; ++cell) {
+            at(rank, space::input, cell) = symbols_.input(rank, cell);
+        }
+        while (self.send < self.actions.size() && !self.actions[self.send].sends) ++self.send;
+        open_receipt(self, 0);
+    }
+
+    static void open_receipt(rank_state& self, std::size_t from) {
+        for (self.receipt = from; self.receipt < self.actions.size(); ++self.receipt) {
+            const action& act = self.actions[self.receipt];
+            if (act.sends) continue;
+            self.landed.assign(act.ranks.size(), {});
+            self.missing = act.ranks.size() - (act.reads == space::nowhere ? 0 : 1);
+            return;
+        }
+    }
+
+    static bool done(int awaited, std::size_t first_not_done) { return std::cmp_less(awaited, first_not_done); }
+
+    bool try_send(int rank) {
+        rank_state& self = state(rank);
+        if (self.send == self.actions.size() || !done(self.actions[self.send].after, self.receipt)) return false;
+        const action& act = self.actions[self.send];
+        const int to = act.ranks[self.delivered];
+        rank_state& peer = state(to);
+        if (peer.receipt == peer.actions.size()) return false;
+        const action& receipt = peer.actions[peer.receipt];
+        const auto source = std::find(receipt.ranks.begin(), receipt.ranks.end(), rank);
+        if (source == receipt.ranks.end()) return false;
+        values& landing = peer.landed[static_cast<std::size_t>(source - receipt.ranks.begin())];
+        if (!landing.empty()) return false;
+
+        const extent expected = kind_ == call_kind::all_to_all ? held(rank).whole.part(rank, size_) : act.data;
+        if (receipt.round != act.round || receipt.data != expected) {
+            fail("rank ", rank, " sends in round ", act.round, " what rank ", to, " takes for ",
+                 receipt.round != act.round ? concat("round ", receipt.round) : "another extent");
+        }
+        landing = read(rank, act);
+        --peer.missing;
+        if (++self.delivered < act.ranks.size()) return true;
+        self.delivered = 0;
+        do ++self.send;
+        while (self.send < self.actions.size() && !self.actions[self.send].sends);
+        return true;
+    }
+
+    bool try_receipt(int rank) {
+        rank_state& self = state(rank);
+        if (self.receipt == self.actions.size() || self.missing > 0) return false;
+        const action& act = self.actions[self.receipt];
+        if (!done(act.after, self.send)) return false;
+        for (values& source : self.landed) {
+            if (source.empty()) source = read(rank, act);
+        }
+        const auto [first, last] = grid_.cells_of(act.data);
+        values operands(self.landed.size());
+        for (std::size_t cell = first; cell < last; ++cell) {
+            for (std::size_t i = 0; i < operands.size(); ++i) operands[i] = self.landed[i][cell - first];
+            at(rank, act.writes, cell) = symbols_.combine(operands);
+        }
+        open_receipt(self, self.receipt + 1);
+        return true;
+    }
+
+    void require_finished(int rank) {
+        const rank_state& self = state(rank);
+        const std::size_t stuck = std::min(self.send, self.receipt);
+        if (stuck == self.actions.size()) return;
+        const action& act = self.actions[stuck];
+        std::vector<int> peers = act.ranks;
+        std::erase(peers, rank);
+        std::sort(peers.begin(), peers.end());
+        fail("deadlock: in round ", act.round, " rank ", rank, " waits for ever to ",
+             act.sends ? "send to " : "receive from ", name_ranks(peers));
+    }
+
+    void require_right_output(int rank) {
+        for (auto [cell, last] = grid_.cells_of(held(rank).output); cell < last; ++cell) {
+            const symbol result = at(rank, space::output, cell);
+            if (!reduces(kind_) && kind_ != call_kind::barrier) {
+                if (result != moved_value(rank, cell)) fail("rank ", rank, " ends with the wrong data");
+            } else if (rank == 0 || kind_ == call_kind::reduce || kind_ == call_kind::reduce_scatter) {
+                symbols_.require_each_input_once(result, cell, rank);
+            } else if (!symbols_.same(result, at(0, space::output, cell))) {
+                symbols_.require_each_input_once(result, cell, rank);
+                fail("ranks 0 and ", rank, " reduce in different orders, so their bits may differ");
+            }
+        }
+    }
+
+    /// Where the data has blocks, a cell is a block.
+    [[nodiscard]] symbol moved_value(int rank, std::size_t cell) const {
+        if (has_root(kind_) && kind_ != call_kind::gather) return symbols_.input(root_, cell);
+        return symbols_.input(static_cast<int>(cell),
+                              kind_ == call_kind::all_to_all ? static_cast<std::size_t>(rank) : cell);
+    }
+
+    call_kind kind_;
+    int size_;
+    int root_;
+    bool in_place_;
+    std::vector<rank_state> ranks_;
+    cell_grid grid_;
+    symbol_table symbols_;
+};
+
+/// Proves one form of an algorithm for every way in which a call's buffers may lie.
+inline void prove(form_writer write, call_kind kind, int size, int root) {
+    for (const bool in_place : {true, false}) {
+        checker(write, kind, size, root, {in_place, false}).prove();
+        if (has_blocks(kind)) checker(write, kind, size, root, {in_place, true}).prove();
+    }
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,223 @@
+// What the engine runs: actions with byte offsets, in the order that pipelines them.
+//
+// The data is cut into slices, and the whole schedule runs on each slice. Slice k of round r takes its turn at
+// k + r * window / rounds, so `window` slices are under way at once. Every rank sorts its work by that same clock,
+// which is why messages between two ranks need no tags, and why pipelining cannot add a deadlock.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "tutti/plan/action.hpp"
+#include "tutti/plan/holdings.hpp"
+
+namespace tutti::detail {
+
+/// The lengths of a buffer's blocks, in bytes.
+struct block_layout {
+    std::size_t each = 0;
+    std::span<const std::size_t> by_rank{};  ///< overrides `each` where given
+
+    [[nodiscard]] std::size_t bytes(std::size_t block) const { return by_rank.empty() ? each : by_rank[block]; }
+};
+
+struct slicing {
+    std::size_t slice_bytes = 0;  ///< of each block; a multiple of `unit`
+    std::size_t unit = 1;         ///< what is never cut in two
+    int window = 1;               ///< a power of two
+};
+
+struct piece {
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+};
+
+inline constexpr std::int64_t no_wait = std::numeric_limits<std::int64_t>::min() / 2;
+
+struct task {
+    std::int64_t delay = 0;  ///< it handles slice k in turn k + delay
+    std::int64_t slices = 1;
+    piece full;  ///< within each slice but the last
+    piece last;
+    std::array<std::size_t, 3> origin{};  ///< where its block starts, in each space
+    std::size_t block_bytes = 0;
+    /// For slice k, the other queue must have passed k turns and this many tasks more.
+    std::int64_t needs = no_wait;
+    std::int64_t needs_returned = no_wait;  ///< likewise, for sends whose data was lent
+    std::span<const int> ranks;
+    int own = -1;  ///< which of `ranks` stands for this rank's values
+    int id = 0;
+    int producer = no_action;
+    space reads = space::nowhere;
+    space writes = space::nowhere;
+    bool lendable = false;
+};
+
+struct task_queue {
+    std::vector<task> tasks;
+    std::int64_t turns = 0;
+};
+
+/// Depends on a call's shape alone, never on its pointers, so that a repeated call reuses it.
+class program {
+public:
+    program(action_list resolved, int self, holdings held, block_layout input, block_layout output, slicing cut)
+        : actions_(std::move(resolved.actions)), cut_(cut), rounds_(resolved.rounds) {
+        const std::vector<std::size_t> input_starts = block_starts(input, held.input);
+        const std::vector<std::size_t> output_starts = block_starts(output, held.output);
+        const std::vector<std::size_t> order = pipeline_order();
+        const std::vector<std::int64_t> done_at = positions(order);
+        const std::int64_t scratch_free_at = scratch_reusable(done_at);
+        const auto at = [&](int index) {
+            return index == no_action ? no_wait : done_at[static_cast<std::size_t>(index)];
+        };
+        for (const std::size_t index : order) {
+            const action& act = actions_[index];
+            const std::size_t block = act.data.begin / block_units;
+            task next = sized(act, (act.sends ? input : output).bytes(block));
+            next.id = static_cast<int>(index);
+            next.origin = {act.reads == space::input ? input_starts[block] : 0,
+                           act.reads == space::output || act.writes == space::output ? output_starts[block] : 0,
+                           block * cut.slice_bytes};
+            next.needs = std::max(at(act.after), act.writes == space::scratch ? scratch_free_at : no_wait);
+            next.needs_returned = at(act.after_loan);
+            const auto own = std::find(act.ranks.begin(), act.ranks.end(), self);
+            if (!act.sends && act.reads != space::nowhere) next.own = static_cast<int>(own - act.ranks.begin());
+            if (act.writes == space::scratch) scratch_stride_ = held.whole.end / block_units * cut.slice_bytes;
+            enqueue(act.sends ? sends_ : receipts_, next);
+        }
+        for (const task& receipt : receipts_.tasks) {
+            most_sources_ = std::max(most_sources_, receipt.ranks.size());
+            landing_bytes_ = std::max(landing_bytes_, receipt.ranks.size() * landing_stride(receipt));
+        }
+    }
+
+    program(const program&) = delete;
+    program& operator=(const program&) = delete;
+
+    [[nodiscard]] const task_queue& sends() const { return sends_; }
+    [[nodiscard]] const task_queue& receipts() const { return receipts_; }
+    [[nodiscard]] std::size_t task_count() const { return actions_.size(); }
+    [[nodiscard]] std::size_t most_sources() const { return most_sources_; }
+    [[nodiscard]] std::size_t landing_bytes() const { return landing_bytes_; }
+    [[nodiscard]] std::size_t scratch_bytes() const { return scratch_stride_ * static_cast<std::size_t>(cut_.window); }
+    [[nodiscard]] int window() const { return cut_.window; }
+
+    /// How far into a space a slice starts. Scratch space holds one window of slices, and is then used again.
+    [[nodiscard]] std::size_t slice_start(space place, std::int64_t slice) const {
+        if (place != space::scratch) return static_cast<std::size_t>(slice) * cut_.slice_bytes;
+        return static_cast<std::size_t>(slice & (cut_.window - 1)) * scratch_stride_;
+    }
+
+    /// The room for each of a receipt's sources, should it have to land before it is used.
+    static std::size_t landing_stride(const task& receipt) {
+        return (std::max(receipt.full.bytes, receipt.last.bytes) + cache_line - 1) / cache_line * cache_line;
+    }
+
+private:
+    static constexpr std::size_t cache_line = 64;
+
+    static std::vector<std::size_t> block_starts(block_layout layout, extent held) {
+        std::vector<std::size_t> starts(held.end / block_units + 1);
+        for (std::size_t block = held.begin / block_units; block + 1 < starts.size(); ++block) {
+            starts[block + 1] = starts[block] + layout.bytes(block);
+        }
+        return starts;
+    }
+
+    static void enqueue(task_queue& queue, const task& next) {
+        queue.tasks.push_back(next);
+        queue.turns = std::max(queue.turns, next.delay + next.slices);
+    }
+
+    [[nodiscard]] std::int64_t delay(const action& act) const {
+        return std::int64_t{act.round} * cut_.window / rounds_;
+    }
+
+    /// Within a turn: by the clock, then the older slice first, then as written.
+    [[nodiscard]] std::vector<std::size_t> pipeline_order() const {
+        const auto window = static_cast<std::uint64_t>(cut_.window);
+        std::vector<std::uint64_t> keys;
+        for (const action& act : actions_) {
+            const auto phase = static_cast<std::uint64_t>(std::int64_t{act.round} * cut_.window % rounds_);
+            const std::uint64_t rank_in_turn = (phase * (window + 1)) + window - static_cast<std::uint64_t>(delay(act));
+            keys.push_back((rank_in_turn * actions_.size()) + keys.size());
+        }
+        std::sort(keys.begin(), keys.end());
+        for (std::uint64_t& key : keys) key %= actions_.size();
+        return keys;
+    }
+
+    /// For each action, how many tasks its queue has passed once the action is done with slice 0.
+    [[nodiscard]] std::vector<std::int64_t> positions(const std::vector<std::size_t>& order) const {
+        const std::int64_t send_count = count_sends();
+        const std::int64_t receipt_count = std::ssize(actions_) - send_count;
+        std::vector<std::int64_t> done_at(actions_.size());
+        std::int64_t sends = 0;
+        std::int64_t receipts = 0;
+        for (const std::size_t index : order) {
+            const action& act = actions_[index];
+            done_at[index] =
+                act.sends ? (delay(act) * send_count) + ++sends : (delay(act) * receipt_count) + ++receipts;
+        }
+        return done_at;
+    }
+
+    [[nodiscard]] std::int64_t count_sends() const {
+        return std::count_if(actions_.begin(), actions_.end(), [](const action& act) { return act.sends; });
+    }
+
+    /// Scratch space is free once the slice one window back has been sent from it.
+    [[nodiscard]] std::int64_t scratch_reusable(const std::vector<std::int64_t>& done_at) const {
+        std::int64_t last_read = no_wait;
+        for (std::size_t i = 0; i < actions_.size(); ++i) {
+            if (actions_[i].sends && actions_[i].reads == space::scratch) last_read = std::max(last_read, done_at[i]);
+        }
+        return last_read - (cut_.window * count_sends());
+    }
+
+    /// The bytes that an extent stands for in a slice of `length` bytes a block. Cuts fall on cache lines where
+    /// elements allow, so that two ranks seldom write the same line.
+    [[nodiscard]] piece piece_of(extent data, std::size_t length) const {
+        const std::size_t grain = cache_line % cut_.unit == 0 ? cache_line : cut_.unit;
+        const auto byte_at = [&](std::uint64_t units) {
+            const std::size_t nearest = ((units % block_units * length / block_units) + (grain / 2)) / grain * grain;
+            return (units / block_units * length) + std::min(nearest, length);
+        };
+        const std::uint64_t block_start = data.begin / block_units * block_units;
+        const std::size_t offset = byte_at(data.begin - block_start);
+        return {offset, byte_at(data.end - block_start) - offset};
+    }
+
+    /// Even an empty block has one slice, which carries the call's fingerprint.
+    [[nodiscard]] task sized(const action& act, std::size_t block_bytes) const {
+        const std::size_t full_slices = block_bytes == 0 ? 0 : (block_bytes - 1) / cut_.slice_bytes;
+        task next;
+        next.delay = delay(act);
+        next.slices = static_cast<std::int64_t>(full_slices) + 1;
+        if (full_slices > 0) next.full = piece_of(act.data, cut_.slice_bytes);
+        next.last = piece_of(act.data, block_bytes - (full_slices * cut_.slice_bytes));
+        next.block_bytes = block_bytes;
+        next.ranks = act.ranks;
+        next.producer = act.producer;
+        next.reads = act.reads;
+        next.writes = act.writes;
+        next.lendable = act.lendable;
+        return next;
+    }
+
+    std::vector<action> actions_;  // tasks point into their lists of ranks
+    slicing cut_;
+    int rounds_;
+    task_queue sends_;
+    task_queue receipts_;
+    std::size_t most_sources_ = 0;
+    std::size_t landing_bytes_ = 0;
+    std::size_t scratch_stride_ = 0;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,177 @@
+// From an algorithm's steps to actions: where each extent lies at each step, and which steps conflict.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "tutti/algorithm/catalog.hpp"
+#include "tutti/core/error.hpp"
+#include "tutti/plan/action.hpp"
+#include "tutti/plan/cells.hpp"
+#include "tutti/plan/holdings.hpp"
+
+namespace tutti::detail {
+
+/// Follows the data through the steps. It starts in the input, which is never written; a result goes to the output
+/// where the output has room for it, and to scratch space where not.
+class locator {
+public:
+    locator(const cell_grid& grid, holdings held, int self, std::vector<action>& into)
+        : grid_(&grid), held_(held), self_(self), into_(&into), cells_(grid.size()) {
+        mark(held.input, space::input, no_action);
+    }
+
+    void add(step next) {
+        action placed{std::move(next)};
+        if (placed.sends || std::find(placed.ranks.begin(), placed.ranks.end(), self_) != placed.ranks.end()) {
+            const auto cells = grid_->cells_of(placed.data);
+            if (!in_one_space(cells)) move(placed.data, home(placed.data), placed.round);
+            placed.reads = cells_[cells.first].place;
+            placed.producer = cells_[cells.first].producer;
+            if (placed.reads == space::nowhere) lacks_data();
+        }
+        if (!placed.sends) {
+            placed.writes = home(placed.data);
+            mark(placed.data, placed.writes, static_cast<int>(into_->size()));
+        }
+        into_->push_back(std::move(placed));
+    }
+
+    void fill_output(int round) { move(held_.output, space::output, round); }
+
+private:
+    struct cell {
+        space place = space::nowhere;
+        int producer = no_action;
+    };
+
+    [[noreturn]] void lacks_data() const { fail("the algorithm has rank ", self_, " use data that never reached it"); }
+
+    [[nodiscard]] space home(extent data) const { return held_.output.contains(data) ? space::output : space::scratch; }
+
+    [[nodiscard]] bool in_one_space(cell_grid::run cells) const {
+        for (std::size_t i = cells.first; i < cells.last; ++i) {
+            if (cells_[i].place != cells_[cells.first].place) return false;
+        }
+        return true;
+    }
+
+    void mark(extent data, space place, int producer) {
+        const auto cells = grid_->cells_of(data);
+        for (std::size_t i = cells.first; i < cells.last; ++i) cells_[i] = {place, producer};
+    }
+
+    /// Copies whatever part of `data` is elsewhere, a cell at a time: cells end where blocks that do not adjoin do.
+    void move(extent data, space to, int round) {
+        for (auto [i, last] = grid_->cells_of(data); i < last; ++i) {
+            const cell found = cells_[i];
+            const extent run = grid_->extent_of({i, i + 1});
+            if (found.place == space::nowhere) lacks_data();
+            if (found.place == to) continue;
+            mark(run, to, static_cast<int>(into_->size()));
+            into_->push_back({{false, round, run, {self_}}, found.place, to, found.producer});
+        }
+    }
+
+    const cell_grid* grid_;
+    holdings held_;
+    int self_;
+    std::vector<action>* into_;
+    std::vector<cell> cells_;
+};
+
+/// Fills in what each action waits for. In place, the input and the output are the same memory.
+inline void find_conflicts(std::vector<action>& actions, const cell_grid& grid, bool in_place) {
+    const auto memory_of = [&](const action& act) {
+        const space place = act.sends ? act.reads : act.writes;
+        const std::size_t base = index_of(in_place && place == space::input ? space::output : place) * grid.size();
+        const auto cells = grid.cells_of(act.data);
+        return cell_grid::run{base + cells.first, base + cells.last};
+    };
+    const std::size_t cell_count = index_of(space::nowhere) * grid.size();
+
+    // Two ranks that lent each other what both overwrite in the same round would each wait for the other.
+    std::vector<int> next_written_in(cell_count, -1);
+    for (auto act = actions.rbegin(); act != actions.rend(); ++act) {
+        act->lendable = act->sends && act->reads != space::scratch;
+        for (auto [i, last] = memory_of(*act); i < last; ++i) {
+            if (!act->sends) next_written_in[i] = act->round;
+            if (next_written_in[i] == act->round) act->lendable = false;
+        }
+    }
+
+    std::vector<int> last_write(cell_count, no_action);
+    std::vector<int> last_send(cell_count, no_action);
+    std::vector<int> last_loan(cell_count, no_action);
+    int index = 0;
+    for (action& act : actions) {
+        for (auto [i, last] = memory_of(act); i < last; ++i) {
+            act.after = std::max(act.after, act.sends ? last_write[i] : last_send[i]);
+            if (!act.sends) act.after_loan = std::max(act.after_loan, last_loan[i]);
+            (act.sends ? last_send : last_write)[i] = index;
+            if (act.lendable) last_loan[i] = index;
+        }
+        ++index;
+    }
+}
+
+/// Refuses steps that would take the planner or the engine out of bounds. The checker judges the rest.
+inline void check_bounds(const step_list& written, extent whole, int size) {
+    for (const step& each : written.steps) {
+        if (!whole.contains(each.data)) fail("the algorithm names an extent outside the data");
+        for (const int rank : each.ranks) {
+            if (rank < 0 || rank >= size) fail("the algorithm names rank ", rank, ", in a group of ", size);
+            if (each.sends && rank == written.self) fail("the algorithm has rank ", rank, " send to itself");
+        }
+    }
+}
+
+/// One step for each block that a step touches.
+inline std::vector<step> cut_at_blocks(const std::vector<step>& steps) {
+    std::vector<step> cut;
+    for (const step& whole : steps) {
+        for (std::uint64_t at = whole.data.begin; at < whole.data.end; at = cut.back().data.end) {
+            cut.push_back(whole);
+            cut.back().data = {at, std::min(whole.data.end, (at / block_units + 1) * block_units)};
+        }
+    }
+    return cut;
+}
+
+/// How a call's buffers lie, as far as that changes its actions.
+struct arrangement {
+    bool in_place = false;
+    bool blocks_adjoin = false;  ///< equal blocks that go in one piece, so that one message can carry several
+};
+
+inline action_list resolve(form_writer write, call_kind kind, group ranks, int root, arrangement buffers) {
+    const int self = ranks[ranks.self()];
+    const holdings held = holdings_of(kind, ranks.self(), ranks.size(), root);
+    step_list written{self, 0, {}};
+    schedule steps(written);
+    write(steps, ranks, held.whole, root);
+    check_bounds(written, held.whole, ranks.size());
+
+    const auto whole_blocks = [](const step& s) { return (s.data.begin | s.data.end) % block_units == 0; };
+    if (has_blocks(kind) && !std::all_of(written.steps.begin(), written.steps.end(), whole_blocks)) {
+        fail("the algorithm cuts a block of ", name_of(kind), " in two; it must move whole blocks");
+    }
+    if (!buffers.blocks_adjoin) written.steps = cut_at_blocks(written.steps);
+
+    std::vector<extent> extents{held.whole, held.input, held.output};
+    for (const step& each : written.steps) extents.push_back(each.data);
+    for (int block = 0; has_blocks(kind) && !buffers.blocks_adjoin && block < ranks.size(); ++block) {
+        extents.push_back(held.whole.part(block, ranks.size()));
+    }
+    const cell_grid grid(extents);
+
+    action_list resolved{std::max(written.rounds, 1), {}};
+    locator data(grid, held, self, resolved.actions);
+    for (step& each : written.steps) data.add(std::move(each));
+    data.fill_output(resolved.actions.empty() ? 0 : resolved.actions.back().round);
+    find_conflicts(resolved.actions, grid, buffers.in_place);
+    return resolved;
+}
+
+}  // namespace tutti::detail

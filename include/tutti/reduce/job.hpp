@@ -1,0 +1,22 @@
+// What a kernel is asked to do, with the element type erased.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace tutti::detail {
+
+/// target[i] = sources[0][i] op sources[1][i] op ..., from the left, rounded to the element type once.
+/// No pointer needs any alignment, and `target` may be one of the sources.
+struct reduce_job {
+    std::byte* target = nullptr;
+    std::span<const std::byte* const> sources;
+    std::size_t bytes = 0;
+    const double* scales = nullptr;  ///< avg: each source is multiplied by its scale first
+    double divisor = 1;              ///< avg: and the sum is divided by this
+    void* function = nullptr;        ///< the user's own operator
+};
+
+using reduce_kernel = void (*)(const reduce_job&);
+
+}  // namespace tutti::detail

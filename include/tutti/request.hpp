@@ -1,0 +1,80 @@
+// The handles of asynchronous calls.
+#pragma once
+
+#include <array>
+#include <exception>
+#include <memory>
+#include <utility>
+
+#include "tutti/core/time.hpp"
+#include "tutti/engine/completion.hpp"
+#include "tutti/os/process.hpp"
+
+namespace tutti {
+
+/// A call that runs in the background. Its buffers are the call's until the request reports it done, or is gone.
+/// Each way of asking throws the call's error, if it has failed.
+class [[nodiscard("the call ends before its request does, so dropping the request blocks")]] request {
+public:
+    /// Done from the start.
+    request() = default;
+
+    explicit request(std::array<std::shared_ptr<detail::completion>, 2> calls) : calls_(std::move(calls)) {}
+
+    request(request&&) noexcept = default;
+
+    request& operator=(request other) noexcept {
+        std::swap(calls_, other.calls_);
+        std::swap(process_, other.process_);
+        return *this;
+    }
+
+    /// Waits for the call. A failure is not thrown here, but by the communicator's next call.
+    ~request() {
+        for (const auto& call : calls_) {
+            if (call && !call->done && !process_.forked()) call->runner->settle(*call);
+        }
+    }
+
+    void wait() { wait_for(forever); }
+
+    /// Returns whether the call is done. Running out of this time does no harm: the call goes on.
+    bool wait_for(duration time) {
+        const detail::deadline limit(time);
+        for (const auto& call : calls_) {
+            if (call && !call->done && !call->runner->help(*call, limit)) return false;
+        }
+        for (const auto& call : calls_) {
+            if (call && call->failure) std::rethrow_exception(call->failure);
+        }
+        return true;
+    }
+
+    /// Returns whether the call is done, without waiting.
+    [[nodiscard]] bool test() { return wait_for(duration::zero()); }
+
+private:
+    std::array<std::shared_ptr<detail::completion>, 2> calls_;
+    detail::fork_guard process_;
+};
+
+/// A request whose `wait` returns the reduced value.
+template <class T>
+class [[nodiscard]] value_request {
+public:
+    value_request(request call, std::shared_ptr<const T> value) : value_(std::move(value)), call_(std::move(call)) {}
+
+    [[nodiscard]] T wait() {
+        call_.wait();
+        return *value_;
+    }
+
+    bool wait_for(duration time) { return call_.wait_for(time); }
+    [[nodiscard]] bool test() { return call_.test(); }
+
+private:
+    std::shared_ptr<const T> value_;
+    request call_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "tutti/transport/shm.hpp"
+#include "tutti/transport/tcp.hpp"
+#include "tutti/transport/transport.hpp"
+
+namespace tutti {
+
+/// The transport behind `init`: shared memory to the ranks of this host, TCP to the rest.
+class native_transport {
+public:
+    native_transport(detail::shm_transport near, detail::tcp_transport far)
+        : near_(std::move(near)), far_(std::move(far)) {}
+
+    [[nodiscard]] int rank() const { return near_.rank(); }
+    [[nodiscard]] int size() const { return near_.size(); }
+
+    bool try_send(route to, const envelope& label, std::span<const std::byte> data) {
+        return near_.reaches(to.peer) ? near_.try_send(to, label, data) : far_.try_send(to, label, data);
+    }
+
+    bool try_receive(route from, std::span<std::byte> landing, arrival& found) {
+        return near_.reaches(from.peer) ? near_.try_receive(from, landing, found)
+                                        : far_.try_receive(from, landing, found);
+    }
+
+    /// All neighbours are served at once, when the first of them has its turn.
+    bool try_share(const detail::parcel& message, std::size_t& served) {
+        for (; served < message.to.size(); ++served) {
+            const int peer = message.to[served];
+            if (!near_.reaches(peer)) {
+                if (!far_.try_send({message.way, peer}, message.label, message.data)) return false;
+            } else if (std::size_t all = 0; first_neighbour(message.to, served) && !near_.try_share(message, all)) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    void release(route from) {
+        if (near_.reaches(from.peer)) near_.release(from);
+    }
+
+    std::int64_t oldest_loan(route to) { return near_.oldest_loan(to); }
+
+    int watch(route way, detail::direction which) {
+        return near_.reaches(way.peer) ? near_.watch(way, which) : far_.watch(way, which);
+    }
+
+    detail::path path_from(int peer) {
+        return near_.reaches(peer) ? detail::shm_transport::path_from(peer) : far_.path_from(peer);
+    }
+
+    void abandon() {
+        near_.abandon();
+        far_.abandon();
+    }
+
+    detail::shm_allocations& allocations() { return near_.allocations(); }
+
+private:
+    [[nodiscard]] bool first_neighbour(std::span<const int> peers, std::size_t index) const {
+        while (index > 0 && !near_.reaches(peers[index - 1])) --index;
+        return index == 0;
+    }
+
+    detail::shm_transport near_;
+    detail::tcp_transport far_;
+};
+
+static_assert(detail::lending_transport<detail::shm_transport> && detail::watched_transport<detail::shm_transport>);
+static_assert(detail::watched_transport<detail::tcp_transport>);
+static_assert(detail::lending_transport<native_transport> && detail::watched_transport<native_transport>);
+
+}  // namespace tutti

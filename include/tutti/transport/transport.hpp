@@ -1,0 +1,89 @@
+// What the engine asks of whatever moves data between ranks.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include "tutti/core/envelope.hpp"
+
+namespace tutti {
+
+/// Collectives and sends between pairs travel apart, so that neither holds up the other.
+enum class lane : std::uint8_t { collective, pair };
+
+/// Messages on one route arrive in the order that they were sent. The peer of a pair may be the rank itself.
+struct route {
+    lane way;
+    int peer;
+};
+
+struct arrival {
+    envelope label;
+    std::span<const std::byte> data;
+};
+
+/// Neither call may wait: the engine repeats one, with the same arguments, until it returns true. Each throws
+/// tutti::error if it never can. One thread at a time makes the calls, and no message exceeds 1 MiB.
+///
+/// `try_send` is done once `data` may be overwritten. It may stay undone until the receiver asks for the message.
+/// `try_receive` copies the message into `landing` and points `found.data` there; a message that does not fit is
+/// cut short, and the engine tells from its label that the ranks disagree.
+template <class T>
+concept transport =
+    std::move_constructible<T> && requires(T& t, route way, const envelope& label, arrival& found,
+                                           std::span<const std::byte> data, std::span<std::byte> landing) {
+        { t.rank() } -> std::convertible_to<int>;
+        { t.size() } -> std::convertible_to<int>;
+        { t.try_send(way, label, data) } -> std::same_as<bool>;
+        { t.try_receive(way, landing, found) } -> std::same_as<bool>;
+    };
+
+namespace detail {
+
+inline constexpr std::size_t lane_count = 2;
+
+/// Loans are numbered by the engine, in ascending order within a call.
+inline constexpr std::int64_t no_loan = std::numeric_limits<std::int64_t>::max();
+
+/// A message to several ranks.
+struct parcel {
+    lane way;
+    std::span<const int> to;
+    envelope label;
+    std::span<const std::byte> data;
+    std::int64_t loan = no_loan;  ///< if given, readers may take `data` in place until the loan is returned
+};
+
+/// A transport whose readers can see a writer's memory. An arrival may point there instead of into the landing, and
+/// stays valid until `release`. `try_share` serves the destinations from `served` on, and counts them there.
+template <class T>
+concept lending_transport = transport<T> && requires(T& t, route way, const parcel& message, std::size_t& served) {
+    { t.try_share(message, served) } -> std::same_as<bool>;
+    { t.oldest_loan(way) } -> std::same_as<std::int64_t>;
+    t.release(way);
+};
+
+enum class direction : std::uint8_t { in, out };
+
+/// What is known of data on its way from a peer.
+enum class path : std::uint8_t {
+    immediate,  ///< all that the peer has sent can be received now
+    open,       ///< more may be in flight
+    closed,     ///< nothing more will come
+};
+
+/// A transport that rings the rank's doorbell when a route can move again, so that waits need not poll.
+/// `watch` asks for that, and returns the rank that the route is really waiting for.
+/// `abandon` makes the transport forget every buffer that it was given, for good.
+template <class T>
+concept watched_transport = transport<T> && requires(T& t, route way, direction which, int peer) {
+    { t.watch(way, which) } -> std::same_as<int>;
+    { t.path_from(peer) } -> std::same_as<path>;
+    t.abandon();
+};
+
+}  // namespace detail
+}  // namespace tutti

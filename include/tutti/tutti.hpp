@@ -1,0 +1,11 @@
+// tutti: collectives for processes, threads and hosts. This is the one header that a program includes.
+#pragma once
+
+#if __cplusplus < 202002L
+#error "tutti needs C++20: compile with -std=c++20 or later"
+#elif !defined(__linux__)
+#error "tutti runs on Linux only"
+#else
+#include "tutti/communicator.hpp"
+#include "tutti/init.hpp"
+#endif
