@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 #include <cstdint>
 #include <string_view>
 
@@ -20,67 +19,70 @@ struct automatic {};
 
 namespace detail {
 
-/// Writes the form of `Algorithm` for one collective. Returns void where it has one, which is how `has_form` asks.
-template <class Algorithm, call_kind Kind>
-auto write_form(schedule& s, group g, extent d, [[maybe_unused]] int root) {
-    using enum call_kind;
-    // A barrier is an all-reduce of nothing: each rank's result still depends on every other rank.
-    if constexpr ((Kind == all_reduce || Kind == barrier) && requires { Algorithm::all_reduce(s, g, d); }) {
-        Algorithm::all_reduce(s, g, d);
-    } else if constexpr (Kind == reduce && requires { Algorithm::reduce(s, g, d, root); }) {
-        Algorithm::reduce(s, g, d, root);
-    } else if constexpr (Kind == reduce_scatter && requires { Algorithm::reduce_scatter(s, g, d); }) {
-        Algorithm::reduce_scatter(s, g, d);
-    } else if constexpr (Kind == broadcast && requires { Algorithm::broadcast(s, g, d, root); }) {
-        Algorithm::broadcast(s, g, d, root);
-    } else if constexpr (Kind == all_gather && requires { Algorithm::all_gather(s, g, d); }) {
-        Algorithm::all_gather(s, g, d);
-    } else if constexpr (Kind == gather && requires { Algorithm::gather(s, g, d, root); }) {
-        Algorithm::gather(s, g, d, root);
-    } else if constexpr (Kind == scatter && requires { Algorithm::scatter(s, g, d, root); }) {
-        Algorithm::scatter(s, g, d, root);
-    } else if constexpr (Kind == all_to_all && requires { Algorithm::all_to_all(s, g, d); }) {
-        Algorithm::all_to_all(s, g, d);
-    } else {
-        return false;
-    }
-}
+/// One algorithm's way to do one collective: a function with a root, or one without, or neither if it has none.
+struct form {
+    void (*plain)(schedule&, group, extent) = nullptr;
+    void (*rooted)(schedule&, group, extent, int) = nullptr;
+    bool exists = false;
 
-template <class Algorithm, call_kind Kind>
-concept has_form = requires(schedule& s, group g, extent d) {
-    { write_form<Algorithm, Kind>(s, g, d, 0) } -> std::same_as<void>;
+    void operator()(schedule& steps, group ranks, extent data, int root) const {
+        rooted != nullptr ? rooted(steps, ranks, data, root) : plain(steps, ranks, data);
+    }
+
+    friend bool operator==(const form&, const form&) = default;
 };
 
-using form_writer = void (*)(schedule&, group, extent, int root);
+template <class A>
+consteval form form_of(call_kind kind) {
+    using enum call_kind;
+    // A barrier is an all-reduce of nothing: each rank's result still depends on every other rank.
+    if constexpr (requires { form{A::all_reduce}; }) {
+        if (kind == all_reduce || kind == barrier) return {A::all_reduce, nullptr, true};
+    }
+    if constexpr (requires { form{A::reduce_scatter}; }) {
+        if (kind == reduce_scatter) return {A::reduce_scatter, nullptr, true};
+    }
+    if constexpr (requires { form{A::all_gather}; }) {
+        if (kind == all_gather) return {A::all_gather, nullptr, true};
+    }
+    if constexpr (requires { form{A::all_to_all}; }) {
+        if (kind == all_to_all) return {A::all_to_all, nullptr, true};
+    }
+    if constexpr (requires { form{nullptr, A::reduce}; }) {
+        if (kind == reduce) return {nullptr, A::reduce, true};
+    }
+    if constexpr (requires { form{nullptr, A::broadcast}; }) {
+        if (kind == broadcast) return {nullptr, A::broadcast, true};
+    }
+    if constexpr (requires { form{nullptr, A::gather}; }) {
+        if (kind == gather) return {nullptr, A::gather, true};
+    }
+    if constexpr (requires { form{nullptr, A::scatter}; }) {
+        if (kind == scatter) return {nullptr, A::scatter, true};
+    }
+    return {};
+}
 
 inline constexpr std::size_t collective_kinds = static_cast<std::size_t>(call_kind::barrier) + 1;
 
 struct algorithm_entry {
     std::string_view name;
     std::uint8_t id;  ///< goes into fingerprints; 0 for any of the user's own
-    std::array<form_writer, collective_kinds> forms;
+    std::array<form, collective_kinds> forms;
     /// Bit k is set where, in collective k, no message holds more than one p-th of the data.
     std::uint32_t sends_parts;
 
-    [[nodiscard]] constexpr form_writer form(call_kind kind) const { return forms[static_cast<std::size_t>(kind)]; }
+    [[nodiscard]] constexpr form form_for(call_kind kind) const { return forms[static_cast<std::size_t>(kind)]; }
 };
 
 constexpr std::uint32_t bit_of(call_kind kind) { return 1U << static_cast<unsigned>(kind); }
 
-template <class Algorithm, call_kind Kind>
-consteval form_writer form_or_null() {
-    if constexpr (has_form<Algorithm, Kind>) {
-        return write_form<Algorithm, Kind>;
-    } else {
-        return nullptr;
-    }
-}
-
 template <class Algorithm>
 consteval algorithm_entry make_entry(std::string_view name, std::uint8_t id, std::uint32_t sends_parts = 0) {
-    return [&]<std::size_t... Kind>(std::index_sequence<Kind...>) consteval {
-        return algorithm_entry{name, id, {form_or_null<Algorithm, static_cast<call_kind>(Kind)>()...}, sends_parts};
-    }(std::make_index_sequence<collective_kinds>());
+    algorithm_entry entry{name, id, {}, sends_parts};
+    for (std::size_t kind = 0; kind < collective_kinds; ++kind)
+        entry.forms[kind] = form_of<Algorithm>(static_cast<call_kind>(kind));
+    return entry;
 }
 
 template <class Algorithm>

@@ -26,7 +26,7 @@ struct extent {
     }
 
     /// The parts from `first` up to, and not including, `last`.
-    [[nodiscard]] constexpr extent parts(int first, int last, int count) const {
+    [[nodiscard, gnu::noinline]] constexpr extent parts(int first, int last, int count) const {
         return {boundary(first, count), boundary(last, count)};
     }
 

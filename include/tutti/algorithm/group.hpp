@@ -21,7 +21,7 @@ public:
     [[nodiscard]] int self() const { return self_; }
 
     /// The rank at a position, which wraps around.
-    [[nodiscard]] int operator[](int position) const {
+    [[nodiscard, gnu::noinline]] int operator[](int position) const {
         return members_[static_cast<std::size_t>(detail::wrap(position, size()))];
     }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tutti/algorithm/extent.hpp"
+#include "tutti/core/lean_vector.hpp"
 
 namespace tutti {
 namespace detail {
@@ -22,7 +23,7 @@ struct step {
 struct step_list {
     int self = 0;
     int rounds = 0;
-    std::vector<step> steps;
+    lean_vector<step> steps;
 };
 
 }  // namespace detail

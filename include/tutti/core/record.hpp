@@ -37,9 +37,10 @@ public:
         return *this;
     }
 
-    template <plain_field T>
-    record_writer& put_list(const std::vector<T>& values) {
-        return put_text({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
+    template <class List>
+    record_writer& put_list(const List& values) {
+        static_assert(plain_field<typename List::value_type>);
+        return put_text({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(values[0])});
     }
 
     [[nodiscard]] const std::string& bytes() const { return bytes_; }
@@ -62,10 +63,11 @@ public:
 
     std::string_view get_text() { return take(get<std::uint64_t>()); }
 
-    template <plain_field T>
-    std::vector<T> get_list() {
+    template <class List>
+    List get_list() {
+        using T = typename List::value_type;
         record_reader items(get_text());
-        std::vector<T> values(items.rest_.size() / sizeof(T));
+        List values(items.rest_.size() / sizeof(T));
         for (T& value : values) value = items.get<T>();
         return values;
     }
@@ -87,7 +89,7 @@ inline void put_error(record_writer& record, const error& failure) {
 
 inline error get_error(record_reader& record) {
     const std::string_view cause = record.get_text();
-    return error(cause, record.get_list<int>());
+    return error(cause, record.get_list<std::vector<int>>());
 }
 
 }  // namespace tutti::detail

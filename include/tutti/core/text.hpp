@@ -10,7 +10,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "tutti/core/lean_vector.hpp"
 
 namespace tutti::detail {
 
@@ -54,8 +55,8 @@ inline std::string_view trim(std::string_view text) {
     return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
 }
 
-inline std::vector<std::string_view> split(std::string_view text, char separator) {
-    std::vector<std::string_view> fields;
+inline lean_vector<std::string_view> split(std::string_view text, char separator) {
+    lean_vector<std::string_view> fields;
     for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
         fields.push_back(text.substr(0, end));
         text.remove_prefix(end + 1);
@@ -98,7 +99,7 @@ inline std::string name_ranks(std::span<const int> ranks) {
 
 /// The fewest insertions, deletions and replacements that turn one name into the other.
 inline std::size_t edit_distance(std::string_view from, std::string_view to) {
-    std::vector<std::size_t> row(to.size() + 1);
+    lean_vector<std::size_t> row(to.size() + 1);
     for (std::size_t j = 0; j < row.size(); ++j) row[j] = j;
     for (const char letter : from) {
         std::size_t diagonal = row[0]++;

@@ -6,10 +6,10 @@
 #include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "tutti/core/buffer.hpp"
 #include "tutti/core/error.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/call.hpp"
 #include "tutti/plan/planner.hpp"
 
@@ -75,7 +75,7 @@ private:
     }
 
     template <class Counts>
-    void to_bytes(const Counts& counts, std::vector<std::size_t>& bytes) const {
+    void to_bytes(const Counts& counts, lean_vector<std::size_t>& bytes) const {
         static_assert(std::ranges::input_range<const Counts> && std::integral<std::ranges::range_value_t<Counts>>,
                       "tutti: counts are a range of integers, one for each rank");
         const std::size_t most = elements(std::numeric_limits<std::size_t>::max() / static_cast<std::size_t>(size_));
@@ -90,7 +90,7 @@ private:
 
     /// This rank's block of a buffer that has one for each rank.
     [[nodiscard]] piece own_block(std::string_view name, std::size_t bytes,
-                                  const std::vector<std::size_t>& counts) const {
+                                  const lean_vector<std::size_t>& counts) const {
         const auto size = static_cast<std::size_t>(size_);
         const auto rank = static_cast<std::size_t>(rank_);
         if (!call_->shape.counted) {

@@ -10,9 +10,9 @@
 #include <mutex>
 #include <thread>
 #include <utility>
-#include <vector>
 
-#include "tutti/engine/completion.hpp"
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/engine/call_queue.hpp"
 #include "tutti/engine/execution.hpp"
 #include "tutti/engine/waiter.hpp"
 #include "tutti/os/process.hpp"
@@ -22,13 +22,11 @@ namespace tutti::detail {
 /// Runs asynchronous calls. One thread at a time drives them all: a caller that waits for one, or else a worker that
 /// starts at first use. So waiting costs no hand-off, and a blocked call never holds up a pending one.
 template <class Transport>
-class background final : public call_runner {
-public:
+class background final : public call_queue {
     struct job : completion {
         /// Collectives run one at a time, and share `collective_room`; a send or a receive needs little of its own.
-        job(Transport& wire, workspace& collective_room, const call& what, const plan& how, call_id id,
-            duration timeout)
-            : steps(how.steps), run(wire, is_pair(id.kind) ? own_room : collective_room, what, how, id, timeout) {}
+        job(Transport& wire, workspace& collective_room, const order& given)
+            : steps(given.how->steps), run(wire, is_pair(given.id.kind) ? own_room : collective_room, given) {}
 
         std::shared_ptr<const program> steps;
         std::shared_ptr<const void> kept_alive;
@@ -36,14 +34,20 @@ public:
         execution<Transport> run;
     };
 
-    background(Transport& wire, ledger& books, bool crowded) : wire_(&wire), books_(&books), crowded_(crowded) {}
+public:
+    background(Transport& wire, workspace& room, ledger& books, bool crowded)
+        : wire_(&wire),
+          room_(&room),
+          books_(&books),
+          crowded_(crowded),
+          worker_(start_thread("tutti-async", [this] { work(); })) {}
 
     background(const background&) = delete;
     background& operator=(const background&) = delete;
 
-    ~background() {
+    ~background() override {
         finish_or_abort([&] { return idle(); });
-        if (!worker_.joinable()) return;
+
         std::unique_lock lock(mutex_);
         stopping_ = true;
         lock.unlock();
@@ -51,23 +55,22 @@ public:
         worker_.join();
     }
 
-    /// While this holds, the caller has the transport to itself.
-    [[nodiscard]] bool idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
+    [[nodiscard]] bool idle() const override { return unfinished_.load(std::memory_order_acquire) == 0; }
 
-    /// Separate from `submit`, so that a failure to start the thread comes before a call has its number.
-    void start_worker() {
-        if (!worker_.joinable()) worker_ = start_thread("tutti-async", [this] { work(); });
-    }
-
-    void submit(std::shared_ptr<job> next) {
+    std::shared_ptr<completion> submit(const order& given, std::shared_ptr<const void> kept_alive,
+                                       const completion* trailed) override {
+        auto next = std::make_shared<job>(*wire_, *room_, given);
+        if (trailed != nullptr) next->run.trail(static_cast<const job*>(trailed)->run);
+        next->kept_alive = std::move(kept_alive);
         next->runner = this;
         std::unique_lock lock(mutex_);
-        submitted_.push_back(std::move(next));
+        submitted_.push_back(next);
         ++unfinished_;
         has_submissions_ = true;
         lock.unlock();
         changed_.notify_all();
         books_->bell().ring();
+        return next;
     }
 
     bool help(const completion& call, const deadline& limit) override {
@@ -78,8 +81,7 @@ public:
         finish_or_abort([&] { return call.done.load(); });
     }
 
-    /// Runs `change` while no thread drives.
-    void pause_for(const std::function<void()>& change) {
+    void pause_for(const std::function<void()>& change) override {
         help_until(
             [&] {
                 if (!driving_) change();
@@ -88,16 +90,12 @@ public:
             deadline());
     }
 
-    [[gnu::cold]] void abort(std::string_view how) {
-        books_->fail(error(concat(books_->name({wire_->rank()}), how), {wire_->rank()}));
-    }
-
 private:
     using condition = std::function<bool()>;
 
     void finish_or_abort(const condition& finished) {
         if (std::uncaught_exceptions() > 0 && !help_until(finished, deadline(std::chrono::seconds(1)))) {
-            abort(" gave up its calls because of an exception");
+            books_->fail_here("gave up its calls because of an exception");
         }
         help_until(finished, deadline());
     }
@@ -167,7 +165,7 @@ private:
     }
 
     bool take_submissions() {
-        std::vector<job*> fronts;
+        lean_vector<job*> fronts;
         std::unique_lock lock(mutex_);
         has_submissions_ = false;
         while (!submitted_.empty()) {
@@ -202,6 +200,7 @@ private:
     }
 
     Transport* wire_;
+    workspace* room_;
     ledger* books_;
     bool crowded_;
 
@@ -213,12 +212,13 @@ private:
     std::atomic<int> helpers_ = 0;
     bool driving_ = false;
     bool stopping_ = false;
-    std::thread worker_;
 
     // The driver's own.
     std::map<std::size_t, std::list<std::shared_ptr<job>>> queues_;
-    std::vector<execution<Transport>*> running_;
+    lean_vector<execution<Transport>*> running_;
     std::size_t retired_ = 0;
+
+    std::thread worker_;  // last, so that it starts once the rest is there
 };
 
 }  // namespace tutti::detail

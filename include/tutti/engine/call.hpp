@@ -21,8 +21,8 @@ struct call {
     const std::byte* input = nullptr;
     std::byte* output = nullptr;
     reduce_kernel kernel = nullptr;
-    void* function = nullptr;                                   ///< the user's own operator
-    void (*prove)(form_writer, call_kind, int, int) = nullptr;  ///< set for the user's own algorithm
+    void* function = nullptr;                            ///< the user's own operator
+    void (*prove)(form, call_kind, int, int) = nullptr;  ///< set for the user's own algorithm
 };
 
 /// Stands for the operator of a call that only moves data.
@@ -33,7 +33,7 @@ template <call_kind Kind, class Algorithm, class T, class Op>
 call typed_call(Op& op, instruction_set processor) {
     call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
-        static_assert(has_form<Algorithm, Kind>,
+        static_assert(form_of<Algorithm>(Kind).exists,
                       "tutti: the algorithm needs a static function named after this collective, which takes "
                       "(schedule&, group, extent), and an int root if the collective has one");
         made.shape.algorithm = &entry_of<Algorithm>;

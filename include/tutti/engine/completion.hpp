@@ -19,8 +19,7 @@ public:
     /// get the calls that they wait for, so after a moment this aborts the communicator instead.
     virtual void settle(const completion& call) noexcept = 0;
 
-protected:
-    ~call_runner() = default;
+    virtual ~call_runner() = default;
 };
 
 struct completion {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/engine/background.hpp"
 #include "tutti/engine/call.hpp"
@@ -30,8 +30,7 @@ public:
           wire_(std::move(wire)),
           plans_(shape, settings),
           timeout_(settings.timeout),
-          processor_(best_instruction_set()),
-          later_(std::make_unique<background<Transport>>(wire_, books_, shape.crowded)) {}
+          processor_(best_instruction_set()) {}
 
     engine(const engine&) = delete;
     engine& operator=(const engine&) = delete;
@@ -43,38 +42,30 @@ public:
 
     /// On the caller's thread. With nothing in the background, it takes no lock and allocates nothing.
     void run(const call& what) {
-        if (!later_->idle()) return finish({start(what, nullptr)});
-        const plan& how = plan_for(what);
-        execution<Transport> now(wire_, room_, what, how, issue(what), timeout_);
+        if (busy()) return finish({later_->submit(prepare(what), nullptr, nullptr)});
+        execution<Transport> now(wire_, room_, prepare(what));
         drive(std::array{&now});
     }
 
     /// Where `receive` is in place, it overwrites only what `send` is done with.
     void run(const call& send, const call& receive) {
-        if (!later_->idle()) return finish(start(send, receive));
-        const plan& send_plan = plan_for(send);
-        const std::shared_ptr<const program> kept = send_plan.steps;  // the next plan may evict it
-        execution<Transport> out(wire_, room_, send, send_plan, issue(send), timeout_);
-        execution<Transport> in(wire_, room_, receive, plan_for(receive), issue(receive), timeout_);
+        if (busy()) return finish(submit(send, receive));
+        const order first = prepare(send);
+        const std::shared_ptr<const program> kept = first.how->steps;  // the next plan may evict it
+        execution<Transport> out(wire_, room_, first);
+        execution<Transport> in(wire_, room_, prepare(receive));
         if (receive.shape.in_place) in.trail(out);
         drive(std::array{&out, &in});
     }
 
-    std::shared_ptr<completion> start(const call& what, std::shared_ptr<const void> kept_alive) {
-        const auto next = make_job(what);
-        next->kept_alive = std::move(kept_alive);
-        later_->submit(next);
-        return next;
+    completions start(const call& what, std::shared_ptr<const void> kept_alive) {
+        open_background();
+        return {later_->submit(prepare(what), std::move(kept_alive), nullptr)};
     }
 
     completions start(const call& send, const call& receive) {
-        const auto out = make_job(send);
-        const auto in = make_job(receive);
-        if (receive.shape.in_place) in->run.trail(out->run);
-        in->kept_alive = out;
-        later_->submit(out);
-        later_->submit(in);
-        return {out, in};
+        open_background();
+        return submit(send, receive);
     }
 
     /// Runs a step that the other ranks count on, so that they learn of its failure too.
@@ -83,19 +74,17 @@ public:
         try {
             return step();
         } catch (const error& failure) {
-            if (!failure.ranks().empty()) throw books_.fail(failure);
-            const int rank = shape().rank;
-            throw books_.fail(error(concat(books_.name({rank}), " ", cause_of(failure)), {rank}));
+            throw failure.ranks().empty() ? books_.fail_here(cause_of(failure)) : books_.fail(failure);
         }
     }
 
     /// `change` gets the transport while no call is using it.
     template <class Change>
     void with_transport(Change change) {
-        later_->pause_for([&] { change(wire_); });
+        busy() ? later_->pause_for([&] { change(wire_); }) : change(wire_);
     }
 
-    void abort() { later_->abort(" called abort()"); }
+    void abort() { books_.fail_here("called abort()"); }
 
     [[nodiscard]] const group_shape& shape() const { return plans_.shape(); }
     [[nodiscard]] instruction_set processor() const { return processor_; }
@@ -107,10 +96,8 @@ public:
     block_counts& counts() { return counts_; }
 
 private:
-    using job = typename background<Transport>::job;
-
     struct proof {
-        form_writer write;
+        form write;
         int root;
         friend bool operator==(const proof&, const proof&) = default;
     };
@@ -130,19 +117,26 @@ private:
     }
 
     [[gnu::cold]] void require_proof(const call& what) {
-        const proof wanted{what.shape.algorithm->form(what.shape.kind), what.shape.root};
-        if (shape().size > most_ranks_proved || std::find(proved_.begin(), proved_.end(), wanted) != proved_.end())
-            return;
+        const proof wanted{what.shape.algorithm->form_for(what.shape.kind), what.shape.root};
+        if (shape().size > most_ranks_proved || proved_.contains(wanted)) return;
         what.prove(wanted.write, what.shape.kind, shape().size, wanted.root);
         proved_.push_back(wanted);
     }
 
-    call_id issue(const call& what) { return books_.issue(what.shape.kind, what.shape.root); }
+    /// The number comes last: a call that gets one is made.
+    order prepare(const call& what) {
+        return {&what, &plan_for(what), books_.issue(what.shape.kind, what.shape.root), timeout_};
+    }
 
-    std::shared_ptr<job> make_job(const call& what) {
-        const plan& how = plan_for(what);
-        later_->start_worker();
-        return std::make_shared<job>(wire_, room_, what, how, issue(what), timeout_);
+    [[nodiscard]] bool busy() const { return later_ && !later_->idle(); }
+
+    void open_background() {
+        if (!later_) later_ = std::make_unique<background<Transport>>(wire_, room_, books_, shape().crowded);
+    }
+
+    completions submit(const call& send, const call& receive) {
+        const auto out = later_->submit(prepare(send), nullptr, nullptr);
+        return {out, later_->submit(prepare(receive), out, receive.shape.in_place ? out.get() : nullptr)};
     }
 
     void finish(const completions& calls) {
@@ -194,8 +188,8 @@ private:
     instruction_set processor_;
     block_counts counts_;
     workspace room_;
-    std::vector<proof> proved_;
-    std::unique_ptr<background<Transport>> later_;
+    lean_vector<proof> proved_;
+    std::unique_ptr<call_queue> later_;
 };
 
 }  // namespace tutti::detail

@@ -19,30 +19,38 @@
 
 namespace tutti::detail {
 
+/// A call with its plan and its number.
+struct order {
+    const call* what;
+    const plan* how;
+    call_id id;
+    duration timeout;
+};
+
 /// One call under way. It never waits: `advance` does what can be done now, and someone else decides what to do when
 /// that is nothing. Sends run in their order and receipts in theirs, each waiting only for what it conflicts with.
 template <class Transport>
 class execution {
 public:
     /// The plan's program must outlive the execution.
-    execution(Transport& wire, workspace& room, const call& what, const plan& how, call_id id, duration timeout)
+    execution(Transport& wire, workspace& room, const order& given)
         : wire_(&wire),
           room_(&room),
-          steps_(how.steps.get()),
+          steps_(given.how->steps.get()),
           sends_(steps_->sends()),
           receipts_(steps_->receipts()),
-          spaces_{const_cast<std::byte*>(what.input), what.output, nullptr},
-          kernel_(what.kernel),
-          function_(what.function),
-          id_(id),
-          way_(is_pair(id.kind) ? lane::pair : lane::collective),
-          print_{static_cast<std::uint32_t>(id.number),
-                 is_pair(id.kind) ? call_kind::send : id.kind,
-                 what.type,
-                 what.op,
-                 how.algorithm,
-                 has_root(id.kind) ? id.peer : 0},
-          timeout_(timeout) {}
+          spaces_{const_cast<std::byte*>(given.what->input), given.what->output, nullptr},
+          kernel_(given.what->kernel),
+          function_(given.what->function),
+          id_(given.id),
+          way_(is_pair(id_.kind) ? lane::pair : lane::collective),
+          print_{static_cast<std::uint32_t>(id_.number),
+                 is_pair(id_.kind) ? call_kind::send : id_.kind,
+                 given.what->type,
+                 given.what->op,
+                 given.how->algorithm,
+                 has_root(id_.kind) ? id_.peer : 0},
+          timeout_(given.timeout) {}
 
     /// For a receive into the buffer that `sender` sends from.
     void trail(const execution& sender) { trailed_ = &sender; }

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/native_group.hpp"
 
 namespace tutti::detail {
@@ -28,19 +29,19 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     const group_links& links = parent.books().links();
     const auto [number, box] = home->control().room().open_inbox();
     const wish own{colour, key, number};
-    std::vector<wish> wishes(links.members.size());
+    lean_vector<wish> wishes(links.members.size());
     parent.run(call{.shape = {.block_bytes = sizeof own, .kind = call_kind::all_gather},
                     .input = reinterpret_cast<const std::byte*>(&own),
                     .output = reinterpret_cast<std::byte*>(wishes.data())});
 
     // Sorts by key, then by rank in the parent, which stays in the low half.
-    std::vector<std::uint64_t> order;
+    lean_vector<std::uint64_t> order;
     for (std::size_t rank = 0; rank < wishes.size(); ++rank) {
         const auto place = static_cast<std::uint64_t>(std::int64_t{wishes[rank].key} - INT32_MIN);
         if (wishes[rank].colour == colour) order.push_back(place << 32 | rank);
     }
     std::sort(order.begin(), order.end());
-    std::vector<member> members;
+    lean_vector<member> members;
     for (std::uint64_t& rank : order) {
         rank &= UINT32_MAX;
         members.push_back({links.members[rank].world_rank, wishes[rank].group_number, {}});
@@ -52,8 +53,9 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     memory_offer segment;
     if (maker == draft.rank()) {
         segment = parent.or_fail_group([&] { return make_shared_memory(draft.segment_bytes()); });
-        for (const auto& other : std::span(draft.neighbours()).subspan(1))
-            parent.books().offer(in_parent(other.rank), segment);
+        for (const auto& other : draft.neighbours()) {
+            if (other.rank != maker) parent.books().offer(in_parent(other.rank), segment);
+        }
     }
     barrier(parent);
     return parent.or_fail_group([&] {
@@ -85,12 +87,11 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     }
     barrier(group);
 
-    std::vector<shm_allocation> buffers;
+    lean_vector<shm_allocation> buffers;
     buffers.reserve(neighbours.size());
     for (const int rank : neighbours) {
-        buffers.emplace_back(rank == self ? own.mapping : group.or_fail_group([&] {
-            return await_memory(links, rank, group.timeout());
-        }));
+        const auto take = [&] { return await_memory(links, rank, group.timeout()); };
+        buffers.push_back(shm_allocation(rank == self ? own.mapping : group.or_fail_group(take)));
     }
     group.with_transport([&](native_transport& wire) { wire.allocations().add(std::move(buffers)); });
     // A neighbour must know the buffer before it is lent, also by a send that a pending receive takes at once.

@@ -8,8 +8,8 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/engine.hpp"
 #include "tutti/engine/session.hpp"
 #include "tutti/transport/native.hpp"
@@ -20,7 +20,7 @@ namespace tutti::detail {
 class group_draft {
 public:
     /// `members` is in the group's rank order, and includes this rank.
-    [[gnu::cold]] group_draft(const std::shared_ptr<session>& home, std::vector<member> members,
+    [[gnu::cold]] group_draft(const std::shared_ptr<session>& home, lean_vector<member> members,
                               std::shared_ptr<inbox> box)
         : home_(home),
           links_{{home, &home->control()}, std::move(box), std::move(members)},
@@ -33,7 +33,7 @@ public:
     }
 
     /// The ranks that this one shares memory with, itself included. The first makes the group's segment.
-    [[nodiscard]] const std::vector<shm_transport::neighbour>& neighbours() const { return near_; }
+    [[nodiscard]] const lean_vector<shm_transport::neighbour>& neighbours() const { return near_; }
     [[nodiscard]] std::size_t segment_bytes() const { return shm_segment::bytes_for(near_.size()); }
     [[nodiscard]] int rank() const { return rank_; }
 
@@ -57,8 +57,8 @@ private:
         return rank;
     }
 
-    [[nodiscard]] std::vector<tcp_transport::peer_link> tcp_links() const {
-        std::vector<tcp_transport::peer_link> peers;
+    [[nodiscard]] lean_vector<tcp_transport::peer_link> tcp_links() const {
+        lean_vector<tcp_transport::peer_link> peers;
         for (const member& each : links_.members)
             peers.push_back({home_->connection(each.world_rank), each.group_number});
         return peers;
@@ -68,7 +68,7 @@ private:
         group_shape group{rank_, size()};
         group.all_share_memory = std::ssize(near_) == size();
         group.largest_message = std::min<std::size_t>(shm_segment::collective_staging / 2, frame_header::longest);
-        std::vector<std::uint64_t> hosts;
+        lean_vector<std::uint64_t> hosts;
         for (int rank = 0; rank < size(); ++rank) {
             const bool near = home_->connection(world_rank(rank)) == nullptr;
             group.pair_piece.push_back(near ? shm_segment::pair_staging(near_.size()) / 4 : network_piece);
@@ -85,7 +85,7 @@ private:
     group_links links_;
     int rank_;
     tcp_transport far_;
-    std::vector<shm_transport::neighbour> near_;
+    lean_vector<shm_transport::neighbour> near_;
 };
 
 /// Waits for memory that a neighbour has sent, or is about to.

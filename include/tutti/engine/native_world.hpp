@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/native_collectives.hpp"
 #include "tutti/launch/start_up.hpp"
 
@@ -21,27 +22,27 @@ struct native_world {
 /// The world is every rank's first group, so all call it number 0.
 [[gnu::cold]] inline group_draft draft_world(std::shared_ptr<session>& home, session::parts parts,
                                              std::shared_ptr<inbox> box) {
-    std::vector<member> everyone(parts.roster.size());
+    lean_vector<member> everyone(parts.roster.size());
     for (std::size_t rank = 0; rank < everyone.size(); ++rank) everyone[rank].world_rank = static_cast<int>(rank);
     home = std::make_shared<session>(std::move(parts));
     return {home, std::move(everyone), std::move(box)};
 }
 
 /// Threads need no sockets: notices go straight to the mailroom, and all use one mapping of each piece of memory.
-[[gnu::cold]] inline std::vector<native_world> connect_threads(int count, const options& settings) {
+[[gnu::cold]] inline lean_vector<native_world> connect_threads(int count, const options& settings) {
     const auto size = static_cast<std::size_t>(count);
     const card own = card::of_this_rank(settings);
-    const std::vector<roster_entry> roster(size,
-                                           {own.whereabouts, 0, is_crowded(own.cores, std::vector(size, own.cores))});
+    const bool crowded = is_crowded(own.cores, lean_vector<core_share>::filled(size, own.cores));
+    const auto roster = lean_vector<roster_entry>::filled(size, {own.whereabouts, 0, crowded});
     const auto bells = make_shared_memory(session::bell_bytes(size)).mapping;
     const auto segment = make_shared_memory(shm_segment::bytes_for(size)).mapping;
-    std::vector<std::shared_ptr<mailroom>> rooms(size);
+    lean_vector<std::shared_ptr<mailroom>> rooms(size);
     for (std::size_t rank = 0; rank < size; ++rank) rooms[rank] = session::make_mailroom(bells, static_cast<int>(rank));
 
-    std::vector<native_world> worlds(size);
+    lean_vector<native_world> worlds(size);
     for (std::size_t rank = 0; rank < size; ++rank) {
         session::parts parts{static_cast<int>(rank),          roster, settings, bells, rooms[rank],
-                             std::vector<control_link>(size), {}};
+                             lean_vector<control_link>(size), {}};
         for (std::size_t peer = 0; peer < size; ++peer) parts.control[peer].in_process = rooms[peer];
         auto box = rooms[rank]->open_inbox().box;
         worlds[rank].group =
@@ -74,8 +75,8 @@ struct native_world {
     if (self.size == 1) return std::move(connect_threads(1, settings).front());
     connected_world connected = start_up(self, settings, std::move(exchange)).run();
     const deadline limit(settings.timeout);
-    const auto near = static_cast<std::size_t>(std::count_if(connected.peers.begin(), connected.peers.end(),
-                                                             [](const peer_sockets& peer) { return !peer.data; }));
+    std::size_t near = 0;
+    for (const peer_sockets& peer : connected.peers) near += peer.data ? 0U : 1U;
     const auto bells = share_with_host(connected, self.rank, session::bell_bytes(connected.peers.size()), limit);
     auto segment = near == 1 ? make_shared_memory(shm_segment::bytes_for(1)).mapping
                              : share_with_host(connected, self.rank, shm_segment::bytes_for(near), limit);

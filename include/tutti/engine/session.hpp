@@ -6,8 +6,8 @@
 #include <memory>
 #include <thread>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/health/monitor.hpp"
 #include "tutti/launch/roster.hpp"
 #include "tutti/os/shared_memory.hpp"
@@ -20,12 +20,12 @@ class session {
 public:
     struct parts {
         int rank = 0;
-        std::vector<roster_entry> roster;
+        lean_vector<roster_entry> roster;
         options settings;
         std::shared_ptr<shared_memory> bells;  ///< one for each rank of the world; only those of this host are used
         std::shared_ptr<mailroom> room;
-        std::vector<control_link> control;
-        std::vector<descriptor> data;
+        lean_vector<control_link> control;
+        lean_vector<descriptor> data;
     };
 
     static std::size_t bell_bytes(std::size_t ranks) { return ranks * sizeof(doorbell); }
@@ -84,11 +84,11 @@ private:
     }
 
     int rank_;
-    std::vector<roster_entry> roster_;
+    lean_vector<roster_entry> roster_;
     options settings_;
     std::shared_ptr<shared_memory> bells_;
     std::atomic<duration> linger_;
-    std::vector<std::unique_ptr<tcp_connection>> connections_;
+    lean_vector<std::unique_ptr<tcp_connection>> connections_;
     monitor control_;
 };
 

@@ -26,7 +26,7 @@ std::unique_ptr<engine<Transport>> engine_over(Transport wire, const options& gi
     if (shape.rank < 0 || shape.rank >= shape.size) fail("the transport is rank ", shape.rank, " of ", shape.size);
     shape.crowded = true;
     shape.local_ranks = {shape.rank};
-    shape.pair_piece.assign(static_cast<std::size_t>(shape.size), network_piece);
+    shape.pair_piece = lean_vector<std::size_t>::filled(static_cast<std::size_t>(shape.size), network_piece);
     return std::make_unique<engine<Transport>>(std::move(wire), shape, group_links{},
                                                effective_options(given, environment::of_this_process()));
 }

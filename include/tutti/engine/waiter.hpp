@@ -151,17 +151,15 @@ private:
 template <class Transport>
 [[gnu::cold]] std::exception_ptr give_up(Transport& wire, ledger& books) {
     std::exception_ptr thrown = std::current_exception();
-    const auto blame_self = [&](std::string_view why) {
-        books.fail(error(concat("a call failed on ", books.name({wire.rank()}), ": ", why), {wire.rank()}));
-    };
+
     try {
         throw;
     } catch (const error& failure) {
         thrown = std::make_exception_ptr(books.fail(failure));
     } catch (const std::exception& failure) {
-        blame_self(failure.what());
+        books.fail_here(concat("threw in the middle of a call: ", failure.what()));
     } catch (...) {
-        blame_self("an exception of an unknown type");
+        books.fail_here("threw in the middle of a call");
     }
     if constexpr (watched_transport<Transport>) wire.abandon();
     return thrown;

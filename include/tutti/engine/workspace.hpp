@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <new>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/program.hpp"
 
 namespace tutti::detail {
@@ -37,12 +37,12 @@ struct workspace {
     enum class source_state : std::uint8_t { awaited, held, ready };
 
     // One entry for each source of the current receipt. A held source is still the transport's.
-    std::vector<source_state> states;
-    std::vector<const std::byte*> sources;
-    std::vector<std::uint32_t> source_weights;
-    std::vector<double> scales;
+    lean_vector<source_state> states;
+    lean_vector<const std::byte*> sources;
+    lean_vector<std::uint32_t> source_weights;
+    lean_vector<double> scales;
 
-    std::vector<std::uint32_t> result_weights;  ///< for each task: how many ranks its result stands for
+    lean_vector<std::uint32_t> result_weights;  ///< for each task: how many ranks its result stands for
     raw_buffer landing;
     raw_buffer scratch;
 
@@ -55,11 +55,11 @@ struct workspace {
 private:
     [[gnu::noinline]] void grow(const program& steps) {
         const std::size_t most = std::max(steps.most_sources(), states.size());
-        sources.resize(most);
-        source_weights.resize(most);
-        scales.resize(most);
-        states.resize(most);
-        result_weights.resize(std::max(steps.task_count(), result_weights.size()));
+        sources = lean_vector<const std::byte*>(most);
+        source_weights = lean_vector<std::uint32_t>(most);
+        scales = lean_vector<double>(most);
+        states = lean_vector<source_state>(most);
+        result_weights = lean_vector<std::uint32_t>(std::max(steps.task_count(), result_weights.size()));
     }
 };
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tutti/core/envelope.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/health/monitor.hpp"
 
 namespace tutti::detail {
@@ -43,7 +44,7 @@ struct member {
 struct group_links {
     std::shared_ptr<monitor> control;
     std::shared_ptr<inbox> box = std::make_shared<inbox>();
-    std::vector<member> members;
+    lean_vector<member> members;
 };
 
 /// One rank's account of a group: how far its calls have got, who has gone, and whether it has failed.
@@ -84,6 +85,11 @@ public:
         }
         bell().ring();
         return reported_failure();
+    }
+
+    /// For a failure that is this rank's own. `deed` follows its name: "called abort()".
+    [[gnu::cold]] error fail_here(std::string_view deed) {
+        return fail(error(concat(name({rank_}), " ", deed), {rank_}));
     }
 
     [[gnu::cold]] void leave() {
@@ -154,9 +160,9 @@ private:
     doorbell lone_bell_;
     int rank_;
     group_links links_;
-    std::vector<std::uint64_t> issued_;
-    std::vector<std::atomic<std::uint64_t>> finished_;
-    std::vector<farewell> farewells_;
+    lean_vector<std::uint64_t> issued_;
+    lean_vector<std::atomic<std::uint64_t>> finished_;
+    lean_vector<farewell> farewells_;
     mutable std::mutex mutex_;
     std::optional<error> failure_;
     std::atomic<bool> failed_ = false;

@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/health/notice.hpp"
 #include "tutti/os/doorbell.hpp"
 
@@ -26,17 +26,17 @@ public:
     /// Numbers start at 0 and are never used again, so a notice for a group that is gone reaches nobody.
     [[gnu::cold]] opened_inbox open_inbox() {
         const std::lock_guard lock(mutex_);
-        std::erase_if(inboxes_, [](const auto& entry) { return entry.second.expired(); });
-        opened_inbox opened{next_number_++, std::make_shared<inbox>()};
-        inboxes_.emplace_back(opened.number, opened.box);
-        return opened;
+        for (opened_inbox* each = inboxes_.begin(); each != inboxes_.end();) {
+            const bool abandoned = each->box.use_count() == 1;
+            each = abandoned ? inboxes_.erase(each) : each + 1;
+        }
+        return inboxes_.push_back({next_number_++, std::make_shared<inbox>()});
     }
 
     [[gnu::cold]] void deliver(const notice& news) {
         const std::lock_guard lock(mutex_);
         for (const auto& [number, box] : inboxes_) {
-            if (number != news.group) continue;
-            if (const auto open = box.lock()) open->deliver(news);
+            if (number == news.group) box->deliver(news);
         }
         bell_->ring();
     }
@@ -52,9 +52,9 @@ public:
 
 private:
     std::shared_ptr<doorbell> bell_;
-    std::vector<std::atomic<bool>> ended_;
+    lean_vector<std::atomic<bool>> ended_;
     std::mutex mutex_;
-    std::vector<std::pair<std::uint64_t, std::weak_ptr<inbox>>> inboxes_;
+    lean_vector<opened_inbox> inboxes_;
     std::uint64_t next_number_ = 0;
 };
 

@@ -6,10 +6,10 @@
 #include <mutex>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include <sys/eventfd.h>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/health/mailroom.hpp"
 #include "tutti/os/channel.hpp"
 #include "tutti/os/poller.hpp"
@@ -31,7 +31,7 @@ public:
     static constexpr std::size_t longest_notice = 1 << 20;
 
     /// `links` has an entry for each rank of the world. Open the world's inbox first: notices arrive at once.
-    [[gnu::cold]] monitor(int rank, std::shared_ptr<mailroom> room, std::vector<control_link> links)
+    [[gnu::cold]] monitor(int rank, std::shared_ptr<mailroom> room, lean_vector<control_link> links)
         : rank_(rank), room_(std::move(room)), links_(std::move(links)) {
         for (std::size_t peer = 0; peer < links_.size(); ++peer) {
             if (!links_[peer].socket) continue;
@@ -130,7 +130,7 @@ private:
     int rank_;
     std::shared_ptr<mailroom> room_;
     std::mutex mutex_;
-    std::vector<control_link> links_;
+    lean_vector<control_link> links_;
     std::unique_ptr<socket_watch> watch_;
     std::thread thread_;
 };

@@ -3,15 +3,14 @@
 
 #include <atomic>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/shared_memory.hpp"
 
@@ -64,12 +63,12 @@ public:
             farewells_.push_back(std::move(*news.last_word));
             farewell_count_ = farewells_.size();
         } else {
-            memory_.emplace_back(news.from, std::move(news.memory.mapping));
+            memory_.push_back({news.from, std::move(news.memory.mapping)});
         }
     }
 
     /// Brings `seen` up to date. Takes no lock unless there is news.
-    void read_farewells(std::vector<farewell>& seen) {
+    void read_farewells(lean_vector<farewell>& seen) {
         if (farewell_count_.load() == seen.size()) return;
         const std::lock_guard lock(mutex_);
         seen = farewells_;
@@ -78,9 +77,9 @@ public:
     /// The next memory from a rank, if it has come: null where this process could not map it.
     [[gnu::cold]] std::optional<std::shared_ptr<shared_memory>> take_memory(int from) {
         const std::lock_guard lock(mutex_);
-        for (auto offer = memory_.begin(); offer != memory_.end(); ++offer) {
-            if (offer->first != from) continue;
-            std::shared_ptr<shared_memory> found = std::move(offer->second);
+        for (mapped_offer* offer = memory_.begin(); offer != memory_.end(); ++offer) {
+            if (offer->from != from) continue;
+            std::shared_ptr<shared_memory> found = std::move(offer->mapping);
             memory_.erase(offer);
             return found;
         }
@@ -88,10 +87,15 @@ public:
     }
 
 private:
+    struct mapped_offer {
+        int from;
+        std::shared_ptr<shared_memory> mapping;
+    };
+
     std::mutex mutex_;
-    std::vector<farewell> farewells_;
+    lean_vector<farewell> farewells_;
     std::atomic<std::size_t> farewell_count_ = 0;
-    std::list<std::pair<int, std::shared_ptr<shared_memory>>> memory_;
+    lean_vector<mapped_offer> memory_;
 };
 
 }  // namespace tutti::detail

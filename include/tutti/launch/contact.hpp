@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/address.hpp"
 
@@ -43,10 +43,10 @@ struct contact {
         return record_reader(bytes).get<contact>();
     }
 
-    [[nodiscard]] std::vector<socket_address> ways() const {
-        std::vector<socket_address> all{socket_address::local(name)};
+    [[nodiscard]] lean_vector<socket_address> ways() const {
+        lean_vector<socket_address> all{socket_address::local(name)};
         for (const endpoint& address : addresses) {
-            if (address.port != 0) all.emplace_back(address);
+            if (address.port != 0) all.push_back(address);
         }
         return all;
     }

@@ -2,12 +2,11 @@
 
 #include <chrono>
 #include <cstdint>
-#include <list>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/handshake.hpp"
 #include "tutti/os/channel.hpp"
 
@@ -30,6 +29,12 @@ namespace tutti::detail {
     return code == 0 || code == EAGAIN;
 }
 
+inline lean_vector<socket_address> ways_to(const lean_vector<endpoint>& addresses) {
+    lean_vector<socket_address> ways;
+    for (const endpoint& address : addresses) ways.push_back(address);
+    return ways;
+}
+
 /// Tries all of a rank's addresses at once, and each again if it fails, until the right listener greets on one.
 class dialler {
 public:
@@ -39,11 +44,16 @@ public:
         socket_address address;
     };
 
+    /// Has nowhere to dial.
+    dialler() = default;
+
     /// An `owner` of 0 accepts any listener of the job. A Unix address, if there is one, comes first in the list.
-    dialler(const std::vector<socket_address>& addresses, std::uint64_t job, std::uint64_t owner)
+    dialler(const lean_vector<socket_address>& addresses, std::uint64_t job, std::uint64_t owner)
         : job_(job), owner_(owner) {
         for (const socket_address& address : addresses) attempts_.push_back({address});
     }
+
+    [[nodiscard]] bool has_addresses() const { return !attempts_.empty(); }
 
     /// Never waits.
     [[gnu::cold]] std::optional<answer> try_finish() {
@@ -57,7 +67,7 @@ public:
     }
 
     /// Returns when the next retry is due.
-    deadline add_interest(std::vector<pollfd>& sockets) const {
+    deadline add_interest(lean_vector<pollfd>& sockets) const {
         deadline soonest;
         for (const attempt& each : attempts_) {
             if (each.link) sockets.push_back(each.link.interest());
@@ -117,9 +127,9 @@ private:
         return std::nullopt;
     }
 
-    std::uint64_t job_;
-    std::uint64_t owner_;
-    std::list<attempt> attempts_;
+    std::uint64_t job_ = 0;
+    std::uint64_t owner_ = 0;
+    lean_vector<attempt> attempts_;
 };
 
 }  // namespace tutti::detail

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/handshake.hpp"
 #include "tutti/os/channel.hpp"
 
@@ -45,7 +44,7 @@ public:
 
     [[gnu::cold]] std::optional<visitor> next_visitor() {
         admit();
-        for (auto link = waiting_.begin(); link != waiting_.end();) {
+        for (channel* link = waiting_.begin(); link != waiting_.end();) {
             auto message = link->try_receive();
             if (!message && !link->closed()) {
                 ++link;
@@ -62,7 +61,7 @@ public:
         return std::nullopt;
     }
 
-    void add_interest(std::vector<pollfd>& sockets) const {
+    void add_interest(lean_vector<pollfd>& sockets) const {
         for (const listener& each : listeners_) sockets.push_back({each.socket.get(), POLLIN, 0});
         for (const channel& link : waiting_) sockets.push_back(link.interest());
     }
@@ -84,15 +83,15 @@ private:
             descriptor caller(accept4(each.socket.get(), nullptr, nullptr, socket_flags));
             if (!caller && (errno == EMFILE || errno == ENFILE)) fail_system("accept a connection");
             if (!caller || (each.local && peer_process(caller.get()).uid != geteuid())) continue;
-            if (waiting_.size() == most_waiting_) waiting_.pop_front();
-            waiting_.emplace_back(std::move(caller), longest_handshake).post(bytes_of(welcome_));
+            if (waiting_.size() == most_waiting_) waiting_.erase(waiting_.begin());
+            waiting_.push_back({std::move(caller), longest_handshake}).post(bytes_of(welcome_));
         }
     }
 
     greeting welcome_;
     std::size_t most_waiting_;
-    std::list<listener> listeners_;
-    std::list<channel> waiting_;
+    lean_vector<listener> listeners_;
+    lean_vector<channel> waiting_;
     std::optional<endpoint> network_;
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/channel.hpp"
 
@@ -38,7 +39,7 @@ public:
     [[nodiscard]] bool round_complete() const { return missing().empty(); }
 
     /// Sleeps until there is news on the star or on `others`, or until `wake`. Throws if start-up has failed.
-    [[gnu::cold]] void wait(std::vector<pollfd> others, const deadline& wake) {
+    [[gnu::cold]] void wait(lean_vector<pollfd> others, const deadline& wake) {
         const std::size_t first = others.size();
         for (const place& each : seats_) others.push_back(each.link.interest());
         await_sockets(others, std::min(wake, limit_));
@@ -133,7 +134,7 @@ private:
     int rank_;
     duration timeout_;
     deadline limit_;
-    std::vector<place> seats_;
+    lean_vector<place> seats_;
     bool asked_ = false;
 };
 

@@ -3,12 +3,11 @@
 
 #include <chrono>
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
 #include "tutti/launch/roster.hpp"
@@ -27,8 +26,8 @@ public:
     struct world {
         int rank;
         std::uint64_t job;
-        std::vector<card> cards;
-        std::vector<residence> homes;
+        lean_vector<card> cards;
+        lean_vector<residence> homes;
         bool tcp_everywhere;
         std::optional<endpoint> root_address;  ///< where this rank reached rank 0, which NAT may hide from it
     };
@@ -51,22 +50,23 @@ public:
         if (says.attempt != known_.cards[0].name || !in_range(says.from) || !in_range(says.to)) return;
         if (says.to != known_.rank) {
             if (host_of(says.to) != known_.rank) return;
-            errands_.push_front({says, std::make_shared<const descriptor>(guest.link.release())});
+            errands_.push_back({says, std::make_shared<const descriptor>(guest.link.release())});
         } else if (says.from != known_.rank && needs(says.from, says.wants) && !dials(says.from)) {
             keep(says.from, says.wants, std::move(guest.link));
         }
     }
 
     /// Moves the dialling on, and returns when it next needs a turn.
-    [[gnu::cold]] deadline advance(std::vector<pollfd>& sockets, const deadline& limit) {
+    [[gnu::cold]] deadline advance(lean_vector<pollfd>& sockets, const deadline& limit) {
         constexpr int most_at_once = 16;
         deadline wake;
         int open = 0;
-        for (auto next = errands_.begin(); next != errands_.end() && open < most_at_once;) {
-            if (try_finish(*next, limit)) {
-                next = errands_.erase(next);
+        // Newest first, so that a socket to hand on does not wait behind this rank's own calls.
+        for (errand* next = errands_.end(); next != errands_.begin() && open < most_at_once;) {
+            if (try_finish(*--next, limit)) {
+                errands_.erase(next);
             } else {
-                wake = std::min(wake, next++->dial->add_interest(sockets));
+                wake = std::min(wake, next->dial.add_interest(sockets));
                 ++open;
             }
         }
@@ -76,7 +76,7 @@ public:
     /// Whether this rank has its own sockets. It may still have to hand on those of others.
     [[nodiscard]] bool connected() const { return missing_ == 0; }
 
-    std::vector<peer_sockets> take() { return std::move(peers_); }
+    lean_vector<peer_sockets> take() { return std::move(peers_); }
 
 private:
     /// Every listener is open before anyone dials, so a longer silence means that there is no path.
@@ -85,7 +85,8 @@ private:
     struct errand {
         hello says;
         std::shared_ptr<const descriptor> handed_on{};
-        std::unique_ptr<dialler> dial{};
+        dialler dial{};
+        bool started = false;
         deadline limit{};
     };
 
@@ -118,34 +119,34 @@ private:
         --missing_;
     }
 
-    [[nodiscard]] std::unique_ptr<dialler> dialler_for(const errand& job) const {
+    [[nodiscard]] dialler dialler_for(const errand& job) const {
         const int peer = job.says.to;
         const int host = host_of(peer);
-        std::vector<socket_address> ways;
+        lean_vector<socket_address> ways;
         const bool over_unix = job.handed_on || (near(peer) && job.says.wants == purpose::control);
         if (over_unix) {
             ways.push_back(socket_address::local(card_of(peer).name));
         } else if (near(peer)) {
-            ways.emplace_back(home_of(host).near);
+            ways.push_back(home_of(host).near);
         } else if (host == 0 && known_.root_address) {
-            ways.emplace_back(*known_.root_address);
+            ways.push_back(*known_.root_address);
         } else {
-            ways.assign(home_of(host).addresses.begin(), home_of(host).addresses.end());
+            ways = ways_to(home_of(host).addresses);
         }
-        return std::make_unique<dialler>(ways, known_.job, card_of(over_unix ? peer : host).name);
+        return {ways, known_.job, card_of(over_unix ? peer : host).name};
     }
 
     bool try_finish(errand& job, const deadline& limit) {
         const int peer = job.says.to;
-        if (!job.dial) {
+        if (!std::exchange(job.started, true)) {
             job.dial = dialler_for(job);
             job.limit = std::min(limit, deadline(patience));
         }
-        auto answer = job.dial->try_finish();
+        auto answer = job.dial.try_finish();
         if (!answer && job.limit.passed()) {
             throw error(
                 concat("rank ", known_.rank, " (", card_of(known_.rank).whereabouts, ") cannot reach rank ", peer, " (",
-                       card_of(peer).whereabouts, ")", job.dial->report(), "\nCheck that no firewall is in the way."),
+                       card_of(peer).whereabouts, ")", job.dial.report(), "\nCheck that no firewall is in the way."),
                 {std::min(peer, known_.rank), std::max(peer, known_.rank)});
         }
         if (!answer) return false;
@@ -156,8 +157,8 @@ private:
     }
 
     world known_;
-    std::vector<peer_sockets> peers_;
-    std::list<errand> errands_;
+    lean_vector<peer_sockets> peers_;
+    lean_vector<errand> errands_;
     std::size_t missing_ = 0;
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/contact_file.hpp"
 #include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
@@ -43,7 +44,7 @@ public:
 
         if (const int code = door.listen_everywhere(0)) fail_system("open a port", code);
         contact own{name};
-        const std::vector<endpoint> addresses = own_addresses(door.network().value_or(endpoint{}).port);
+        const lean_vector<endpoint> addresses = own_addresses(door.network().value_or(endpoint{}).port);
         std::copy_n(addresses.begin(), std::min(addresses.size(), own.addresses.size()), own.addresses.begin());
         if (point.kind == venue::torch_store) store().set(store_key, own.text());
         if (point.kind == venue::exchange) exchanged(own);
@@ -59,18 +60,18 @@ public:
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
     [[gnu::cold]] dialler::answer find_root() {
         if (self_->meeting.kind == venue::file) require_usable_contact_path(self_->meeting.place);
-        std::optional<dialler> dial;
+        dialler dial;
         duration pause = std::chrono::milliseconds(2);
         for (deadline next_look(duration::zero());;) {
             if (next_look.passed()) {
                 look_up(dial);
                 next_look = deadline(pause = std::min<duration>(pause * 1.5, std::chrono::milliseconds(500)));
             }
-            if (auto answer = dial ? dial->try_finish() : std::nullopt) return std::move(*answer);
-            std::vector<pollfd> sockets;
-            const deadline retry = dial ? dial->add_interest(sockets) : deadline();
+            if (auto answer = dial.try_finish()) return std::move(*answer);
+            lean_vector<pollfd> sockets;
+            const deadline retry = dial.add_interest(sockets);
             await_sockets(sockets, std::min({retry, next_look, limit_}));
-            if (limit_.passed()) give_up(dial ? dial->report() : concat("\n  ", problem_));
+            if (limit_.passed()) give_up(dial.has_addresses() ? dial.report() : concat("\n  ", problem_));
         }
     }
 
@@ -92,7 +93,7 @@ private:
         const auto& [kind, host, port] = self_->meeting;
         const bool loopback = host == "localhost" || host == "::1" || host.starts_with("127.");
         int code = loopback ? EADDRNOTAVAIL : door.listen_everywhere(port);
-        for (const endpoint& address : loopback ? resolve_host(host, port, problem_) : std::vector<endpoint>{}) {
+        for (const endpoint& address : loopback ? resolve_host(host, port, problem_) : lean_vector<endpoint>{}) {
             if (code != 0 && code != EADDRINUSE) code = door.listen(address);
         }
         if (code == 0) return;
@@ -113,21 +114,19 @@ private:
     }
 
     /// Starts a dialler when there is somewhere new to dial.
-    void look_up(std::optional<dialler>& dial) {
+    void look_up(dialler& dial) {
         const auto& [kind, place, port] = self_->meeting;
         std::string text;
-        if (kind == venue::this_host && !dial) dial.emplace(std::vector{local_address()}, job(), 0);
-        if (kind == venue::address && !dial) {
-            const std::vector<endpoint> addresses = resolve_host(place, port, problem_);
-            if (!addresses.empty())
-                dial.emplace(std::vector<socket_address>(addresses.begin(), addresses.end()), job(), 0);
+        if (kind == venue::this_host && !dial.has_addresses()) dial = dialler({local_address()}, job(), 0);
+        if (kind == venue::address && !dial.has_addresses()) {
+            dial = dialler(ways_to(resolve_host(place, port, problem_)), job(), 0);
             problem_ = concat("the name \"", place, "\" does not resolve: ", problem_);
         }
         if (kind == venue::file) text = read_file(place);
         if (kind == venue::torch_store) text = store().get(store_key);
         if (kind == venue::exchange && exchange_) text = exchanged({});
         if (const auto root = contact::parse(text); root && root->name != std::exchange(root_name_, root->name)) {
-            dial.emplace(root->ways(), job(), root->name);
+            dial = dialler(root->ways(), job(), root->name);
         }
     }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/address.hpp"
@@ -45,7 +46,7 @@ struct residence {
     int host = 0;  ///< the lowest rank on it, which owns the host's one port
     bool crowded = false;
     endpoint near{};                    ///< that port from the host itself
-    std::vector<endpoint> addresses{};  ///< and from other hosts
+    lean_vector<endpoint> addresses{};  ///< and from other hosts
 
     [[nodiscard, gnu::cold]] std::string encode() const {
         return record_writer().put(host).put<std::uint8_t>(crowded ? 1 : 0).put(near).put_list(addresses).bytes();
@@ -54,7 +55,7 @@ struct residence {
     [[gnu::cold]] static residence decode(std::string_view bytes) {
         record_reader record(bytes);
         return {record.get<int>(), record.get<std::uint8_t>() != 0, record.get<endpoint>(),
-                record.get_list<endpoint>()};
+                record.get_list<lean_vector<endpoint>>()};
     }
 };
 
@@ -65,7 +66,7 @@ struct roster_entry {
 };
 
 /// Blames the ranks outside the largest party; on a tie, the party of the lowest rank is right.
-[[gnu::cold]] inline void require_same_settings(const std::vector<card>& cards) {
+[[gnu::cold]] inline void require_same_settings(const lean_vector<card>& cards) {
     const auto party_of = [&](const card& one, bool agrees) {
         std::vector<int> ranks;
         for (int rank = 0; rank < std::ssize(cards); ++rank) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/meeting.hpp"
 #include "tutti/launch/mesh.hpp"
 #include "tutti/launch/rendezvous.hpp"
@@ -16,8 +17,8 @@
 namespace tutti::detail {
 
 struct connected_world {
-    std::vector<roster_entry> roster;
-    std::vector<peer_sockets> peers;
+    lean_vector<roster_entry> roster;
+    lean_vector<peer_sockets> peers;
 };
 
 class start_up {
@@ -49,15 +50,15 @@ private:
         if (const int code = door_.listen(socket_address::local(own_.name))) fail_system("open a Unix socket", code);
         self_.rank == 0 ? point_.open(door_, own_.name) : join();
 
-        std::vector<card> cards;
+        lean_vector<card> cards;
         for (const std::string& record : all_gather(own_.encode())) cards.push_back(card::decode(record));
         point_.withdraw();
         require_same_settings(cards);
 
         connected_world world;
-        std::vector<residence> homes;
+        lean_vector<residence> homes;
         for (const std::string& record : all_gather(settle(cards).encode())) {
-            const residence& home = homes.emplace_back(residence::decode(record));
+            const residence& home = homes.push_back(residence::decode(record));
             if (home.host < 0 || home.host >= std::ssize(homes)) fail("a rank names a host that does not exist");
             world.roster.push_back({cards[homes.size() - 1].whereabouts, home.host, home.crowded});
         }
@@ -91,7 +92,7 @@ private:
             // A faster rank may dial before this one knows the mesh; its call then waits with the doorman.
             const bool at_door = mesh_ || (self_.rank == 0 && seated_ < self_.size);
             while (auto guest = at_door ? door_.next_visitor() : std::nullopt) receive(std::move(*guest));
-            std::vector<pollfd> sockets;
+            lean_vector<pollfd> sockets;
             const deadline wake = mesh_ ? mesh_->advance(sockets, point_.limit()) : deadline();
             if (mesh_ && mesh_->connected() && !std::exchange(reported, true)) star_.contribute("");
             if (star_.round_complete()) return;
@@ -118,16 +119,19 @@ private:
     }
 
     /// Finds this rank's host. The first rank on it opens its port: to the network only if there are other hosts.
-    residence settle(const std::vector<card>& cards) {
-        std::vector<core_share> cores;
+    residence settle(const lean_vector<card>& cards) {
+        lean_vector<core_share> cores;
         cores.reserve(cards.size());
         for (const card& each : cards) cores.push_back(each.cores);
         residence home{0, is_crowded(own_.cores, cores)};
-        const auto here = [&](const card& each) { return each.name == own_.name || on_this_host(each.name); };
-        home.host = static_cast<int>(std::find_if(cards.begin(), cards.end(), here) - cards.begin());
+        const auto here = [&](int rank) {
+            return rank == self_.rank || on_this_host(cards[static_cast<std::size_t>(rank)].name);
+        };
+        while (!here(home.host)) ++home.host;
         if (home.host != self_.rank) return home;
 
-        const bool one_host = self_.rank == 0 && std::all_of(cards.begin(), cards.end(), here);
+        bool one_host = self_.rank == 0;
+        for (int rank = 1; one_host && rank < self_.size; ++rank) one_host = here(rank);
         if (!door_.network() && (!one_host || tcp_everywhere_)) {
             const int code = one_host ? door_.listen(loopback_endpoint(0)) : door_.listen_everywhere(0);
             if (code != 0) fail_system("open a port", code);

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 #include <thread>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/launch/dialler.hpp"
 
@@ -47,9 +47,9 @@ private:
     enum class request : std::uint8_t { validate = 0, set = 1, get = 3, check = 5, ping = 13 };
 
     /// Keeps the first of the addresses to connect.
-    bool try_connect(const std::vector<endpoint>& addresses) {
-        std::vector<descriptor> sockets(addresses.size());
-        std::vector<pollfd> pending;
+    bool try_connect(const lean_vector<endpoint>& addresses) {
+        lean_vector<descriptor> sockets(addresses.size());
+        lean_vector<pollfd> pending;
         for (std::size_t i = 0; i < addresses.size(); ++i) {
             pending.push_back({start_connect(addresses[i], sockets[i]) == 0 ? sockets[i].get() : -1, POLLOUT, 0});
         }

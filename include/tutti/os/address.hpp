@@ -9,7 +9,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -19,6 +18,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/text.hpp"
 
 namespace tutti::detail {
@@ -108,12 +108,12 @@ private:
     socklen_t size_ = 0;
 };
 
-inline void add_once(std::vector<endpoint>& list, const endpoint& where) {
-    if (std::find(list.begin(), list.end(), where) == list.end()) list.push_back(where);
+inline void add_once(lean_vector<endpoint>& list, const endpoint& where) {
+    if (!list.contains(where)) list.push_back(where);
 }
 
 /// Every address of a name. Empty, with the resolver's words in `problem`, if it has none.
-[[gnu::cold]] inline std::vector<endpoint> resolve_host(const std::string& host, std::uint16_t port,
+[[gnu::cold]] inline lean_vector<endpoint> resolve_host(const std::string& host, std::uint16_t port,
                                                         std::string& problem) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
@@ -123,18 +123,18 @@ inline void add_once(std::vector<endpoint>& list, const endpoint& where) {
         return {};
     }
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, freeaddrinfo);
-    std::vector<endpoint> found;
+    lean_vector<endpoint> found;
     for (; list != nullptr; list = list->ai_next) add_once(found, endpoint::from(list->ai_addr).at_port(port));
     return found;
 }
 
 /// The addresses at which other hosts might reach this one. Link-local IPv6 is left out: it means nothing without
 /// the dialler's own interface.
-[[gnu::cold]] inline std::vector<endpoint> own_addresses(std::uint16_t port) {
+[[gnu::cold]] inline lean_vector<endpoint> own_addresses(std::uint16_t port) {
     ifaddrs* list = nullptr;
     if (getifaddrs(&list) != 0) return {};
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-    std::vector<endpoint> found;
+    lean_vector<endpoint> found;
     for (; list != nullptr; list = list->ifa_next) {
         const sockaddr* address = list->ifa_addr;
         if (address == nullptr || (list->ifa_flags & IFF_UP) == 0) continue;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/socket.hpp"
 
@@ -43,7 +43,7 @@ public:
             if (put.bytes == 0 && (!put.closed || errno == ETOOMANYREFS)) return false;
             sent_ += put.bytes;
             if (put.closed || sent_ == next.bytes.size()) {
-                outgoing_.pop_front();
+                outgoing_.erase(&next);
                 sent_ = 0;
             }
         }
@@ -107,7 +107,7 @@ private:
     descriptor socket_;
     std::size_t longest_ = 0;
     message incoming_;
-    std::list<parcel> outgoing_;
+    lean_vector<parcel> outgoing_;
     std::size_t sent_ = 0;
     bool closed_ = false;
 };

@@ -6,11 +6,12 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
-#include <span>
+
 #include <string>
 
 #include <sched.h>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/text.hpp"
 #include "tutti/os/descriptor.hpp"
 
@@ -58,7 +59,7 @@ struct core_share {
 }
 
 /// Whether the ranks that compete with `one`, itself included, outnumber the cores that they have between them.
-[[gnu::cold]] inline bool is_crowded(const core_share& one, std::span<const core_share> all) {
+[[gnu::cold]] inline bool is_crowded(const core_share& one, const lean_vector<core_share>& all) {
     std::uint64_t rivals = 0;
     std::uint64_t on_quota = 0;
     auto reachable = one.allowed;

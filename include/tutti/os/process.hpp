@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "tutti/core/environment.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/descriptor.hpp"
 
 namespace tutti::detail {
@@ -34,14 +35,14 @@ namespace tutti::detail {
 }
 
 /// The environments that this process's parent, grandparent and so on started with, as far as they can be read.
-[[gnu::cold]] inline std::vector<environment> ancestor_environments() {
+[[gnu::cold]] inline lean_vector<environment> ancestor_environments() {
     constexpr std::size_t farthest = 32;
-    std::vector<environment> found;
+    lean_vector<environment> found;
     for (int pid = getppid(); pid > 0 && found.size() < farthest;) {
         const std::string entries = read_file(concat("/proc/", pid, "/environ"));
         if (entries.empty()) break;
         const auto views = split(entries, '\0');
-        found.emplace_back(std::vector<std::string>(views.begin(), views.end()));
+        found.push_back(environment({views.begin(), views.end()}));
         // "pid (name) state parent ...", where the name may hold blanks and brackets.
         const std::string status = read_file(concat("/proc/", pid, "/stat"));
         const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');

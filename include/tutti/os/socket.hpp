@@ -4,10 +4,9 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <span>
+
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -117,13 +116,13 @@ inline transfer receive_some(const descriptor& socket, std::string& into, std::s
 }
 
 /// Sleeps until one of `sockets` is ready, for 50 ms at most, so that callers look at their other conditions.
-inline void await_sockets(std::span<pollfd> sockets, const deadline& limit) {
+inline void await_sockets(lean_vector<pollfd>& sockets, const deadline& limit) {
     const auto nap = std::chrono::ceil<std::chrono::milliseconds>(limit.left(std::chrono::milliseconds(50)));
     poll(sockets.data(), sockets.size(), static_cast<int>(nap.count()));
 }
 
 inline void await_socket(const descriptor& socket, short events, const deadline& limit) {
-    std::array one{pollfd{socket.get(), events, 0}};
+    lean_vector<pollfd> one{{socket.get(), events, 0}};
     await_sockets(one, limit);
 }
 

@@ -20,7 +20,7 @@ namespace tutti::detail {
 /// each message sent and received in the same round, holds for every element count.
 class checker {
 public:
-    checker(form_writer write, call_kind kind, int size, int root, arrangement buffers)
+    checker(form write, call_kind kind, int size, int root, arrangement buffers)
         : kind_(kind),
           size_(size),
           root_(root),
@@ -46,7 +46,7 @@ private:
     using values = std::vector<symbol>;
 
     struct rank_state {
-        std::vector<action> actions;
+        lean_vector<action> actions;
         std::size_t send = 0;     // the first that is not done
         std::size_t receipt = 0;  // likewise
         std::size_t delivered = 0;
@@ -55,7 +55,7 @@ private:
         values memory{};
     };
 
-    [[nodiscard]] std::vector<rank_state> resolve_all(form_writer write, arrangement buffers) const {
+    [[nodiscard]] std::vector<rank_state> resolve_all(form write, arrangement buffers) const {
         std::vector<int> members(static_cast<std::size_t>(size_));
         std::iota(members.begin(), members.end(), 0);
         std::vector<rank_state> ranks;
@@ -71,8 +71,8 @@ private:
         return ranks;
     }
 
-    [[nodiscard]] std::vector<extent> all_extents() const {
-        std::vector<extent> extents;
+    [[nodiscard]] lean_vector<extent> all_extents() const {
+        lean_vector<extent> extents;
         for (int rank = 0; rank < size_; ++rank) {
             extents.push_back(held(rank).whole.part(has_blocks(kind_) ? rank : 0, has_blocks(kind_) ? size_ : 1));
         }
@@ -208,7 +208,7 @@ private:
 };
 
 /// Proves one form of an algorithm for every way in which a call's buffers may lie.
-inline void prove(form_writer write, call_kind kind, int size, int root) {
+inline void prove(form write, call_kind kind, int size, int root) {
     for (const bool in_place : {true, false}) {
         checker(write, kind, size, root, {in_place, false}).prove();
         if (has_blocks(kind)) checker(write, kind, size, root, {in_place, true}).prove();

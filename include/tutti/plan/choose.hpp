@@ -9,6 +9,7 @@
 
 #include "tutti/algorithm/catalog.hpp"
 #include "tutti/core/envelope.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/program.hpp"
 
 namespace tutti::detail {
@@ -26,7 +27,7 @@ struct group_shape {
     bool crowded = false;  ///< somewhere, ranks outnumber their cores
     std::size_t largest_message = mebibyte;
     std::vector<int> local_ranks{};         ///< those on this rank's host, itself included
-    std::vector<std::size_t> pair_piece{};  ///< for each peer: the size of the pieces of a send or a receive
+    lean_vector<std::size_t> pair_piece{};  ///< for each peer: the size of the pieces of a send or a receive
 };
 
 /// How strictly a reduction must keep to one order and one rounding.

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/plan/choose.hpp"
 #include "tutti/plan/program.hpp"
@@ -18,8 +19,8 @@ namespace tutti::detail {
 
 /// Block lengths in bytes, rank by rank. Empty where all blocks are equal.
 struct block_counts {
-    std::vector<std::size_t> input;
-    std::vector<std::size_t> output;
+    lean_vector<std::size_t> input;
+    lean_vector<std::size_t> output;
 
     friend bool operator==(const block_counts&, const block_counts&) = default;
 };
@@ -74,7 +75,7 @@ private:
             fresh.algorithm = algorithm.id;
             fresh.steps = collective_program(call, algorithm, fresh.counts);
         }
-        if (recent_.size() < capacity) recent_.emplace_back();
+        if (recent_.size() < capacity) recent_.push_back({});
         cursor_ = made_++ % capacity;
         return recent_[cursor_] = std::move(fresh);
     }
@@ -88,7 +89,7 @@ private:
         const slicing cut = choose_slicing(call, algorithm, group_, longest);
         const bool adjoin = !call.counted && cut.window == 1 && longest * members_.size() <= group_.largest_message;
         return std::make_shared<const program>(
-            resolve(algorithm.form(call.kind), call.kind, group(members_, group_.rank), call.root,
+            resolve(algorithm.form_for(call.kind), call.kind, group(members_, group_.rank), call.root,
                     {call.in_place, adjoin}),
             group_.rank, holdings_of(call.kind, group_.rank, group_.size, call.root),
             block_layout{call.block_bytes, counts.input}, block_layout{call.block_bytes, counts.output}, cut);
@@ -110,7 +111,7 @@ private:
     std::vector<int> members_;
     const algorithm_entry* forced_;
     bool reproducible_;
-    std::vector<plan> recent_;
+    lean_vector<plan> recent_;
     std::size_t cursor_ = 0;
     std::size_t made_ = 0;
 };

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/action.hpp"
 #include "tutti/plan/holdings.hpp"
 
@@ -58,7 +58,7 @@ struct task {
 };
 
 struct task_queue {
-    std::vector<task> tasks;
+    lean_vector<task> tasks;
     std::int64_t turns = 0;
 };
 
@@ -67,10 +67,10 @@ class program {
 public:
     program(action_list resolved, int self, holdings held, block_layout input, block_layout output, slicing cut)
         : actions_(std::move(resolved.actions)), cut_(cut), rounds_(resolved.rounds) {
-        const std::vector<std::size_t> input_starts = block_starts(input, held.input);
-        const std::vector<std::size_t> output_starts = block_starts(output, held.output);
-        const std::vector<std::size_t> order = pipeline_order();
-        const std::vector<std::int64_t> done_at = positions(order);
+        const lean_vector<std::size_t> input_starts = block_starts(input, held.input);
+        const lean_vector<std::size_t> output_starts = block_starts(output, held.output);
+        const lean_vector<std::size_t> order = pipeline_order();
+        const lean_vector<std::int64_t> done_at = positions(order);
         const std::int64_t scratch_free_at = scratch_reusable(done_at);
         const auto at = [&](int index) {
             return index == no_action ? no_wait : done_at[static_cast<std::size_t>(index)];
@@ -121,8 +121,8 @@ public:
 private:
     static constexpr std::size_t cache_line = 64;
 
-    static std::vector<std::size_t> block_starts(block_layout layout, extent held) {
-        std::vector<std::size_t> starts(held.end / block_units + 1);
+    static lean_vector<std::size_t> block_starts(block_layout layout, extent held) {
+        lean_vector<std::size_t> starts(held.end / block_units + 1);
         for (std::size_t block = held.begin / block_units; block + 1 < starts.size(); ++block) {
             starts[block + 1] = starts[block] + layout.bytes(block);
         }
@@ -139,9 +139,9 @@ private:
     }
 
     /// Within a turn: by the clock, then the older slice first, then as written.
-    [[nodiscard]] std::vector<std::size_t> pipeline_order() const {
+    [[nodiscard]] lean_vector<std::size_t> pipeline_order() const {
         const auto window = static_cast<std::uint64_t>(cut_.window);
-        std::vector<std::uint64_t> keys;
+        lean_vector<std::uint64_t> keys;
         for (const action& act : actions_) {
             const auto phase = static_cast<std::uint64_t>(std::int64_t{act.round} * cut_.window % rounds_);
             const std::uint64_t rank_in_turn = (phase * (window + 1)) + window - static_cast<std::uint64_t>(delay(act));
@@ -153,10 +153,10 @@ private:
     }
 
     /// For each action, how many tasks its queue has passed once the action is done with slice 0.
-    [[nodiscard]] std::vector<std::int64_t> positions(const std::vector<std::size_t>& order) const {
+    [[nodiscard]] lean_vector<std::int64_t> positions(const lean_vector<std::size_t>& order) const {
         const std::int64_t send_count = count_sends();
         const std::int64_t receipt_count = std::ssize(actions_) - send_count;
-        std::vector<std::int64_t> done_at(actions_.size());
+        lean_vector<std::int64_t> done_at(actions_.size());
         std::int64_t sends = 0;
         std::int64_t receipts = 0;
         for (const std::size_t index : order) {
@@ -172,7 +172,7 @@ private:
     }
 
     /// Scratch space is free once the slice one window back has been sent from it.
-    [[nodiscard]] std::int64_t scratch_reusable(const std::vector<std::int64_t>& done_at) const {
+    [[nodiscard]] std::int64_t scratch_reusable(const lean_vector<std::int64_t>& done_at) const {
         std::int64_t last_read = no_wait;
         for (std::size_t i = 0; i < actions_.size(); ++i) {
             if (actions_[i].sends && actions_[i].reads == space::scratch) last_read = std::max(last_read, done_at[i]);
@@ -210,7 +210,7 @@ private:
         return next;
     }
 
-    std::vector<action> actions_;  // tasks point into their lists of ranks
+    lean_vector<action> actions_;  // tasks point into their lists of ranks
     slicing cut_;
     int rounds_;
     task_queue sends_;

@@ -7,6 +7,7 @@
 
 #include "tutti/algorithm/catalog.hpp"
 #include "tutti/core/error.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/action.hpp"
 #include "tutti/plan/cells.hpp"
 #include "tutti/plan/holdings.hpp"
@@ -17,7 +18,7 @@ namespace tutti::detail {
 /// where the output has room for it, and to scratch space where not.
 class locator {
 public:
-    locator(const cell_grid& grid, holdings held, int self, std::vector<action>& into)
+    locator(const cell_grid& grid, holdings held, int self, lean_vector<action>& into)
         : grid_(&grid), held_(held), self_(self), into_(&into), cells_(grid.size()) {
         mark(held.input, space::input, no_action);
     }
@@ -77,12 +78,12 @@ private:
     const cell_grid* grid_;
     holdings held_;
     int self_;
-    std::vector<action>* into_;
-    std::vector<cell> cells_;
+    lean_vector<action>* into_;
+    lean_vector<cell> cells_;
 };
 
 /// Fills in what each action waits for. In place, the input and the output are the same memory.
-inline void find_conflicts(std::vector<action>& actions, const cell_grid& grid, bool in_place) {
+inline void find_conflicts(lean_vector<action>& actions, const cell_grid& grid, bool in_place) {
     const auto memory_of = [&](const action& act) {
         const space place = act.sends ? act.reads : act.writes;
         const std::size_t base = index_of(in_place && place == space::input ? space::output : place) * grid.size();
@@ -93,7 +94,8 @@ inline void find_conflicts(std::vector<action>& actions, const cell_grid& grid, 
 
     // Two ranks that lent each other what both overwrite in the same round would each wait for the other.
     std::vector<int> next_written_in(cell_count, -1);
-    for (auto act = actions.rbegin(); act != actions.rend(); ++act) {
+    for (action* act = actions.end(); act != actions.begin();) {
+        --act;
         act->lendable = act->sends && act->reads != space::scratch;
         for (auto [i, last] = memory_of(*act); i < last; ++i) {
             if (!act->sends) next_written_in[i] = act->round;
@@ -128,8 +130,8 @@ inline void check_bounds(const step_list& written, extent whole, int size) {
 }
 
 /// One step for each block that a step touches.
-inline std::vector<step> cut_at_blocks(const std::vector<step>& steps) {
-    std::vector<step> cut;
+inline lean_vector<step> cut_at_blocks(const lean_vector<step>& steps) {
+    lean_vector<step> cut;
     for (const step& whole : steps) {
         for (std::uint64_t at = whole.data.begin; at < whole.data.end; at = cut.back().data.end) {
             cut.push_back(whole);
@@ -145,7 +147,7 @@ struct arrangement {
     bool blocks_adjoin = false;  ///< equal blocks that go in one piece, so that one message can carry several
 };
 
-inline action_list resolve(form_writer write, call_kind kind, group ranks, int root, arrangement buffers) {
+inline action_list resolve(form write, call_kind kind, group ranks, int root, arrangement buffers) {
     const int self = ranks[ranks.self()];
     const holdings held = holdings_of(kind, ranks.self(), ranks.size(), root);
     step_list written{self, 0, {}};
@@ -159,7 +161,7 @@ inline action_list resolve(form_writer write, call_kind kind, group ranks, int r
     }
     if (!buffers.blocks_adjoin) written.steps = cut_at_blocks(written.steps);
 
-    std::vector<extent> extents{held.whole, held.input, held.output};
+    lean_vector<extent> extents{held.whole, held.input, held.output};
     for (const step& each : written.steps) extents.push_back(each.data);
     for (int block = 0; has_blocks(kind) && !buffers.blocks_adjoin && block < ranks.size(); ++block) {
         extents.push_back(held.whole.part(block, ranks.size()));

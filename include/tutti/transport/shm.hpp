@@ -7,8 +7,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/transport/shm_allocations.hpp"
 #include "tutti/transport/shm_outbox.hpp"
@@ -27,11 +27,11 @@ public:
     };
 
     /// `neighbours` includes this rank, and is in the same order on all of them.
-    [[gnu::cold]] shm_transport(int rank, int size, std::span<const neighbour> neighbours,
+    [[gnu::cold]] shm_transport(int rank, int size, const lean_vector<neighbour>& neighbours,
                                 std::shared_ptr<shared_memory> memory)
         : rank_(rank),
           segment_(std::move(memory), neighbours.size()),
-          place_of_(static_cast<std::size_t>(size), absent),
+          place_of_(lean_vector<std::size_t>::filled(static_cast<std::size_t>(size), absent)),
           writers_(lane_count * neighbours.size()),
           readers_(lane_count * neighbours.size()) {
         for (std::size_t place = 0; place < neighbours.size(); ++place) {
@@ -39,10 +39,10 @@ public:
         }
         const std::size_t self = place_of(rank);
         outboxes_.reserve(neighbours.size() + 1);
-        outboxes_.emplace_back(segment_.staging(lane::collective, self, 0), neighbours.size() * segment_.depth());
+        outboxes_.push_back({segment_.staging(lane::collective, self, 0), neighbours.size() * segment_.depth()});
         for (std::size_t place = 0; place < neighbours.size(); ++place) {
             const auto [peer, bell] = neighbours[place];
-            outboxes_.emplace_back(segment_.staging(lane::pair, self, place), segment_.depth());
+            outboxes_.push_back({segment_.staging(lane::pair, self, place), segment_.depth()});
             for (const lane way : {lane::collective, lane::pair}) {
                 writer({way, peer}) = {segment_.slots(way, self, place), &segment_.read_count(way, self, place), bell,
                                        way == lane::pair ? &outboxes_.back() : &outboxes_.front(), peer};
@@ -113,8 +113,8 @@ public:
     /// Neighbours ring of their own accord. A send may be held up by any reader of the same staging space.
     int watch(route way, direction which) {
         if (which == direction::in || way.way == lane::pair) return way.peer;
-        for (shm_writer& each : std::span(writers_).first(writers_.size() / lane_count)) {
-            if (!each.unread_at_most(segment_.depth() - 1)) return each.peer;
+        for (std::size_t place = 0; place < writers_.size() / lane_count; ++place) {
+            if (!writers_[place].unread_at_most(segment_.depth() - 1)) return writers_[place].peer;
         }
         const shm_writer* slowest = outboxes_.front().slowest_reader();
         return slowest == nullptr ? way.peer : slowest->peer;
@@ -192,10 +192,10 @@ private:
 
     int rank_;
     shm_segment segment_;
-    std::vector<std::size_t> place_of_;
-    std::vector<shm_outbox> outboxes_;  // the collectives', then one for each pair
-    std::vector<shm_writer> writers_;
-    std::vector<shm_reader> readers_;
+    lean_vector<std::size_t> place_of_;
+    lean_vector<shm_outbox> outboxes_;  // the collectives', then one for each pair
+    lean_vector<shm_writer> writers_;
+    lean_vector<shm_reader> readers_;
     shm_allocations allocations_;
 };
 

@@ -8,8 +8,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/shared_memory.hpp"
 #include "tutti/transport/shm_segment.hpp"
 
@@ -41,8 +41,9 @@ private:
 class shm_allocations {
 public:
     /// Records one collective `allocate`: a buffer for each rank of the host.
-    void add(std::vector<shm_allocation> by_rank) {
-        std::erase_if(known_, [](const entry& each) { return each.buffer.released(); });
+    void add(lean_vector<shm_allocation> by_rank) {
+        for (entry* each = known_.begin(); each != known_.end();)
+            each = each->buffer.released() ? known_.erase(each) : each + 1;
         ++latest_;
         for (std::size_t owner = 0; owner < by_rank.size(); ++owner) {
             known_.push_back({latest_, owner, std::move(by_rank[owner])});
@@ -76,7 +77,7 @@ private:
         shm_allocation buffer;
     };
 
-    std::vector<entry> known_;
+    lean_vector<entry> known_;
     std::uint64_t latest_ = 0;
 };
 

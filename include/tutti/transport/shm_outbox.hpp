@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/transport/shm_segment.hpp"
 
@@ -44,7 +44,7 @@ public:
 
     /// Whether `count` more fit.
     bool has_room(std::size_t count) {
-        if (claims_.empty()) claims_.resize(capacity_);  // most routes are never used
+        if (claims_.empty()) claims_ = lean_vector<claim>(capacity_);  // most routes are never used
         while (end_ - begin_ + count > capacity_) {
             if (!drop_oldest_if_read()) return false;
         }
@@ -67,7 +67,7 @@ public:
 
 private:
     std::size_t capacity_;
-    std::vector<claim> claims_;
+    lean_vector<claim> claims_;
     std::size_t begin_ = 0;
     std::size_t end_ = 0;
 };

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/poller.hpp"
 #include "tutti/transport/tcp_connection.hpp"
 #include "tutti/transport/transport.hpp"
@@ -22,7 +22,7 @@ public:
     };
 
     /// `peers` has an entry for each rank, this one included. The connections and `alarms` must outlive the transport.
-    [[gnu::cold]] tcp_transport(int rank, std::span<const peer_link> peers, const socket_alarms* alarms)
+    [[gnu::cold]] tcp_transport(int rank, const lean_vector<peer_link>& peers, const socket_alarms* alarms)
         : rank_(rank), alarms_(alarms), links_(peers.size()) {
         const std::uint64_t own_number = peers[static_cast<std::size_t>(rank)].group_number;
         for (std::size_t peer = 0; peer < peers.size(); ++peer) {
@@ -79,7 +79,7 @@ private:
 
     int rank_;
     const socket_alarms* alarms_;
-    std::vector<link> links_;
+    lean_vector<link> links_;
 };
 
 }  // namespace tutti::detail

@@ -8,11 +8,11 @@
 #include <mutex>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/os/poller.hpp"
 #include "tutti/os/socket.hpp"
@@ -36,12 +36,12 @@ public:
     [[gnu::cold]] void close(tcp_stream& stream) {
         const std::lock_guard lock(mutex_);
         if (out_.owner == &stream) {
-            out_.kept.assign(out_.data.begin(), out_.data.end());
+            out_.kept = {out_.data.data(), out_.data.data() + out_.data.size()};
             out_.data = out_.kept;
             out_.owner = nullptr;
         }
         if (in_.owner == &stream) in_.owner = nullptr, in_.target = {};
-        streams_.remove_if([&](const tcp_stream& each) { return &each == &stream; });
+        streams_.erase(find(stream.number));
     }
 
     bool try_send(tcp_stream& stream, const envelope& label, std::span<const std::byte> data) {
@@ -108,6 +108,12 @@ private:
 
     static bool owes_credit(const tcp_stream& stream) { return stream.credit_owed >= tcp_stream::window / 4; }
 
+    std::list<tcp_stream>::iterator find(std::uint64_t number) {
+        auto stream = streams_.begin();
+        while (stream != streams_.end() && stream->number != number) ++stream;
+        return stream;
+    }
+
     void start_frame(tcp_stream& stream, std::uint32_t bytes, const envelope& label, std::span<const std::byte> data) {
         const auto credit = static_cast<std::uint32_t>(std::exchange(stream.credit_owed, 0));
         out_.header = {stream.number_at_peer, bytes, credit, label};
@@ -161,7 +167,7 @@ private:
     /// Reads into `direct` first, and what follows into the buffer.
     bool refill(std::span<std::byte> direct) {
         if (read_closed_) return false;
-        if (buffer_.empty()) buffer_.resize(read_ahead);
+        if (buffer_.empty()) buffer_ = lean_vector<std::byte>(read_ahead);
         const std::size_t kept = unparsed_.size();
         if (kept > 0) std::memmove(buffer_.data(), unparsed_.data(), kept);
         ssize_t result = 0;
@@ -185,8 +191,7 @@ private:
 
     bool begin_frame() {
         const frame_header& header = in_.header;
-        const auto stream = std::find_if(streams_.begin(), streams_.end(),
-                                         [&](const tcp_stream& each) { return each.number == header.stream; });
+        const auto stream = find(header.stream);
         const bool open = stream != streams_.end();
         const bool carries_data = header.bytes != frame_header::credit_only;
         const bool breaks_window = open && carries_data && stream->early_cost >= tcp_stream::window;
@@ -200,7 +205,7 @@ private:
         if (!open || !carries_data) return true;
         in_.owner = &*stream;
         in_.is_early = stream->receiving != progress::waiting;
-        if (in_.is_early) in_.early.resize(in_.left);
+        if (in_.is_early) in_.early = lean_vector<std::byte>(in_.left);
         in_.target = in_.is_early ? in_.early : stream->landing.first(std::min(in_.left, stream->landing.size()));
         return true;
     }
@@ -233,7 +238,7 @@ private:
         std::span<const std::byte> data;
         std::size_t left = 0;
         tcp_stream* owner = nullptr;
-        std::vector<std::byte> kept;
+        lean_vector<std::byte> kept;
     };
 
     struct incoming_frame {
@@ -242,7 +247,7 @@ private:
         std::size_t left = 0;
         tcp_stream* owner = nullptr;
         bool is_early = false;
-        std::vector<std::byte> early;
+        lean_vector<std::byte> early;
     };
 
     std::mutex mutex_;
@@ -251,7 +256,7 @@ private:
     std::list<tcp_stream> streams_;
     outgoing_frame out_;
     incoming_frame in_;
-    std::vector<std::byte> buffer_;
+    lean_vector<std::byte> buffer_;
     std::span<std::byte> unparsed_;
     bool read_closed_ = false;
     bool write_closed_ = false;

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <list>
 #include <span>
-#include <vector>
 
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/transport/transport.hpp"
 
 namespace tutti::detail {
@@ -33,7 +33,7 @@ struct tcp_stream {
 
     struct early_frame {
         envelope label;
-        std::vector<std::byte> data;
+        lean_vector<std::byte> data;
     };
 
     enum class progress : std::uint8_t { idle, waiting, done };
