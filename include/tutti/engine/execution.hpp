@@ -3,10 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+
 #include <optional>
 #include <span>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/core/time.hpp"
 #include "tutti/engine/call.hpp"
 #include "tutti/engine/cursor.hpp"
@@ -106,7 +107,7 @@ private:
     using source_state = workspace::source_state;
 
     static void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-        if (to != from && bytes > 0) std::memcpy(to, from, bytes);
+        if (to != from) copy_bytes(to, from, bytes);
     }
 
     [[nodiscard]] std::byte* address(const cursor& at, space place) const {

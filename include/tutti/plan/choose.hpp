@@ -16,6 +16,9 @@ namespace tutti::detail {
 
 inline constexpr std::size_t kibibyte = 1024;
 inline constexpr std::size_t mebibyte = 1024 * kibibyte;
+
+/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
+inline constexpr std::size_t shared_piece = 64 * kibibyte;
 inline constexpr std::size_t network_piece = 256 * kibibyte;
 
 /// What the planner knows of a group.
@@ -56,12 +59,14 @@ constexpr bool is_direct_move(call_kind kind) {
     return kind == call_kind::gather || kind == call_kind::scatter || kind == call_kind::all_to_all;
 }
 
-/// One step saves a wait; two save each rank from reading p - 2 copies of the data.
+/// One step saves a wait. Two save a rank from taking in p - 2 more copies of the data. Even with two ranks they
+/// halve the arithmetic and let `allocate` buffers be read in place, which pays once there are pieces to overlap.
 inline const algorithm_entry& choose_direct(const call_shape& call, const group_shape& group) {
-    const auto size = static_cast<std::size_t>(group.size);
-    const std::size_t worth_a_wait = group.all_share_memory && !group.crowded ? 8 * kibibyte : 64 * kibibyte;
-    const bool two = call.kind == call_kind::all_reduce ? call.block_bytes * (size - 1) > worth_a_wait
-                                                        : size > 2 && call.block_bytes * (size - 2) > worth_a_wait;
+    const std::size_t worth_a_wait = group.all_share_memory && !group.crowded ? 16 * kibibyte : 128 * kibibyte;
+    const std::size_t long_pipeline = group.all_share_memory ? 2 * shared_piece : 16 * network_piece;
+    const std::size_t extra_copies = static_cast<std::size_t>(std::max(group.size - 2, 0));
+    const bool two = call.block_bytes * extra_copies > worth_a_wait ||
+                     (call.kind == call_kind::all_reduce && call.block_bytes > long_pipeline);
     // Over shared memory a broadcast is written once however many read it.
     const bool written_once = call.kind == call_kind::broadcast && group.all_share_memory;
     return two && !written_once ? entry_of<two_step> : entry_of<one_step>;
@@ -83,10 +88,9 @@ inline const algorithm_entry& choose_algorithm(const call_shape& call, const gro
     return total >= size * worth_a_hop ? entry_of<ring> : entry_of<recursive_halving>;
 }
 
-/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
 inline std::size_t piece_bytes(const group_shape& group) {
     constexpr std::size_t smallest = 4 * kibibyte;
-    const std::size_t best = group.all_share_memory && !group.crowded ? 32 * kibibyte : network_piece;
+    const std::size_t best = group.all_share_memory ? shared_piece : network_piece;
     // A round may hold a piece for each rank, in staging or in scratch space; both are bounded.
     const std::size_t round_budget = group.all_share_memory ? group.largest_message / 2 : 8 * mebibyte;
     const std::size_t share = round_budget / static_cast<std::size_t>(group.size) / smallest * smallest;

@@ -165,10 +165,8 @@ private:
             if (!outbox.loans().has_room(readers)) return false;
             std::memcpy(content.data(), &*lent, sizeof *lent);
         } else {
-            std::byte* staged = outbox.try_reserve(data.size(), readers);
-            if (staged == nullptr) return false;
-            std::memcpy(staged, data.data(), data.size());
-            const shm_slot::elsewhere where{0, outbox.reserved_offset()};
+            shm_slot::elsewhere where{};
+            if (!outbox.try_stage(data, readers, where.offset)) return false;
             std::memcpy(content.data(), &where, sizeof where);
         }
 

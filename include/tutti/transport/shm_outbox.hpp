@@ -1,12 +1,14 @@
 // The writer's side of shared memory: its routes, and the account of what their readers have not finished with.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/transport/shm_segment.hpp"
@@ -65,6 +67,11 @@ public:
         return true;
     }
 
+    const claim* oldest_unread() {
+        while (drop_oldest_if_read()) {}
+        return oldest();
+    }
+
 private:
     std::size_t capacity_;
     lean_vector<claim> claims_;
@@ -72,54 +79,86 @@ private:
     std::size_t end_ = 0;
 };
 
-/// Staging space, handed out in a ring, and the loans of the routes that use it.
-class shm_outbox {
+/// Space handed out in a circle, and taken back in the same order.
+class staging_ring {
 public:
-    shm_outbox(std::span<std::byte> staging, std::size_t most_unread)
-        : staging_(staging), staged_(most_unread), loans_(most_unread) {}
+    staging_ring(std::span<std::byte> space, std::size_t most_unread) : space_(space), claims_(most_unread) {}
 
     /// Space for a message to `readers` ranks, or null until more has been read. Each reader is then `held`.
     std::byte* try_reserve(std::size_t bytes, std::size_t readers) {
         constexpr std::int64_t alignment = 128;  // processors fetch cache lines in pairs
-        const std::int64_t size = std::ssize(staging_);
+        const std::int64_t size = std::ssize(space_);
         const std::int64_t length = (static_cast<std::int64_t>(bytes) + alignment - 1) / alignment * alignment;
-        if (length > size) fail("a message of ", bytes, " bytes is too large for shared memory");
-        if (!staged_.has_room(readers)) return nullptr;
+        if (length > size || !claims_.has_room(readers)) return nullptr;
         const bool wraps = head_ - lap_ + length > size;
         const std::int64_t start = wraps ? lap_ + size : head_;
-        while (staged_.oldest() != nullptr && start + length - staged_.oldest()->mark > size) {
-            if (!staged_.drop_oldest_if_read()) return nullptr;
+        while (claims_.oldest() != nullptr && start + length - claims_.oldest()->mark > size) {
+            if (!claims_.drop_oldest_if_read()) return nullptr;
         }
         if (wraps) lap_ = start;
         reserved_ = start;
         head_ = start + length;
-        return staging_.data() + (start - lap_);
+        return space_.data() + (start - lap_);
     }
 
-    [[nodiscard]] std::size_t reserved_offset() const { return static_cast<std::size_t>(reserved_ - lap_); }
-    void held(shm_writer& reader) { staged_.add(reader, reserved_); }
+    void held(shm_writer& reader) { claims_.add(reader, reserved_); }
+    claim_queue& claims() { return claims_; }
+
+private:
+    std::span<std::byte> space_;
+    claim_queue claims_;  // marks are positions, which count bytes since the start and never wrap
+    std::int64_t lap_ = 0;
+    std::int64_t head_ = 0;
+    std::int64_t reserved_ = 0;
+};
+
+/// The staging space and the loans of the routes that share them.
+class shm_outbox {
+public:
+    shm_outbox(std::span<std::byte> staging, std::size_t most_unread)
+        : start_(staging.data()),
+          warm_(staging.first(std::min(warm_bytes, staging.size())), most_unread),
+          spare_(staging.subspan(std::min(warm_bytes, staging.size())), most_unread),
+          loans_(most_unread) {}
+
+    /// Copies `data` in and says where it is, or returns false until more has been read. Each reader is then `held`.
+    bool try_stage(std::span<const std::byte> data, std::size_t readers, std::uint64_t& offset) {
+        std::byte* staged = warm_.try_reserve(data.size(), readers);
+        spilled_ = staged == nullptr;
+        if (spilled_) staged = spare_.try_reserve(data.size(), readers);
+        if (staged == nullptr) return false;
+        copy_bytes(staged, data.data(), data.size());
+        offset = static_cast<std::uint64_t>(staged - start_);
+        return true;
+    }
+
+    void held(shm_writer& reader) { (spilled_ ? spare_ : warm_).held(reader); }
 
     claim_queue& loans() { return loans_; }
 
     std::int64_t oldest_loan() {
-        while (loans_.drop_oldest_if_read()) {}
-        return loans_.oldest() == nullptr ? no_loan : loans_.oldest()->mark;
+        const claim_queue::claim* oldest = loans_.oldest_unread();
+        return oldest == nullptr ? no_loan : oldest->mark;
     }
 
-    /// The reader of the oldest message that is in the way, or null.
+    /// A reader whose unread message may be in the way, or null.
     shm_writer* slowest_reader() {
-        while (staged_.drop_oldest_if_read()) {}
-        if (oldest_loan() != no_loan) return loans_.oldest()->writer;
-        return staged_.oldest() == nullptr ? nullptr : staged_.oldest()->writer;
+        for (claim_queue* claims : {&loans_, &spare_.claims(), &warm_.claims()}) {
+            if (const claim_queue::claim* oldest = claims->oldest_unread()) return oldest->writer;
+        }
+        return nullptr;
     }
 
 private:
-    std::span<std::byte> staging_;
-    claim_queue staged_;  // marks are positions, which count bytes since the start and never wrap
-    claim_queue loans_;   // marks are the engine's numbers
-    std::int64_t lap_ = 0;
-    std::int64_t head_ = 0;
-    std::int64_t reserved_ = 0;
+    /// While readers keep up, only this much is used, and stays in cache: that saves a quarter of the time of a large
+    /// call. The rest is for when they lag, as they do on shared cores.
+    static constexpr std::size_t warm_bytes = 512 << 10;
+
+    std::byte* start_;
+    staging_ring warm_;
+    staging_ring spare_;
+    claim_queue loans_;  // marks are the engine's numbers
+    bool spilled_ = false;
 };
 
 }  // namespace tutti::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace tutti::detail {
+
+/// memcpy, but for one trap. glibc copies large blocks with `rep movsb`, which on AMD's Zen 3 and 4 runs several
+/// times slower when the target lies just past the source within a page. That is no corner case here: staging space
+/// starts on a page, and a large block from malloc starts 16 bytes into one.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+    constexpr std::size_t page = 4096;
+    constexpr std::size_t line = 64;
+    const std::size_t lead = (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % page;
+    if (lead > 0 && lead < line) {
+        for (; bytes >= line; bytes -= line, to += line, from += line) {
+            std::memcpy(to, from, line);
+            asm volatile("" : "+r"(to));  // keeps the compiler from turning the loop back into one memcpy
+        }
+    }
+    if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+}  // namespace tutti::detail
