@@ -40,16 +40,16 @@ public:
 
     explicit basic_communicator(detail::front_door<Transport> door) : door_(std::move(door)) {}
 
-    [[nodiscard]] int rank() const { return door_.group().shape().rank; }
-    [[nodiscard]] int size() const { return door_.group().shape().size; }
+    [[nodiscard]] int rank() const { return door_.shape().rank; }
+    [[nodiscard]] int size() const { return door_.shape().size; }
 
     /// This rank's place among the group's ranks on its host, and how many those are.
     [[nodiscard]] int local_rank() const {
-        const auto& ranks = door_.group().shape().local_ranks;
+        const auto& ranks = door_.shape().local_ranks;
         return static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
     }
 
-    [[nodiscard]] int local_size() const { return static_cast<int>(door_.group().shape().local_ranks.size()); }
+    [[nodiscard]] int local_size() const { return static_cast<int>(door_.shape().local_ranks.size()); }
 
     /// Every rank gets the reduction of all ranks' `data`, with the same bits.
     template <class Algorithm = automatic, class Data, class Op>

@@ -1,7 +1,6 @@
 // Where templates stop: typed ranges go in, and checked, untyped calls go on to the engine.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <type_traits>
@@ -11,6 +10,7 @@
 #include "tutti/engine/arguments.hpp"
 #include "tutti/engine/engine.hpp"
 #include "tutti/engine/session.hpp"
+#include "tutti/os/fork.hpp"
 #include "tutti/request.hpp"
 
 namespace tutti::detail {
@@ -54,12 +54,15 @@ public:
         }
     }
 
+    /// For making calls, which a forked child may not.
     [[nodiscard]] engine<Transport>& group() const {
-        if (!owned_) fail("this communicator has been moved from");
+        parts().process.require_same_process();
         return *owned_->group;
     }
 
-    [[nodiscard]] const std::shared_ptr<session>& home() const { return owned_->home; }
+    [[nodiscard]] const group_shape& shape() const { return parts().group->shape(); }
+
+    [[nodiscard]] const std::shared_ptr<session>& home() const { return parts().home; }
 
 private:
     struct owned {
@@ -72,20 +75,22 @@ private:
         /// A forked child leaves everything as it is: the sockets and the shared memory are still its parent's.
         [[gnu::cold]] void operator()(owned* all) const {
             if (all->process.forked()) return;
-            if (all->home) {
-                all->home->linger_at_most(all->group->books().failed() ? std::chrono::seconds(1)
-                                                                       : all->group->timeout());
-            }
+            if (all->home && !all->group->books().failed()) all->home->allow_linger(all->group->timeout());
             delete all;
         }
     };
 
-    arguments checker_for(call& made) { return {group().shape().rank, group().shape().size, made, group().counts()}; }
+    [[nodiscard]] const owned& parts() const {
+        if (!owned_) fail("this communicator has been moved from");
+        return *owned_;
+    }
+
+    arguments checker_for(call& made) { return {shape().rank, shape().size, made, group().counts()}; }
 
     template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
     call describe(std::remove_reference_t<In>& in, std::remove_reference_t<Out>& out, Op& op, int root,
                   const Counts&... counts) {
-        check_same_elements<In, Out>();
+        check_ranges<In, Out>();
         if constexpr (When == timing::background) check_outlives_call<In>();
         call made = typed_call<Kind, Algorithm, element_t<In>>(op, group().processor());
         const arguments given = checker_for(made);

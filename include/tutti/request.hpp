@@ -8,7 +8,7 @@
 
 #include "tutti/core/time.hpp"
 #include "tutti/engine/completion.hpp"
-#include "tutti/os/process.hpp"
+#include "tutti/os/fork.hpp"
 
 namespace tutti {
 
@@ -40,6 +40,7 @@ public:
 
     /// Returns whether the call is done. Running out of this time does no harm: the call goes on.
     bool wait_for(duration time) {
+        process_.require_same_process();
         const detail::deadline limit(time);
         for (const auto& call : calls_) {
             if (call && !call->done && !call->runner->help(*call, limit)) return false;
@@ -63,6 +64,15 @@ template <class T>
 class [[nodiscard]] value_request {
 public:
     value_request(request call, std::shared_ptr<const T> value) : value_(std::move(value)), call_(std::move(call)) {}
+
+    value_request(value_request&&) noexcept = default;
+
+    /// The call that is replaced ends before the value that it works on goes.
+    value_request& operator=(value_request other) noexcept {
+        std::swap(value_, other.value_);
+        std::swap(call_, other.call_);
+        return *this;
+    }
 
     [[nodiscard]] T wait() {
         call_.wait();

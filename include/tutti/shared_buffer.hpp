@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
+
 #include <span>
 #include <utility>
 
-#include "tutti/os/process.hpp"
+#include "tutti/os/fork.hpp"
 #include "tutti/transport/shm_allocations.hpp"
 
 namespace tutti {
@@ -30,7 +30,7 @@ public:
     }
 
     ~shared_buffer() {
-        if (memory_ && !process_.forked()) memory_->release();
+        if (memory_ && !process_.forked()) memory_.release();
     }
 
     [[nodiscard]] std::size_t size() const { return elements_.size(); }
@@ -51,7 +51,7 @@ private:
         std::swap(process_, other.process_);
     }
 
-    std::optional<detail::shm_allocation> memory_;
+    detail::shm_allocation memory_;
     std::span<T> elements_;
     detail::fork_guard process_;
 };

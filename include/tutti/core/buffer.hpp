@@ -26,11 +26,15 @@ template <class Range>
 using element_t = typename element_type_of<Range>::type;
 
 template <class Range>
-std::span<const std::byte> input_bytes(Range& data) {
+consteval void check_range() {
     static_assert(flat_range<Range>,
                   "tutti: data must be a contiguous range, such as std::vector (not of bool), std::array or "
                   "std::span; wrap a pointer as std::span(pointer, count)");
     static_assert(std::is_trivially_copyable_v<element_t<Range>>, "tutti: elements must be trivially copyable");
+}
+
+template <class Range>
+std::span<const std::byte> input_bytes(Range& data) {
     if constexpr (flat_range<Range>) {
         return std::as_bytes(std::span(std::ranges::data(data), std::ranges::size(data)));
     } else {
@@ -52,7 +56,9 @@ std::span<std::byte> output_bytes(std::remove_reference_t<Range>& data) {
 }
 
 template <class In, class Out>
-consteval void check_same_elements() {
+consteval void check_ranges() {
+    check_range<In>();
+    check_range<Out>();
     static_assert(!flat_range<In> || !flat_range<Out> || std::is_same_v<element_t<In>, element_t<Out>>,
                   "tutti: `in` and `out` must hold the same element type");
 }

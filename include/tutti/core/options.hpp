@@ -113,8 +113,8 @@ inline void check_timeout(duration timeout) {
         std::size_t distance = near_enough + 1;
         for (const option_variable& variable : option_variables) {
             const std::string known = normalise(variable.name);
-            const bool shortened = known.starts_with(folded) || folded.starts_with(known);
-            const std::size_t edits = std::min(edit_distance(folded, known), shortened ? near_enough : distance);
+            const bool same_start = known.starts_with(folded) || folded.starts_with(known);
+            const std::size_t edits = same_start ? 0 : edit_distance(folded, known);
             if (edits >= distance) continue;
             nearest = variable.name;
             distance = edits;

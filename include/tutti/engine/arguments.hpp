@@ -119,7 +119,7 @@ private:
         if (has_root(kind()) && !at_root()) return;
 
         const piece own = own_block(collects ? "out" : "in", all.size(), counts_->input);
-        if (!has_root(kind()) && same_range(all, one)) {
+        if (same_range(all, one)) {
             one = all.subspan(own.offset, own.bytes);
             call_->input += collects ? own.offset : 0;
             call_->output += collects ? 0 : own.offset;

@@ -40,6 +40,7 @@ public:
           room_(&room),
           books_(&books),
           crowded_(crowded),
+          patience_(wire, books),
           worker_(start_thread("tutti-async", [this] { work(); })) {}
 
     background(const background&) = delete;
@@ -131,11 +132,11 @@ private:
     void drive(std::unique_lock<std::mutex>& lock, bool spins, const deadline& wake, const condition& enough) {
         driving_ = true;
         lock.unlock();
-        waiter<Transport> patience(*wire_, *books_, spins);
+
         try {
-            for (bool moved = advance_all(); !queues_.empty() && !enough(); moved = advance_all()) {
-                moved ? patience.progressed() : patience.idle(running_, wake);
-            }
+            do {
+                advance_all() ? patience_.progressed() : patience_.idle(running_, spins, wake);
+            } while (!queues_.empty() && !enough());
         } catch (...) {
             fail_all(give_up(*wire_, *books_));
         }
@@ -147,7 +148,7 @@ private:
 
     bool advance_all() {
         bool moved = has_submissions_ && take_submissions();
-        for (execution<Transport>* call : running_) moved = call->advance() || moved;
+        for (execution<Transport>* call : running_) moved = call->advance() || call->done() || moved;
         if (!moved) return false;
         running_.clear();
         for (auto queue = queues_.begin(); queue != queues_.end();) {
@@ -217,6 +218,7 @@ private:
     std::map<std::size_t, std::list<std::shared_ptr<job>>> queues_;
     lean_vector<execution<Transport>*> running_;
     std::size_t retired_ = 0;
+    waiter<Transport> patience_;  // outlasts a driver, so that a program that only polls still learns of a failure
 
     std::thread worker_;  // last, so that it starts once the rest is there
 };

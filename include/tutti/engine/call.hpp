@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "tutti/algorithm/catalog.hpp"
@@ -23,6 +24,10 @@ struct call {
     reduce_kernel kernel = nullptr;
     void* function = nullptr;                            ///< the user's own operator
     void (*prove)(form, call_kind, int, int) = nullptr;  ///< set for the user's own algorithm
+    std::optional<call_kind> part_of{};                  ///< split or allocate, for a call made inside one
+
+    /// In fingerprints and messages.
+    [[nodiscard]] call_kind known_as() const { return part_of.value_or(shape.kind); }
 };
 
 /// Stands for the operator of a call that only moves data.

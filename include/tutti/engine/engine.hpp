@@ -50,10 +50,10 @@ public:
     /// Where `receive` is in place, it overwrites only what `send` is done with.
     void run(const call& send, const call& receive) {
         if (busy()) return finish(submit(send, receive));
-        const order first = prepare(send);
-        const std::shared_ptr<const program> kept = first.how->steps;  // the next plan may evict it
-        execution<Transport> out(wire_, room_, first);
-        execution<Transport> in(wire_, room_, prepare(receive));
+        const plan send_plan = plan_for(send);  // a copy, as the next plan may evict it
+        const plan& receive_plan = plan_for(receive);
+        execution<Transport> out(wire_, room_, number(send, send_plan));
+        execution<Transport> in(wire_, room_, number(receive, receive_plan));
         if (receive.shape.in_place) in.trail(out);
         drive(std::array{&out, &in});
     }
@@ -124,9 +124,11 @@ private:
     }
 
     /// The number comes last: a call that gets one is made.
-    order prepare(const call& what) {
-        return {&what, &plan_for(what), books_.issue(what.shape.kind, what.shape.root), timeout_};
+    order number(const call& what, const plan& how) {
+        return {&what, &how, books_.issue(what.known_as(), what.shape.root), timeout_};
     }
+
+    order prepare(const call& what) { return number(what, plan_for(what)); }
 
     [[nodiscard]] bool busy() const { return later_ && !later_->idle(); }
 
@@ -135,8 +137,10 @@ private:
     }
 
     completions submit(const call& send, const call& receive) {
-        const auto out = later_->submit(prepare(send), nullptr, nullptr);
-        return {out, later_->submit(prepare(receive), out, receive.shape.in_place ? out.get() : nullptr)};
+        const plan send_plan = plan_for(send);
+        const plan& receive_plan = plan_for(receive);
+        const auto out = later_->submit(number(send, send_plan), nullptr, nullptr);
+        return {out, later_->submit(number(receive, receive_plan), out, receive.shape.in_place ? out.get() : nullptr)};
     }
 
     void finish(const completions& calls) {
@@ -154,7 +158,7 @@ private:
                 books_.require_possible(each->id());
                 each->begin();
             }
-            waiter<Transport> patience(wire_, books_, !shape().crowded);
+            waiter<Transport> patience(wire_, books_);
             for (;;) {
                 bool moved = false;
                 bool done = true;
@@ -165,7 +169,7 @@ private:
                 }
                 if (done) return;
                 if (!moved && calls.size() == 1) require_other_peer(calls[0]->id());
-                moved ? patience.progressed() : patience.idle(calls, deadline());
+                moved ? patience.progressed() : patience.idle(calls, !shape().crowded, deadline());
             }
         } catch (...) {
             std::rethrow_exception(give_up(wire_, books_));

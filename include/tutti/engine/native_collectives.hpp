@@ -16,7 +16,9 @@ namespace tutti::detail {
 
 using native_engine = engine<native_transport>;
 
-inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::barrier}}); }
+inline void barrier(native_engine& group, call_kind part_of) {
+    group.run(call{.shape = {.kind = call_kind::barrier}, .part_of = part_of});
+}
 
 [[gnu::cold]] inline std::unique_ptr<native_engine> split_group(native_engine& parent,
                                                                 const std::shared_ptr<session>& home, int colour,
@@ -32,7 +34,8 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     lean_vector<wish> wishes(links.members.size());
     parent.run(call{.shape = {.block_bytes = sizeof own, .kind = call_kind::all_gather},
                     .input = reinterpret_cast<const std::byte*>(&own),
-                    .output = reinterpret_cast<std::byte*>(wishes.data())});
+                    .output = reinterpret_cast<std::byte*>(wishes.data()),
+                    .part_of = call_kind::split});
 
     // Sorts by key, then by rank in the parent, which stays in the low half.
     lean_vector<std::uint64_t> order;
@@ -57,7 +60,7 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
             if (other.rank != maker) parent.books().offer(in_parent(other.rank), segment);
         }
     }
-    barrier(parent);
+    barrier(parent, call_kind::split);
     return parent.or_fail_group([&] {
         return draft.finish(segment.mapping ? segment.mapping : await_memory(links, in_parent(maker), parent.timeout()),
                             parent.timeout());
@@ -85,7 +88,7 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     for (const int rank : neighbours) {
         if (rank != self) group.books().offer(rank, own);
     }
-    barrier(group);
+    barrier(group, call_kind::allocate);
 
     lean_vector<shm_allocation> buffers;
     buffers.reserve(neighbours.size());
@@ -95,7 +98,7 @@ inline void barrier(native_engine& group) { group.run(call{{.kind = call_kind::b
     }
     group.with_transport([&](native_transport& wire) { wire.allocations().add(std::move(buffers)); });
     // A neighbour must know the buffer before it is lent, also by a send that a pending receive takes at once.
-    barrier(group);
+    barrier(group, call_kind::allocate);
     return shm_allocation(own.mapping);
 }
 

@@ -10,6 +10,7 @@
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/health/monitor.hpp"
 #include "tutti/launch/roster.hpp"
+#include "tutti/os/fork.hpp"
 #include "tutti/os/shared_memory.hpp"
 #include "tutti/transport/tcp_connection.hpp"
 
@@ -35,19 +36,7 @@ public:
                                           std::shared_ptr<doorbell>(bells, bells->at<doorbell>(0) + rank));
     }
 
-    [[gnu::cold]] explicit session(parts given)
-        : rank_(given.rank),
-          roster_(std::move(given.roster)),
-          settings_(std::move(given.settings)),
-          bells_(std::move(given.bells)),
-          linger_(settings_.timeout),
-          connections_(roster_.size()),
-          control_(rank_, std::move(given.room), std::move(given.control)) {
-        for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
-            if (!given.data[peer]) continue;
-            connections_[peer] = std::make_unique<tcp_connection>(std::move(given.data[peer]), *bell(rank_));
-        }
-    }
+    explicit session(parts given) : session(sockets_in(given), given) {}
 
     session(const session&) = delete;
     session& operator=(const session&) = delete;
@@ -59,8 +48,11 @@ public:
         while (!limit.passed() && !all_delivered()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
 
-    /// How long the destructor may stay; the shortest time asked for counts.
-    void linger_at_most(duration time) { linger_ = std::min(linger_.load(), time); }
+    /// Lets the destructor stay this long, for a group that may still be owed data.
+    void allow_linger(duration time) {
+        duration allowed = linger_;
+        while (allowed < time && !linger_.compare_exchange_weak(allowed, time)) {}
+    }
 
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] const roster_entry& about(int rank) const { return roster_[static_cast<std::size_t>(rank)]; }
@@ -74,6 +66,33 @@ public:
     }
 
 private:
+    static lean_vector<int> sockets_in(const parts& given) {
+        lean_vector<int> fds;
+        for (const control_link& link : given.control) {
+            if (link.socket) fds.push_back(link.socket.socket().get());
+        }
+        for (const descriptor& socket : given.data) {
+            if (socket) fds.push_back(socket.get());
+        }
+        return fds;
+    }
+
+    [[gnu::cold]] session(lean_vector<int> sockets, parts& given)
+        : rank_(given.rank),
+          roster_(std::move(given.roster)),
+          settings_(std::move(given.settings)),
+          bells_(std::move(given.bells)),
+
+          connections_(roster_.size()),
+
+          control_(rank_, std::move(given.room), std::move(given.control)),
+          kept_from_children_(std::move(sockets)) {
+        for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
+            if (!given.data[peer]) continue;
+            connections_[peer] = std::make_unique<tcp_connection>(std::move(given.data[peer]), *bell(rank_));
+        }
+    }
+
     bool all_delivered() {
         bool all = true;
         for (int peer = 0; peer < std::ssize(connections_); ++peer) {
@@ -87,9 +106,10 @@ private:
     lean_vector<roster_entry> roster_;
     options settings_;
     std::shared_ptr<shared_memory> bells_;
-    std::atomic<duration> linger_;
+    std::atomic<duration> linger_{std::chrono::seconds(1)};
     lean_vector<std::unique_ptr<tcp_connection>> connections_;
     monitor control_;
+    closed_on_fork kept_from_children_;  // last, so that it goes before the sockets do
 };
 
 }  // namespace tutti::detail

@@ -22,18 +22,16 @@ class waiter {
 public:
     using calls = std::span<execution<Transport>* const>;
 
-    /// Spinning only steals time from the awaited rank where the two may share a core.
-    waiter(Transport& wire, ledger& books, bool spins)
-        : wire_(&wire), books_(&books), spin_limit_(spins ? most_spins : 0) {}
+    waiter(Transport& wire, ledger& books) : wire_(&wire), books_(&books) {}
 
     void progressed() {
         polls_ = 0;
         stage_ = stage::awake;
     }
 
-    /// Returns by `wake` at the latest.
-    void idle(calls stalled, const deadline& wake) {
-        if (polls_ < spin_limit_) {
+    /// Returns by `wake` at the latest. Spinning only steals time from the awaited rank where the two may share a core.
+    void idle(calls stalled, bool spins, const deadline& wake) {
+        if (spins && polls_ < most_spins) {
             ++polls_;
             relax();
         } else {
@@ -136,7 +134,7 @@ private:
 
     Transport* wire_;
     ledger* books_;
-    int spin_limit_;
+
     int polls_ = 0;
     stage stage_ = stage::awake;
     bool fresh_ticket_ = false;

@@ -27,6 +27,10 @@ struct launcher {
         return variables.has(size) || (kind != launcher_kind::slurm && variables.has(rank));
     }
 
+    [[nodiscard]] int size_in(const environment& variables) const {
+        return parse_number<int>(variables.get(size)).value_or(0);
+    }
+
     [[nodiscard]] bool same_in(const environment& a, const environment& b) const {
         for (const std::string_view name : {rank, size, job[0], job[1]}) {
             if (a.get(name) != b.get(name)) return false;
@@ -59,6 +63,9 @@ using ancestry_reader = lean_vector<environment> (*)();
             each.kind == launcher_kind::hydra && !variables.has(each.local_size) && launchers.back().present(variables);
         if (each.present(variables) && !slurm_in_disguise) present.push_back(&each);
     }
+    // `export WORLD_SIZE=$SLURM_NTASKS` in a batch script starts nothing, and neither does a stray RANK.
+    const bool half_set = variables.has(launchers[0].rank) != variables.has(launchers[0].size);
+    if (half_set && present.size() > 1 && present[1]->size_in(variables) > 1) present.erase(present.begin());
     if (present.size() > 1) {
         for (const environment& ancestor : read_ancestry()) {
             for (const launcher* each : present) {

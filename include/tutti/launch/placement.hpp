@@ -1,6 +1,7 @@
 // Who am I, and where do I meet the others: a pure function of the environment.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -34,6 +35,7 @@ struct placement {
     std::string_view launcher = "no launcher";
     std::string job{};  ///< the same on every rank; empty where the launcher gives jobs no name
     meeting_point meeting{};
+    std::string warning{};
 };
 
 /// "host:port", "[v6]:port" or "file:PATH".
@@ -89,6 +91,10 @@ struct placement {
     std::string_view master = variables.get("MASTER_ADDR");
     if (master.starts_with('[') && master.ends_with(']')) master = master.substr(1, master.size() - 2);
 
+    if (std::count(master.begin(), master.end(), ':') == 1) {
+        fail("MASTER_ADDR is \"", master, "\", but must be a host alone; the port goes in MASTER_PORT");
+    }
+
     if (slurm ? is_one_slurm_host(slurm_hosts) : variables.number(source.local_size, 1, self.size) == self.size) {
         return {venue::this_host, concat(master, ":", port.value_or(0))};
     }
@@ -129,6 +135,11 @@ struct placement {
     self.rank = rank.value_or(0);
     if (self.rank >= self.size) {
         fail(source->rank, " is ", self.rank, ", but ", source->size, " is ", self.size, "; ranks count from 0");
+    }
+    for (const launcher& other : launchers) {
+        if (self.size > 1 || other.size_in(variables) <= 1) continue;
+        self.warning = concat("running alone because ", source->size, " is 1, though ", other.size, " is ",
+                              other.size_in(variables));
     }
     self.source = source->kind;
     self.launcher = launcher_name(*source, variables);

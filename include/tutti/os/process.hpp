@@ -71,14 +71,4 @@ namespace tutti::detail {
     }
 }
 
-/// Tells the process that made an object from a forked child, which has a copy of it but none of its threads, and
-/// must not speak for the rank.
-class fork_guard {
-public:
-    [[nodiscard]] bool forked() const { return getpid() != maker_; }
-
-private:
-    pid_t maker_ = getpid();
-};
-
 }  // namespace tutti::detail

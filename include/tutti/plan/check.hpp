@@ -32,11 +32,11 @@ public:
     /// Throws an error that names the first fault found.
     void prove() {
         for (int rank = 0; rank < size_; ++rank) load_input(rank);
-        for (bool moved = true; moved;) {
-            moved = false;
-            for (int rank = 0; rank < size_; ++rank) {
-                while (try_send(rank) || try_receipt(rank)) moved = true;
-            }
+        while (!woken_.empty()) {
+            const int rank = woken_.back();
+            woken_.pop_back();
+            state(rank).woken = false;
+            while (try_send(rank) || try_receipt(rank)) {}
         }
         for (int rank = 0; rank < size_; ++rank) require_finished(rank);
         for (int rank = 0; rank < size_; ++rank) require_right_output(rank);
@@ -53,6 +53,7 @@ private:
         std::vector<values> landed{};  // for each source of the current receipt
         std::size_t missing = 0;
         values memory{};
+        bool woken = false;
     };
 
     [[nodiscard]] std::vector<rank_state> resolve_all(form write, arrangement buffers) const {
@@ -106,14 +107,21 @@ private:
         }
         while (self.send < self.actions.size() && !self.actions[self.send].sends) ++self.send;
         open_receipt(self, 0);
+        wake(rank);
     }
 
-    static void open_receipt(rank_state& self, std::size_t from) {
+    /// For a rank that may be able to move again.
+    void wake(int rank) {
+        if (!std::exchange(state(rank).woken, true)) woken_.push_back(rank);
+    }
+
+    void open_receipt(rank_state& self, std::size_t from) {
         for (self.receipt = from; self.receipt < self.actions.size(); ++self.receipt) {
             const action& act = self.actions[self.receipt];
             if (act.sends) continue;
             self.landed.assign(act.ranks.size(), {});
             self.missing = act.ranks.size() - (act.reads == space::nowhere ? 0 : 1);
+            for (const int source : act.ranks) wake(source);
             return;
         }
     }
@@ -128,7 +136,9 @@ private:
         rank_state& peer = state(to);
         if (peer.receipt == peer.actions.size()) return false;
         const action& receipt = peer.actions[peer.receipt];
-        const auto source = std::find(receipt.ranks.begin(), receipt.ranks.end(), rank);
+        // A long list of sources is usually every rank in order.
+        const bool in_order = rank < std::ssize(receipt.ranks) && receipt.ranks.begin()[rank] == rank;
+        const auto source = std::find(receipt.ranks.begin() + (in_order ? rank : 0), receipt.ranks.end(), rank);
         if (source == receipt.ranks.end()) return false;
         values& landing = peer.landed[static_cast<std::size_t>(source - receipt.ranks.begin())];
         if (!landing.empty()) return false;
@@ -139,7 +149,7 @@ private:
                  receipt.round != act.round ? concat("round ", receipt.round) : "another extent");
         }
         landing = read(rank, act);
-        --peer.missing;
+        if (--peer.missing == 0) wake(to);
         if (++self.delivered < act.ranks.size()) return true;
         self.delivered = 0;
         do ++self.send;
@@ -205,6 +215,7 @@ private:
     std::vector<rank_state> ranks_;
     cell_grid grid_;
     symbol_table symbols_;
+    std::vector<int> woken_;
 };
 
 /// Proves one form of an algorithm for every way in which a call's buffers may lie.

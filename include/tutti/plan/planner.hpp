@@ -60,7 +60,8 @@ public:
     [[nodiscard]] const algorithm_entry& algorithm_for(const call_shape& call) const {
         if (reproducible_ && reduces(call.kind)) return choose_direct(call, group_);
         if (call.algorithm != nullptr) return *call.algorithm;
-        return forced_ != nullptr ? *forced_ : choose_algorithm(call, group_);
+        // A variable must not change what a program computes, as it would with an operator that does not commute.
+        return forced_ != nullptr && call.order != arithmetic::rank_order ? *forced_ : choose_algorithm(call, group_);
     }
 
     [[nodiscard]] const group_shape& shape() const { return group_; }

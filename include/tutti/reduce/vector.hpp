@@ -69,6 +69,10 @@ inline vector_t<double, 2> divide(vector_t<double, 2> value, vector_t<double, 2>
     return value;
 }
 
+inline vector_t<std::uint32_t, 4> zero_extend(vector_t<std::uint16_t, 4> halves) {
+    return __builtin_convertvector(halves, vector_t<std::uint32_t, 4>);
+}
+
 inline vector_t<float, 4> widen_float16(vector_t<std::uint16_t, 4> halves) {
     vector_t<float, 4> floats;
     asm("fcvtl %0.4s, %1.4h" : "=w"(floats) : "w"(halves));

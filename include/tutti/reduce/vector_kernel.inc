@@ -1,7 +1,8 @@
 // The vector kernel, written once. It is included in one namespace for each instruction set, because a function
 // must carry that set's attribute to use its registers, and an attribute cannot be a template parameter.
 //
-// The including namespace provides TUTTI_TARGET, `width` in bytes, and pin, divide, widen_float16 and narrow_float16.
+// The including namespace provides TUTTI_TARGET, `width` in bytes, and pin, divide, zero_extend, widen_float16 and
+// narrow_float16.
 
 template <class T>
 inline constexpr std::size_t lanes = width / sizeof(accumulator_t<T>);
@@ -35,7 +36,7 @@ TUTTI_TARGET inline wide<T> load(const std::byte* from) {
     if constexpr (std::same_as<T, float16>) {
         return widen_float16(load_raw<halves>(from));
     } else if constexpr (std::same_as<T, bfloat16>) {
-        return (wide<T>)(__builtin_convertvector(load_raw<halves>(from), vector_t<std::uint32_t, lanes<T>>) << 16);
+        return (wide<T>)(zero_extend(load_raw<halves>(from)) << 16);
     } else {
         return load_raw<wide<T>>(from);
     }

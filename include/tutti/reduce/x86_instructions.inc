@@ -21,6 +21,13 @@ TUTTI_TARGET inline doubles divide(doubles value, doubles divisor) {
     return value;
 }
 
+/// g++ makes four instructions of __builtin_convertvector here.
+TUTTI_TARGET inline vector_t<std::uint32_t, width / 4> zero_extend(float16s narrow) {
+    vector_t<std::uint32_t, width / 4> widened;
+    asm("vpmovzxwd {%1, %0|%0, %1}" : "=v"(widened) : "v"(narrow));
+    return widened;
+}
+
 TUTTI_TARGET inline floats widen_float16(float16s narrow) {
     floats widened;
     asm("vcvtph2ps {%1, %0|%0, %1}" : "=v"(widened) : "v"(narrow));

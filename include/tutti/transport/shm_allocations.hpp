@@ -18,11 +18,13 @@ namespace tutti::detail {
 /// One rank's buffer: a page with a flag that says that its owner is done with it, then the data.
 class shm_allocation {
 public:
+    shm_allocation() = default;
     explicit shm_allocation(std::shared_ptr<shared_memory> memory) : memory_(std::move(memory)) {}
 
     static std::size_t bytes_for(std::size_t data_bytes) { return page_size() + data_bytes; }
 
     [[nodiscard]] std::span<std::byte> data() const { return memory_->bytes().subspan(header_); }
+    explicit operator bool() const { return memory_ != nullptr; }
     [[nodiscard]] bool released() const { return flag().load() != 0; }
 
     /// Frees the data at once, though neighbours keep their mappings until their next `allocate`.

@@ -1,0 +1,60 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+set(tests_of_parts
+  core/half_test.cpp core/lean_vector_test.cpp core/options_test.cpp
+  launch/placement_test.cpp
+  plan/check_test.cpp plan/planner_test.cpp
+  reduce/kernels_test.cpp
+  transport/tcp_test.cpp)
+set(tests_on_ranks
+  support/cluster.cpp support/ranks.cpp support/shell.cpp
+  engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
+  engine/groups_test.cpp engine/misuse_test.cpp
+  health/failure_test.cpp
+  launch/start_up_test.cpp)
+set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
+
+add_executable(tutti-tests support/main.cpp ${tests_of_parts} ${tests_on_ranks})
+# With CMAKE_UNITY_BUILD, the library is compiled once for each of these and not once for each file.
+set_target_properties(tutti-tests PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(group tests_of_parts tests_on_ranks tests_of_programs)
+  set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+tutti_own_target(tutti-tests)
+target_include_directories(tutti-tests PRIVATE .)
+target_link_libraries(tutti-tests PRIVATE Catch2::Catch2 nlohmann_json::nlohmann_json)
+target_compile_definitions(tutti-tests PRIVATE TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR}
+                                               TUTTI_PROGRAMS="${PROJECT_BINARY_DIR}/bin")
+# Compiling takes longer than running, and -O1 shortens it most.
+target_compile_options(tutti-tests PRIVATE -O1)
+
+if(TARGET tutti-command AND TARGET tutti-train)
+  target_sources(tutti-tests PRIVATE ${tests_of_programs})
+  target_include_directories(tutti-tests PRIVATE ../tools)
+  add_dependencies(tutti-tests tutti-command tutti-hello tutti-train)
+endif()
+
+set(tutti_test_properties TIMEOUT 240 SKIP_REGULAR_EXPRESSION "skipped:")
+catch_discover_tests(tutti-tests PROPERTIES ${tutti_test_properties})
+
+# The rest needs programs of its own, and gains nothing from being repeated under a sanitizer.
+option(TUTTI_TEST_BUILDS "Also test compile-time errors, compiler flags, the package and allocations" ON)
+if(NOT TUTTI_TEST_BUILDS)
+  return()
+endif()
+
+function(tutti_script_test name script)
+  add_test(NAME ${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES ${tutti_test_properties}
+                       ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CMAKE=${CMAKE_COMMAND};SOURCE=${PROJECT_SOURCE_DIR}")
+endfunction()
+
+tutti_script_test("misuse that types rule out is refused in plain words" compile/refusals.sh)
+tutti_script_test("no compiler flag changes a result" reduce/flags.sh)
+tutti_script_test("the package works installed and fetched with git" package/consume.sh ${PROJECT_BINARY_DIR})
+
+add_executable(tutti-test-allocations engine/allocations.cpp)
+tutti_own_target(tutti-test-allocations)
+add_test(NAME "a repeated call allocates nothing" COMMAND tutti-test-allocations)
+set_tests_properties("a repeated call allocates nothing" PROPERTIES ${tutti_test_properties})

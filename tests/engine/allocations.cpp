@@ -1,0 +1,68 @@
+// A program of its own, because it replaces operator new. Fails if a repeated call allocates.
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+#include <tutti/tutti.hpp>
+#include <vector>
+
+namespace {
+
+thread_local std::size_t allocations = 0;
+
+void* counted(void* memory) {
+    ++allocations;
+    if (memory == nullptr) std::abort();
+    return memory;
+}
+
+std::size_t allocations_when_repeated(tutti::communicator& world) {
+    std::vector<float> small(3);
+    std::vector<float> large(900'000);
+    auto shared = world.allocate<float>(large.size());
+    const std::vector counts{1, 2, 0};
+    const auto calls = [&] {
+        // Long enough for the others to fall asleep.
+        if (world.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        world.all_reduce(small, tutti::sum);
+        world.all_reduce(large, tutti::avg);
+        world.all_reduce<tutti::ring>(shared, tutti::max);
+        world.reduce<tutti::tree>(large, tutti::sum, 1);
+        world.all_gather(small, small, counts);
+        world.send_recv(large, (world.rank() + 1) % 3, large, (world.rank() + 2) % 3);
+        world.barrier();
+    };
+    calls();
+    const std::size_t before = allocations;
+    for (int i = 0; i < 20; ++i) calls();
+    const std::size_t made = allocations - before;
+    world.barrier();
+    return before == 0 ? ~std::size_t{0} : made;
+}
+
+}  // namespace
+
+[[gnu::noinline]] void* operator new(std::size_t bytes) { return counted(std::malloc(bytes + 1)); }
+[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t alignment) {
+    const auto unit = static_cast<std::size_t>(alignment);
+    return counted(std::aligned_alloc(unit, (bytes + unit) / unit * unit));
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+
+int main() {
+    std::vector<tutti::communicator> worlds = tutti::init_threads(3);
+    std::atomic<bool> clean = true;
+    std::vector<std::thread> ranks;
+    ranks.reserve(worlds.size());
+    for (tutti::communicator& world : worlds) {
+        ranks.emplace_back([&] {
+            const std::size_t made = allocations_when_repeated(world);
+            std::printf("rank %d allocated %zu times\n", world.rank(), made);
+            if (made != 0) clean = false;
+        });
+    }
+    for (std::thread& rank : ranks) rank.join();
+    return clean ? 0 : 1;
+}

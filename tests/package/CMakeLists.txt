@@ -1,0 +1,14 @@
+# A user's project, which takes tutti from an install or, given TUTTI_GIT_URL, from git.
+cmake_minimum_required(VERSION 3.21)
+project(consumer LANGUAGES CXX)
+
+if(TUTTI_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(tutti GIT_REPOSITORY ${TUTTI_GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(tutti)
+else()
+  find_package(tutti 0.1 REQUIRED)
+endif()
+
+add_executable(consumer first.cpp second.cpp)
+target_link_libraries(consumer PRIVATE tutti::tutti)

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Builds and runs a user's project against an install that has been moved, through pkg-config, and from a git URL.
+set -euo pipefail
+build=$1
+project=$SOURCE/tests/package
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+consume() {
+  "$CMAKE" -S "$project" -B "$work/$1" "$2"
+  "$CMAKE" --build "$work/$1"
+  "$work/$1/consumer"
+}
+
+"$CMAKE" --install "$build" --prefix "$work/installed" >/dev/null
+mv "$work/installed" "$work/prefix"
+consume from-install -DCMAKE_PREFIX_PATH="$work/prefix"
+if [[ -e $build/bin/tutti ]]; then "$work/prefix/bin/tutti" run -n 2 "$work/from-install/consumer"; fi
+
+read -ra flags < <(PKG_CONFIG_PATH=$work/prefix/share/pkgconfig pkg-config --cflags --libs tutti)
+"$CXX" -std=c++20 -fsyntax-only "$project/second.cpp" "${flags[@]}"
+
+git init -q -b main "$work/repository"
+cp -r "$SOURCE"/{CMakeLists.txt,LICENSE,cmake,include} "$work/repository"
+git -C "$work/repository" add .
+git -C "$work/repository" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm snapshot
+consume from-git -DTUTTI_GIT_URL="file://$work/repository"

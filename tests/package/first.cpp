@@ -1,0 +1,9 @@
+// Two files that both include tutti, so that a definition that is not inline fails to link.
+#include <tutti/tutti.hpp>
+
+int count_ranks(tutti::communicator& world);
+
+int main() {
+    auto world = tutti::init();
+    return count_ranks(world) == world.size() ? 0 : 1;
+}

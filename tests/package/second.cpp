@@ -1,0 +1,3 @@
+#include <tutti/tutti.hpp>
+
+int count_ranks(tutti::communicator& world) { return world.all_reduce(1, tutti::sum); }

@@ -1,0 +1,26 @@
+#define CATCH_CONFIG_RUNNER
+#include <cstdlib>
+#include <string>
+#include <tutti/core/environment.hpp>
+
+#include "support/catch.hpp"
+
+namespace {
+
+/// The tests may themselves run under a launcher, or with a user's settings.
+void forget_outer_job() {
+    const auto variables = tutti::detail::environment::of_this_process();
+    for (const std::string& entry : variables.entries()) {
+        for (const char* prefix : {"TUTTI_", "RANK=", "WORLD_SIZE=", "LOCAL_", "NODE_RANK=", "MASTER_", "SLURM_", "PMI",
+                                   "OMPI_COMM_", "TORCHELASTIC_"}) {
+            if (entry.starts_with(prefix)) unsetenv(entry.substr(0, entry.find('=')).c_str());
+        }
+    }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    forget_outer_job();
+    return Catch::Session().run(argc, argv);
+}

@@ -1,0 +1,34 @@
+#include "support/shell.hpp"
+
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+
+namespace test {
+
+finished shell(const std::string& script) {
+    // The script travels in a variable, so that it needs no quoting.
+    setenv("TEST_SCRIPT", script.c_str(), 1);
+    setenv("TEST_PROGRAMS", TUTTI_PROGRAMS, 1);
+    FILE* pipe = popen(R"(PATH="$TEST_PROGRAMS:$PATH" timeout -k 5 120 bash -c "$TEST_SCRIPT" 2>&1 </dev/null)", "r");
+    if (pipe == nullptr) throw std::runtime_error("cannot start a shell");
+    std::string output;
+    for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
+    const int status = pclose(pipe);
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output};
+}
+
+temporary_folder::temporary_folder() {
+    std::string name = std::filesystem::temp_directory_path() / "tutti-test-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+    path_ = name;
+}
+
+temporary_folder::~temporary_folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace test

@@ -1,0 +1,75 @@
+#include <cmath>
+#include <fstream>
+
+#include "support/catch.hpp"
+#include "support/shell.hpp"
+
+using namespace test;
+
+namespace {
+
+double last_number_after(const std::string& word, const finished& done) {
+    INFO(done.output);
+    REQUIRE(done.status == 0);
+    return std::stod(done.output.substr(done.output.rfind(word) + word.size()));
+}
+
+/// Twenty images of 2 by 2 pixels, whose label is the pixel that is lit.
+void write_idx_folder(const temporary_folder& folder) {
+    using namespace std::string_literals;
+    for (const std::string part : {"train", "t10k"}) {
+        std::ofstream images(folder / (part + "-images-idx3-ubyte"));
+        std::ofstream labels(folder / (part + "-labels-idx1-ubyte"));
+        images << "\0\0\x08\x03\0\0\0\x14\0\0\0\x02\0\0\0\x02"s;
+        labels << "\0\0\x08\x01\0\0\0\x14"s;
+        for (char i = 0; i < 20; ++i) {
+            for (char pixel = 0; pixel < 4; ++pixel) images << (pixel == i % 4 ? '\xff' : '\0');
+            labels << static_cast<char>(i % 4);
+        }
+    }
+}
+
+}  // namespace
+
+TEST_CASE("hello runs alone and under tutti run and with a launcher inside another") {
+    CHECK(shell("tutti-hello").output == "rank 0 of 1: the mean is 0\n");
+    CHECK(shell("tutti run -n 2 tutti-hello | sort").output ==
+          "rank 0 of 2: the mean is 0.5\nrank 1 of 2: the mean is 0.5\n");
+    CHECK(shell("tutti run -n 2 tutti run -n 3 tutti-hello | grep -c 'of 3: the mean is 1$'").output == "6\n");
+    CHECK_THAT(shell("TUTTI_TIMEUOT=1 tutti-hello").output, says("did you mean TUTTI_TIMEOUT?"));
+}
+
+TEST_CASE("hello runs under Open MPI's mpirun without linking MPI") {
+    if (skipped_unless(shell("mpirun --version | grep 'Open MPI'").status == 0, "Open MPI is not installed")) return;
+    const std::string mpirun = "mpirun --allow-run-as-root --oversubscribe -n 3 tutti-hello";
+    CHECK(shell(mpirun + " | grep -c 'of 3: the mean is 1$'").output == "3\n");
+    CHECK(shell("tutti run -n 1 " + mpirun + " | grep -c 'of 3: the mean is 1$'").output == "3\n");
+}
+
+TEST_CASE("training reaches the same loss on 1 and 2 and 3 ranks at the same batch") {
+    const auto train = [](int ranks) {
+        return shell("tutti run -n " + std::to_string(ranks) + " tutti-train --generate 1001 --batch 100 --epochs 3");
+    };
+    const finished alone = train(1);
+    const double loss = last_number_after("loss", alone);
+    CHECK(loss < 1.5);
+    CHECK(last_number_after("accuracy", alone) > 60);
+    for (const int ranks : {2, 3}) CHECK(std::abs(last_number_after("loss", train(ranks)) - loss) < 1e-3 * loss);
+}
+
+TEST_CASE("training reads IDX files whether gzipped or not and names one that is damaged") {
+    const temporary_folder folder;
+    const auto train_after = [&](const std::string& change) {
+        write_idx_folder(folder);
+        return shell("cd " + (folder / "") + " && rm -f *.gz && " + change +
+                     " && tutti-train --data . --batch 4 --epochs 20");
+    };
+    CHECK(last_number_after("accuracy", train_after("true")) == 100);
+    CHECK(last_number_after("accuracy", train_after("gzip *ubyte")) == 100);
+    CHECK_THAT(train_after("truncate -s 30 train-images*").output, says("train-images-idx3-ubyte is cut short"));
+    CHECK_THAT(train_after("echo >> t10k-labels*").output, says("longer than its header says"));
+    CHECK_THAT(train_after("cp train-labels* train-images*").output, says("is not an IDX file"));
+    CHECK_THAT(train_after("rm t10k-images*").output, says("has no t10k-images-idx3-ubyte"));
+    CHECK_THAT(train_after(R"(printf '\0\0\10\3\377\377\377\377' > train-images-idx3-ubyte)").output,
+               says("limit of 1 GiB"));
+}

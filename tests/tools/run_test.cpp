@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <sstream>
+
+#include "run/binding.hpp"
+#include "support/catch.hpp"
+#include "support/shell.hpp"
+
+using namespace test;
+using tutti::tools::core_map;
+using tutti::tools::cpu_list;
+using tutti::tools::share_cores;
+
+namespace {
+
+using shares = std::vector<cpu_list>;
+
+/// Runs a script in a folder of its own, with `wait_for FILE...` and `alive FILE...` for files that hold process ids.
+finished in_folder(const std::string& script) {
+    const temporary_folder folder;
+    return shell("cd " + (folder / "") + R"(
+        wait_for() { for f; do until [[ -s $f ]]; do sleep 0.01; done; done; }
+        alive() { for f; do grep -qs '^State:.[^Z]' "/proc/$(<"$f")/status" && echo "$f is alive"; done; }
+        export -f wait_for
+    )" + script);
+}
+
+}  // namespace
+
+TEST_CASE("ranks get equal shares of whole cores along NUMA lines") {
+    const core_map two_nodes{{{0, 6}, {1, 7}, {2, 8}}, {{3, 9}, {4, 10}, {5, 11}}};
+    CHECK(share_cores(two_nodes, 1)[0].size() == 12);
+    CHECK(share_cores(two_nodes, 2) == shares{{0, 6, 1, 7, 2, 8}, {3, 9, 4, 10, 5, 11}});
+    CHECK(share_cores(two_nodes, 3) == shares{{0, 6}, {1, 7}, {3, 9}});
+    CHECK(share_cores(two_nodes, 4) == shares{{0, 6}, {1, 7}, {3, 9}, {4, 10}});
+    CHECK(share_cores(two_nodes, 8) == shares{{0}, {6}, {1}, {7}, {3}, {9}, {4}, {10}});
+    CHECK(share_cores(two_nodes, 13) == shares(13));
+    CHECK(share_cores({{{0}}, {{1}, {2}, {3}, {4}}}, 2) == shares{{1, 2}, {3, 4}});
+}
+
+TEST_CASE("tutti run binds ranks unless told not to") {
+    if (skipped_unless(std::stoi(shell("nproc").output) >= 2, "there is one core")) return;
+    CHECK(shell("tutti run -n 2 grep Cpus_allowed_list /proc/self/status | sort -u | wc -l").output == "2\n");
+    CHECK(shell("tutti run -n 2 --bind none grep Cpus_allowed_list /proc/self/status | sort -u").output ==
+          shell("grep Cpus_allowed_list /proc/self/status").output);
+}
+
+TEST_CASE("tutti run passes arguments on as they are and input to rank 0") {
+    CHECK(shell(R"(tutti run -n 1 printf '<%s>' -n 2 '[a,b]' '' '$HOME' -- --help run)").output ==
+          "<-n><2><[a,b]><><$HOME><--><--help><run>\n");
+    CHECK(shell("echo hi | tutti run -n 2 -- sh -c 'echo $RANK/$WORLD_SIZE $(cat)' | sort").output == "0/2 hi\n1/2\n");
+    CHECK(shell("tutti run -n 1 sh -c 'echo out; echo err >&2' 2>/dev/null").output == "out\n");
+}
+
+TEST_CASE("tutti run keeps lines whole") {
+    const finished done =
+        shell(R"(tutti run -n 4 bash -c 'for i in {1..200}; do for j in {1..30}; do printf $RANK; done; echo; done')");
+    std::istringstream lines(done.output);
+    int whole = 0;
+    for (std::string line; std::getline(lines, line);) whole += line == std::string(30, line[0]) ? 1 : 0;
+    CHECK(whole == 800);
+    CHECK(shell("tutti run -n 2 yes 2>/dev/null | head -1").output == "y\n");
+}
+
+TEST_CASE("tutti run names the first rank that failed and leaves no process behind") {
+    const finished done = in_folder(R"(
+        tutti run -n 3 bash -c 'trap "" TERM; setsid sleep 100 & echo $! >child$RANK; echo $$ >rank$RANK
+                                if ((RANK == 1)); then wait_for rank0 rank2; exit 7; fi; wait'
+        echo "status $?"; alive child? rank?)");
+    CHECK_THAT(done.output,
+               says("tutti run: rank 1 (pid") && says("exited with status 7\nstatus 7\n") && !says("alive"));
+    CHECK_THAT(shell("tutti run -n 2 sh -c 'test $RANK = 0 || kill -KILL $$'; echo $?").output,
+               says("rank 1") && says("signal 9") && says("137"));
+}
+
+TEST_CASE("tutti run blames the cause and not a rank that reported it sooner") {
+    const finished done = in_folder(R"(tutti run -n 2 bash -c '
+        if ((RANK == 0)); then echo "tutti: rank 0: rank 1 left" >&2; echo $$ >first; exit 1; fi
+        wait_for first; while kill -0 $(<first) 2>/dev/null; do :; done; exit 3')");
+    CHECK(done.status == 3);
+    CHECK_THAT(done.output, says("tutti run: rank 1"));
+}
+
+TEST_CASE("tutti run forwards Ctrl-C and its ranks do not survive it") {
+    const finished interrupted = in_folder(R"(
+        tutti run -n 2 bash -c 'trap "echo interrupted; exit 1" INT; echo $$ >rank$RANK; while :; do sleep 0.05; done' &
+        wait_for rank0 rank1; kill -INT $!; wait $!; echo "status $?"; alive rank?)");
+    CHECK(interrupted.output == "interrupted\ninterrupted\nstatus 130\n");
+    const finished killed = in_folder(R"(
+        tutti run -n 2 bash -c 'echo $$ >rank$RANK; exec sleep 200' &
+        wait_for rank0 rank1; kill -KILL $!; while [[ $(alive rank?) ]]; do sleep 0.01; done; echo gone)");
+    CHECK_THAT(killed.output, says("gone"));
+}
+
+TEST_CASE("tutti run says what is wrong with its command line") {
+    CHECK(shell("tutti run -n 4 ./absent; echo $?").output ==
+          "tutti run: cannot run ./absent: No such file or directory\n127\n");
+    CHECK_THAT(shell("tutti run -n 2").output, says("name a program"));
+    CHECK_THAT(shell("tutti run -n 2 --bnid none true").output, says("unknown option --bnid"));
+    CHECK(shell("tutti run -n 0 true").status == 2);
+}

@@ -1,0 +1,194 @@
+#include "bench/bench.hpp"
+
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+
+#include "bench/report.hpp"
+#include "bench/trial.hpp"
+
+namespace tutti::tools {
+namespace {
+
+using detail::call_kind;
+using detail::fail;
+using detail::operation;
+
+/// In the order of `call_kind`.
+constexpr std::array<std::string_view, 10> names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
+                                                 "gather",     "scatter", "all_to_all",     "barrier",   "send_recv"};
+
+/// "allreduce", "all-reduce" and nccl-tests' "alltoall" are accepted too.
+call_kind find_collective(std::string_view name) {
+    const auto squeezed = [](std::string_view text) {
+        std::string letters = detail::normalise(text);
+        std::erase(letters, '_');
+        return letters;
+    };
+    const auto* found = std::ranges::find(names, squeezed(name), squeezed);
+    return static_cast<call_kind>(detail::one_of("the collective", found == names.end() ? name : *found, names));
+}
+
+/// All that can be checked before any rank waits for another.
+struct sweep {
+    explicit sweep(const bench_options& options)
+        : collective(find_collective(options.collective)),
+          sizes(sizes_to_time(options)),
+          types(find_types(options.type)),
+          operators(find_operators(options.op)) {
+        if (collective == call_kind::barrier) sizes = {0};
+        if (!detail::reduces(collective)) operators = {operation::none};
+        if (types.size() == 1 && operators.size() == 1 && !fits(types[0], operators[0])) {
+            fail("avg needs a floating-point type, and ", types[0].name, " is not one");
+        }
+    }
+
+    static bool fits(const bench_type& type, operation op) { return op != operation::avg || type.precision > 0; }
+
+    call_kind collective;
+    std::vector<std::size_t> sizes;
+    std::vector<bench_type> types;
+    std::vector<operation> operators;
+};
+
+class benchmark {
+public:
+    benchmark(const bench_options& options, const sweep& plan, communicator& world)
+        : options_(&options), plan_(&plan), world_(&world), prints_(world.rank() == 0 && !options.json) {
+        const std::size_t room = plan.sizes.back() + (static_cast<std::size_t>(options.unalign) * sizeof(double));
+        const auto installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * detail::page_size();
+        if (2 * room > installed / static_cast<std::size_t>(world.local_size())) {
+            fail("two buffers of ", room, " bytes for each of ", world.local_size(),
+                 " ranks do not fit this host's memory");
+        }
+        for (std::size_t i = 0; i < buffers_.size(); ++i) {
+            if (options.allocate != 0) shared_[i] = world.allocate<std::byte>(room);
+            if (options.allocate == 0) ordinary_[i].resize(room);
+            buffers_[i] = options.allocate != 0 ? bytes(shared_[i]) : bytes(ordinary_[i]);
+        }
+    }
+
+    bench_report run() {
+        const std::vector<int> all_roots = roots();
+        report_ = {std::string(names[static_cast<std::size_t>(plan_->collective)]),
+                   world_->size(),
+                   world_->all_reduce(world_->local_rank() == 0 ? 1 : 0, sum),
+                   options_->iterations,
+                   {}};
+        if (prints_) report_.print_heading();
+        for (int cycle = 0; cycle < options_->cycles; ++cycle) {
+            for (const bench_type& type : plan_->types) {
+                for (const operation op : plan_->operators) {
+                    for (const int root : all_roots) {
+                        if (sweep::fits(type, op)) time_sizes(type, op, root);
+                    }
+                }
+            }
+        }
+        if (prints_) report_.print_footer();
+        return report_;
+    }
+
+private:
+    [[nodiscard]] std::vector<int> roots() const {
+        std::vector<int> all(static_cast<std::size_t>(world_->size()));
+        std::iota(all.begin(), all.end(), 0);
+        const int one = detail::parse_number<int>(options_->root).value_or(-1);
+        if (options_->root != "all" && (one < 0 || one >= world_->size())) {
+            fail("--root is \"", options_->root, "\", but must be all, or a rank from 0 to ", world_->size() - 1);
+        }
+        if (!detail::has_root(plan_->collective)) return {-1};
+        return one < 0 ? all : std::vector{one};
+    }
+
+    void time_sizes(const bench_type& type, operation op, int root) {
+        const std::size_t blocks = detail::has_blocks(plan_->collective) ? static_cast<std::size_t>(world_->size()) : 1;
+        const std::size_t skipped = static_cast<std::size_t>(options_->unalign) * type.size;
+        for (const std::size_t size : plan_->sizes) {
+            const trial::what asked{plan_->collective, &type, op, root, size / type.size / blocks};
+            const auto timed = [&](bool in_place) {
+                return measure(
+                    trial(*world_, asked, buffers_[0].subspan(skipped), buffers_[1].subspan(skipped), in_place));
+            };
+            result_row row{asked.count * type.size * blocks,
+                           asked.count,
+                           type.name,
+                           op == operation::none ? "none" : detail::name_of(op),
+                           root,
+                           std::nullopt,
+                           {}};
+            if (!trial::takes_one_buffer(plan_->collective)) row.out_of_place = timed(false);
+            row.in_place = timed(true);
+            report_.rows.push_back(row);
+            if (prints_) report_.print_last_row();
+        }
+    }
+
+    measurement measure(trial attempt) {
+        attempt.fill();
+        for (int i = 0; i < options_->warm_ups; ++i) attempt.call();
+        world_->barrier();
+        const std::int64_t calls = std::int64_t{options_->iterations} * options_->grouped;
+        const auto start = std::chrono::steady_clock::now();
+        for (std::int64_t i = 0; i < calls; ++i) attempt.call();
+        const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+
+        measurement timed;
+        timed.microseconds = over_ranks(elapsed.count() / static_cast<double>(calls));
+        timed.algorithm_bandwidth = static_cast<double>(attempt.size()) / timed.microseconds / 1000;
+        timed.bus_bandwidth = timed.algorithm_bandwidth * attempt.bus_factor();
+        for (int i = 0; i < options_->checks; ++i) {
+            attempt.fill();
+            attempt.call();
+            timed.wrong = timed.wrong.value_or(0) + world_->all_reduce(attempt.count_wrong(), sum);
+        }
+        return timed;
+    }
+
+    double over_ranks(double time) {
+        switch (options_->average) {
+            case 0: world_->broadcast(std::span(&time, 1), 0); return time;
+            case 2: return world_->all_reduce(time, min);
+            case 3: return world_->all_reduce(time, max);
+            default: return world_->all_reduce(time, avg);
+        }
+    }
+
+    const bench_options* options_;
+    const sweep* plan_;
+    communicator* world_;
+    bool prints_;
+    std::array<std::vector<std::byte>, 2> ordinary_;
+    std::array<shared_buffer<std::byte>, 2> shared_;
+    std::array<bytes, 2> buffers_;
+    bench_report report_;
+};
+
+}  // namespace
+
+std::string collective_names() {
+    std::string listed;
+    for (const std::string_view name : names) listed += detail::concat(listed.empty() ? "" : ", ", name);
+    return listed;
+}
+
+int run_bench(const bench_options& options) {
+    const sweep plan(options);
+    tutti::options settings{.algorithm = options.algorithm};
+    if (options.timeout > 0) settings.timeout = std::chrono::seconds(options.timeout);
+    communicator world = init(settings);
+
+    // Appending tries the path before the long part without losing what is there.
+    const bool saves = world.rank() == 0 && !options.json_file.empty();
+    if (saves && !std::ofstream(options.json_file, std::ios::app)) detail::fail_system("write " + options.json_file);
+    const bench_report report = benchmark(options, plan, world).run();
+    if (saves && !(std::ofstream(options.json_file) << report.json() << std::flush)) {
+        detail::fail_system("write " + options.json_file);
+    }
+    if (world.rank() == 0 && options.json) std::printf("%s", report.json().c_str());
+    return report.wrong() == 0 ? 0 : 1;
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,92 @@
+#include "bench/report.hpp"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+namespace tutti::tools {
+namespace {
+
+constexpr int json_format = 1;
+
+void print(const std::optional<measurement>& timed) {
+    if (!timed) {
+        std::printf("  %9s %7s %7s %6s", "N/A", "N/A", "N/A", "N/A");
+        return;
+    }
+    const std::string wrong = timed->wrong ? std::to_string(*timed->wrong) : "N/A";
+    std::printf("  %9.2f %7.2f %7.2f %6s", timed->microseconds, timed->algorithm_bandwidth, timed->bus_bandwidth,
+                wrong.c_str());
+}
+
+nlohmann::ordered_json to_json(const std::optional<measurement>& timed) {
+    if (!timed) return nullptr;
+    return {{"time_us", timed->microseconds},
+            {"algbw", timed->algorithm_bandwidth},
+            {"busbw", timed->bus_bandwidth},
+            {"wrong", timed->wrong ? nlohmann::ordered_json(*timed->wrong) : nullptr}};
+}
+
+}  // namespace
+
+std::uint64_t bench_report::wrong() const {
+    std::uint64_t total = 0;
+    for (const result_row& row : rows) {
+        total += row.in_place.wrong.value_or(0) + row.out_of_place.value_or(measurement{}).wrong.value_or(0);
+    }
+    return total;
+}
+
+double bench_report::mean_bus_bandwidth() const {
+    double total = 0;
+    int count = 0;
+    for (const result_row& row : rows) {
+        total += row.in_place.bus_bandwidth + (row.out_of_place ? row.out_of_place->bus_bandwidth : 0);
+        count += row.out_of_place ? 2 : 1;
+    }
+    return count == 0 ? 0 : total / count;
+}
+
+void bench_report::print_heading() const {
+    std::printf("# tutti bench %s: ranks %d, hosts %d, iterations %d\n#\n", collective.c_str(), ranks, hosts,
+                iterations);
+    std::printf("#%74s%32s\n", "out-of-place", "in-place");
+    std::printf("#%11s %12s %9s %6s %5s", "size", "count", "type", "redop", "root");
+    for (int twice = 0; twice < 2; ++twice) std::printf("  %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
+    std::printf("\n#%11s %12s %22s", "(B)", "(elements)", "");
+    std::printf("  %9s %7s %7s %6s  %9s %7s %7s\n", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "(GB/s)");
+}
+
+void bench_report::print_last_row() const {
+    const result_row& row = rows.back();
+    std::printf("%12zu %12zu %9s %6s %5d", row.size, row.count, std::string(row.type).c_str(),
+                std::string(row.op).c_str(), row.root);
+    print(row.out_of_place);
+    print(row.in_place);
+    std::printf("\n");
+    static_cast<void>(std::fflush(stdout));
+}
+
+void bench_report::print_footer() const {
+    std::printf("# Out of bounds values : %s %s\n", std::to_string(wrong()).c_str(), wrong() == 0 ? "OK" : "FAILED");
+    std::printf("# Avg bus bandwidth    : %g\n", mean_bus_bandwidth());
+}
+
+std::string bench_report::json() const {
+    auto results = nlohmann::ordered_json::array();
+    for (const result_row& row : rows) {
+        results.push_back({{"size", row.size},
+                           {"count", row.count},
+                           {"type", row.type},
+                           {"redop", row.op},
+                           {"root", row.root},
+                           {"out_of_place", to_json(row.out_of_place)},
+                           {"in_place", to_json(row.in_place)}});
+    }
+    const nlohmann::ordered_json whole{{"format", json_format},    {"collective", collective},
+                                       {"ranks", ranks},           {"hosts", hosts},
+                                       {"iterations", iterations}, {"results", results},
+                                       {"wrong", wrong()},         {"avg_busbw", mean_bus_bandwidth()}};
+    return whole.dump(2) + "\n";
+}
+
+}  // namespace tutti::tools

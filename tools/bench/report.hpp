@@ -1,0 +1,46 @@
+// The results of `tutti bench`, as nccl-tests' table and as JSON.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti::tools {
+
+struct measurement {
+    double microseconds = 0;
+    double algorithm_bandwidth = 0;  ///< GB/s
+    double bus_bandwidth = 0;
+    std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
+};
+
+struct result_row {
+    std::size_t size = 0;
+    std::size_t count = 0;
+    std::string_view type;
+    std::string_view op;
+    int root = -1;
+    std::optional<measurement> out_of_place;  ///< nothing for a call that takes one buffer
+    measurement in_place;
+};
+
+struct bench_report {
+    std::string collective;
+    int ranks = 1;
+    int hosts = 1;
+    int iterations = 0;
+    std::vector<result_row> rows;
+
+    [[nodiscard]] std::uint64_t wrong() const;
+    [[nodiscard]] double mean_bus_bandwidth() const;
+
+    void print_heading() const;
+    void print_last_row() const;
+    void print_footer() const;
+    [[nodiscard]] std::string json() const;
+};
+
+}  // namespace tutti::tools

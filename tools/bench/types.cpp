@@ -1,0 +1,72 @@
+#include "bench/types.hpp"
+
+#include <cstdint>
+#include <cstring>
+
+namespace tutti::tools {
+namespace {
+
+using detail::call_kind;
+using detail::operation;
+
+template <class T>
+void reduce_as(communicator& world, call_kind kind, operation op, bytes in, bytes out, int root) {
+    const std::span source(reinterpret_cast<T*>(in.data()), in.size() / sizeof(T));
+    const std::span target(reinterpret_cast<T*>(out.data()), out.size() / sizeof(T));
+    const auto call = [&](auto with) {
+        if (kind == call_kind::all_reduce) world.all_reduce(source, target, with);
+        if (kind == call_kind::reduce_scatter) world.reduce_scatter(source, target, with);
+        if (kind == call_kind::reduce) world.reduce(target, with, root);
+    };
+    if (op == operation::sum) call(sum);
+    if (op == operation::prod) call(prod);
+    if (op == operation::min) call(min);
+    if (op == operation::max) call(max);
+    if constexpr (!std::integral<T>) {
+        if (op == operation::avg) call(avg);
+    }
+}
+
+template <class T>
+bench_type entry(std::string_view name, double precision = 0) {
+    using wide = detail::accumulator_t<T>;
+    return {name,
+            detail::name_of(detail::element_of<T>()),
+            sizeof(T),
+            precision,
+            [](std::byte* to, double value) {
+                const T narrow = static_cast<wide>(value);
+                std::memcpy(to, &narrow, sizeof narrow);
+            },
+            [](const std::byte* from) { return static_cast<double>(wide{detail::portable::load<T>(from)}); },
+            reduce_as<T>};
+}
+
+}  // namespace
+
+std::vector<bench_type> find_types(std::string_view name) {
+    std::vector all{entry<std::int8_t>("int8"),       entry<std::uint8_t>("uint8"),
+                    entry<std::int32_t>("int32"),     entry<std::uint32_t>("uint32"),
+                    entry<std::int64_t>("int64"),     entry<std::uint64_t>("uint64"),
+                    entry<float16>("half", 0x1p-10),  entry<float>("float", 0x1p-23),
+                    entry<double>("double", 0x1p-52), entry<bfloat16>("bfloat16", 0x1p-7)};
+    std::vector<std::string_view> names{"all"};
+    for (const bench_type& type : all) {
+        if (type.alias == detail::normalise(name)) return {type};
+        names.push_back(type.name);
+    }
+    const std::size_t found = detail::one_of("--datatype", name, names);
+    if (found == 0) return all;
+    return {all[found - 1]};
+}
+
+std::vector<operation> find_operators(std::string_view name) {
+    std::vector all{operation::sum, operation::prod, operation::min, operation::max, operation::avg};
+    std::vector<std::string_view> names{"all"};
+    for (const operation op : all) names.push_back(detail::name_of(op));
+    const std::size_t found = detail::one_of("--op", name, names);
+    if (found == 0) return all;
+    return {all[found - 1]};
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,29 @@
+// The types and operators that `tutti bench` takes by name.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <tutti/tutti.hpp>
+#include <vector>
+
+namespace tutti::tools {
+
+using bytes = std::span<std::byte>;
+
+struct bench_type {
+    std::string_view name;   ///< as nccl-tests has it
+    std::string_view alias;  ///< as tutti's messages have it
+    std::size_t size;
+    double precision;  ///< relative; 0 for integers
+    void (*store)(std::byte* to, double value);
+    double (*load)(const std::byte* from);
+    /// Makes a reducing call, with this type.
+    void (*reduce)(communicator& world, detail::call_kind kind, detail::operation op, bytes in, bytes out, int root);
+};
+
+/// One type, or every type for "all".
+std::vector<bench_type> find_types(std::string_view name);
+std::vector<detail::operation> find_operators(std::string_view name);
+
+}  // namespace tutti::tools

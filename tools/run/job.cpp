@@ -1,0 +1,191 @@
+#include "run/job.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <tutti/core/time.hpp>
+#include <tutti/os/process.hpp>
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "run/rank_process.hpp"
+
+namespace tutti::tools {
+namespace {
+
+using detail::concat;
+using detail::deadline;
+
+/// After a failure the other ranks get this long to notice and say so, then SIGTERM, and later SIGKILL.
+constexpr std::chrono::seconds time_to_notice{1};
+constexpr std::chrono::seconds time_to_end{3};
+/// A program may want to save its state after Ctrl-C. A second Ctrl-C does not wait.
+constexpr std::chrono::seconds time_after_interrupt{10};
+
+void say(std::string_view text) { static_cast<void>(std::fputs(concat("tutti run: ", text, "\n").c_str(), stderr)); }
+
+/// Orphans of the ranks become this process's children, so this reaches all that the job started and nothing else.
+void end_descendants() {
+    while (waitpid(-1, nullptr, WNOHANG) >= 0) {
+        std::error_code unreadable;
+        for (const auto& entry : std::filesystem::directory_iterator("/proc", unreadable)) {
+            const int pid = detail::parse_number<int>(entry.path().filename().string()).value_or(0);
+            // This succeeds only for a child, whose id cannot be reused before it is waited for.
+            if (siginfo_t info{};
+                pid > 0 && waitid(P_PID, static_cast<id_t>(pid), &info, WEXITED | WNOHANG | WNOWAIT) == 0) {
+                kill(pid, SIGKILL);
+                waitpid(pid, nullptr, 0);
+            }
+        }
+        if (unreadable) return;
+    }
+}
+
+class supervisor {
+public:
+    supervisor() {
+        sigset_t handled;
+        sigemptyset(&handled);
+        for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGPIPE})
+            sigaddset(&handled, number);
+        if (struct sigaction hangup{}; sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+            sigaddset(&handled, SIGHUP);  // unless under nohup
+        }
+        static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+        pthread_sigmask(SIG_BLOCK, &handled, &mask_before_);
+        signals_ = detail::descriptor(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals");
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+    }
+
+    supervisor(const supervisor&) = delete;
+    supervisor& operator=(const supervisor&) = delete;
+
+    int run(const job_options& options) {
+        try {
+            start(options);
+            while (std::ranges::any_of(ranks_, &rank_process::running)) wait_for_news();
+        } catch (...) {
+            end_descendants();
+            throw;
+        }
+        end_descendants();
+        for (rank_process& each : ranks_) each.finish_output();
+        return verdict();
+    }
+
+private:
+    enum class phase : std::uint8_t { running, noticing, ending, killing };
+
+    void start(const job_options& options) {
+        detail::make_room_for_descriptors(2 * static_cast<std::uint64_t>(options.ranks));
+        const rank_recipe recipe{options.command, options.ranks, concat(detail::random_token()), mask_before_};
+        const std::vector<cpu_list> shares = share_cores(options.bind ? detect_cores() : core_map{}, options.ranks);
+        ranks_.reserve(shares.size());
+        for (const cpu_list& cpus : shares) ranks_.emplace_back(recipe, static_cast<int>(ranks_.size()), cpus);
+    }
+
+    void wait_for_news() {
+        std::vector<pollfd> sources;
+        for (const rank_process& each : ranks_) {
+            for (const int fd : each.output_fds()) sources.push_back({fd, POLLIN, 0});
+        }
+        sources.push_back({signals_.get(), POLLIN, 0});
+        const auto nap = std::chrono::ceil<std::chrono::milliseconds>(next_phase_.left(std::chrono::hours(1)));
+        poll(sources.data(), sources.size(), static_cast<int>(nap.count()));
+        for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) handle(info);
+        for (std::size_t i = 0; i < ranks_.size(); ++i) {
+            if (sources[2 * i].revents != 0 || sources[(2 * i) + 1].revents != 0) ranks_[i].pump();
+        }
+        if (!next_phase_.passed()) return;
+        phase_ == phase::noticing ? enter(phase::ending, SIGTERM, time_to_end)
+                                  : enter(phase::killing, SIGKILL, forever);
+    }
+
+    void handle(const signalfd_siginfo& info) {
+        const auto number = static_cast<int>(info.ssi_signo);
+        switch (number) {
+            case SIGCHLD:
+                // Pending signals merge and keep the first sender, which waitpid's own order would lose.
+                reap(static_cast<pid_t>(info.ssi_pid));
+                while (reap(-1)) {}
+                break;
+            case SIGPIPE: break;
+            case SIGUSR1:
+            case SIGUSR2: signal_all(number); break;
+            case SIGTSTP:
+                signal_all(SIGSTOP);
+                static_cast<void>(raise(SIGSTOP));
+                signal_all(SIGCONT);
+                break;
+            default:
+                // `timeout` sends its signal twice in a row, which is no sign of impatience.
+                if (interrupted_by_ == 0) {
+                    interrupted_by_ = number;
+                    same_interrupt_ = deadline(std::chrono::milliseconds(100));
+                    enter(phase::ending, number, time_after_interrupt);
+                } else if (same_interrupt_.passed()) {
+                    enter(phase::killing, SIGKILL, forever);
+                }
+        }
+    }
+
+    bool reap(pid_t which) {
+        int status = 0;
+        const pid_t pid = waitpid(which, &status, WNOHANG);
+        const auto ended = std::ranges::find(ranks_, pid, &rank_process::pid);
+        if (ended == ranks_.end() || !ended->running()) return pid > 0;
+        ended->ended_with(status);
+        if (status != 0 && phase_ <= phase::noticing) failed_.push_back(&*ended);
+        if (status != 0 && phase_ == phase::running) enter(phase::noticing, 0, time_to_notice);
+        return true;
+    }
+
+    void enter(phase next, int signal_number, duration length) {
+        phase_ = next;
+        next_phase_ = deadline(length);
+        if (signal_number != 0) signal_all(signal_number);
+    }
+
+    void signal_all(int number) const {
+        for (const rank_process& each : ranks_) each.signal(number);
+    }
+
+    [[nodiscard]] int verdict() const {
+        if (failed_.empty()) {
+            const bool all_well = std::ranges::all_of(ranks_, [](const auto& each) { return each.exit_status() == 0; });
+            return all_well ? 0 : 128 + interrupted_by_;
+        }
+        const auto unprompted = std::ranges::find(failed_, false, &rank_process::reported_an_error);
+        const rank_process& first = **(unprompted == failed_.end() ? failed_.begin() : unprompted);
+        say(concat("rank ", first.rank(), " (pid ", first.pid(), ") ", first.fate()));
+        return first.exit_status();
+    }
+
+    sigset_t mask_before_{};
+    detail::descriptor signals_;
+    std::vector<rank_process> ranks_;
+    std::vector<const rank_process*> failed_;  // of their own accord, in order
+    phase phase_ = phase::running;
+    deadline next_phase_;
+    deadline same_interrupt_;
+    int interrupted_by_ = 0;
+};
+
+}  // namespace
+
+int run_job(const job_options& options) {
+    try {
+        return supervisor().run(options);
+    } catch (const cannot_execute& failure) {
+        say(failure.what());
+        return failure.status;
+    }
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,113 @@
+#include "run/rank_process.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <tutti/core/options.hpp>
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace tutti::tools {
+namespace {
+
+using detail::concat;
+using detail::descriptor;
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the launcher has one thread
+void set_variables(const rank_recipe& recipe, int rank) {
+    for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, concat(rank).c_str(), 1);
+    for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) setenv(name, concat(recipe.size).c_str(), 1);
+    setenv(std::string(detail::job_variable).c_str(), recipe.job_name.c_str(), 1);
+    // These would describe a job that this one runs inside.
+    for (const char* name : {"TUTTI_RENDEZVOUS", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"}) unsetenv(name);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+void bind_to(const cpu_list& cpus) {
+    cpu_set_t mask;
+    CPU_ZERO(&mask);
+    for (const int cpu : cpus) CPU_SET(static_cast<std::size_t>(cpu), &mask);
+    if (!cpus.empty()) sched_setaffinity(0, sizeof mask, &mask);
+}
+
+/// Returns only if the program cannot be run, with the errno.
+int execute(std::vector<std::string> command) {
+    std::vector<char*> words(command.size() + 1);
+    for (std::size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
+    execvp(command[0].c_str(), words.data());
+    return errno;
+}
+
+}  // namespace
+
+rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& cpus)
+    : rank_(rank), out_(STDOUT_FILENO), err_(STDERR_FILENO) {
+    const descriptor out = out_.take_writing_end();
+    const descriptor err = err_.take_writing_end();
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe");
+    const descriptor exec_result(ends[0]);
+    descriptor exec_report(ends[1]);
+
+    const pid_t launcher = getpid();
+    pid_ = fork();
+    if (pid_ < 0) detail::fail_system(concat("start rank ", rank));
+    if (pid_ == 0) {
+        setsid();
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != launcher) _exit(1);
+        if (rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        dup2(out.get(), STDOUT_FILENO);
+        dup2(err.get(), STDERR_FILENO);
+        bind_to(cpus);
+        set_variables(recipe, rank);
+        // A shell starts a background job with Ctrl-C ignored, but a signal sent to the launcher is meant.
+        static_cast<void>(std::signal(SIGINT, SIG_DFL));
+        pthread_sigmask(SIG_SETMASK, &recipe.signal_mask, nullptr);
+        const int code = execute(recipe.command);
+        _exit(write(exec_report.get(), &code, sizeof code) < 0 ? 2 : 1);
+    }
+    exec_report = {};
+    if (int code = 0; read(exec_result.get(), &code, sizeof code) > 0) {
+        const std::string& program = recipe.command[0];
+        const bool here =
+            code == ENOENT && program.find('/') == std::string::npos && access(program.c_str(), X_OK) == 0;
+        throw cannot_execute(concat("cannot run ", program, ": ", detail::errno_text(code),
+                                    here ? "; did you mean ./" + program + "?" : ""),
+                             code == ENOENT ? 127 : 126);
+    }
+}
+
+void rank_process::signal(int number) const {
+    if (running()) kill(-pid_, number);
+}
+
+void rank_process::pump() {
+    out_.pump();
+    if (err_.pump().find(concat("tutti: rank ", rank_, ": ")) != std::string::npos) reported_ = true;
+}
+
+void rank_process::finish_output() {
+    pump();
+    out_.finish();
+    err_.finish();
+}
+
+int rank_process::exit_status() const {
+    const int status = wait_status_.value_or(0);
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+std::string rank_process::fate() const {
+    const int status = wait_status_.value_or(0);
+    if (!WIFSIGNALED(status)) return concat("exited with status ", WEXITSTATUS(status));
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the launcher has one thread
+    return concat("was killed by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <csignal>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <sys/types.h>
+
+#include "run/binding.hpp"
+#include "run/relay.hpp"
+
+namespace tutti::tools {
+
+struct cannot_execute : std::runtime_error {
+    cannot_execute(const std::string& message, int shell_status) : std::runtime_error(message), status(shell_status) {}
+    int status;
+};
+
+struct rank_recipe {
+    std::vector<std::string> command;
+    int size = 1;
+    std::string job_name;
+    sigset_t signal_mask{};  ///< as it was before the launcher took over the signals
+};
+
+/// One rank, in a session of its own: a signal reaches it, and what it starts, once and through the launcher.
+class rank_process {
+public:
+    /// Only rank 0 reads standard input.
+    rank_process(const rank_recipe& recipe, int rank, const cpu_list& cpus);
+
+    void signal(int number) const;
+
+    /// Passes on what the rank has printed.
+    void pump();
+    void finish_output();
+    void ended_with(int wait_status) { wait_status_ = wait_status; }
+
+    [[nodiscard]] int rank() const { return rank_; }
+    [[nodiscard]] pid_t pid() const { return pid_; }
+    [[nodiscard]] bool running() const { return !wait_status_; }
+    [[nodiscard]] std::vector<int> output_fds() const { return {out_.fd(), err_.fd()}; }
+
+    /// As a shell gives it: 128 and the number, for a signal.
+    [[nodiscard]] int exit_status() const;
+
+    /// "exited with status 3"
+    [[nodiscard]] std::string fate() const;
+
+    /// Whether it printed a tutti::error. Then it may only have noticed the failure of a rank that is slower to exit.
+    [[nodiscard]] bool reported_an_error() const { return reported_; }
+
+private:
+    int rank_;
+    relay out_;
+    relay err_;
+    pid_t pid_ = 0;
+    std::optional<int> wait_status_;
+    bool reported_ = false;
+};
+
+}  // namespace tutti::tools

@@ -1,0 +1,83 @@
+#include "run/relay.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+namespace tutti::tools {
+namespace {
+
+/// Leaves `theirs` empty if the system has no terminal to spare.
+void open_terminal(int like, detail::descriptor& ours, detail::descriptor& theirs) {
+    ours = detail::descriptor(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+    std::array<char, 64> name{};
+    if (!ours || unlockpt(ours.get()) != 0 || ptsname_r(ours.get(), name.data(), name.size()) != 0) return;
+    theirs = detail::descriptor(open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    termios mode{};
+    cfmakeraw(&mode);
+    tcsetattr(theirs.get(), TCSANOW, &mode);
+    if (winsize size{}; ioctl(like, TIOCGWINSZ, &size) == 0) ioctl(theirs.get(), TIOCSWINSZ, &size);
+}
+
+}  // namespace
+
+relay::relay(int target) : target_(target) {
+    if (isatty(target) != 0) open_terminal(target, reading_end_, writing_end_);
+    if (!writing_end_) {
+        std::array<int, 2> ends{};
+        if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe for a rank's output");
+        reading_end_ = detail::descriptor(ends[0]);
+        writing_end_ = detail::descriptor(ends[1]);
+    }
+    fcntl(reading_end_.get(), F_SETFL, O_NONBLOCK);
+}
+
+std::string relay::pump() {
+    while (unfinished_.size() < longest_line && read_some()) {}
+    if (!reading_end_ && !unfinished_.empty() && !unfinished_.ends_with('\n')) unfinished_ += '\n';
+    std::size_t whole = unfinished_.rfind('\n') + 1;
+    if (whole == 0 && unfinished_.size() >= longest_line) whole = unfinished_.size();
+    std::string lines = unfinished_.substr(0, whole);
+    unfinished_.erase(0, whole);
+    write_out(lines);
+    return lines;
+}
+
+void relay::finish() {
+    while (!pump().empty()) {}
+    reading_end_ = {};
+    pump();
+}
+
+bool relay::read_some() {
+    std::array<char, 1 << 16> block;
+    const ssize_t got = read(reading_end_.get(), block.data(), block.size());
+    if (got > 0) unfinished_.append(block.data(), static_cast<std::size_t>(got));
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) reading_end_ = {};
+    return got > 0;
+}
+
+/// If the reader has gone, as `head` does, the rank's stream closes too, just as if it wrote there itself.
+void relay::write_out(std::string_view text) {
+    while (!text.empty()) {
+        const ssize_t put = write(target_, text.data(), text.size());
+        if (put >= 0) {
+            text.remove_prefix(static_cast<std::size_t>(put));
+        } else if (errno == EAGAIN || errno == EINTR) {
+            pollfd writable{target_, POLLOUT, 0};
+            poll(&writable, 1, -1);
+        } else {
+            reading_end_ = {};
+            unfinished_.clear();
+            return;
+        }
+    }
+}
+
+}  // namespace tutti::tools
