@@ -23,7 +23,8 @@ struct idx_array {
 fs::path find_file(const fs::path& folder, const std::string& stem, int dimensions) {
     const std::string format = "idx" + std::to_string(dimensions) + "-ubyte";
     const std::string usual = stem + "-" + format;
-    for (const std::string& name : {usual, usual + ".gz", stem + "." + format, stem + "." + format + ".gz"}) {
+    const std::string dotted = stem + "." + format;
+    for (const std::string& name : {usual, usual + ".gz", dotted, dotted + ".gz"}) {
         if (fs::is_regular_file(folder / name)) return folder / name;
     }
     throw std::runtime_error(folder.string() + " has no " + usual + " or " + usual + ".gz");

@@ -36,8 +36,8 @@ public:
     }
 
     /// Adds `weight` times the gradient of one sample's loss to `gradients`, and returns that loss.
-    float add_gradient(std::span<const std::uint8_t> image, std::size_t label, float weight,
-                       std::span<float> gradients) const {
+    [[nodiscard]] float add_gradient(std::span<const std::uint8_t> image, std::size_t label, float weight,
+                                     std::span<float> gradients) const {
         const units active = activate(image);
         scores error = output(active);
         const float loss = -std::log(std::max(error[label], 1e-30F));

@@ -74,7 +74,7 @@ private:
         return taken;
     }
 
-    part fill(part data) const {
+    [[nodiscard]] part fill(part data) const {
         for (std::size_t i = 0; i < data.size(); ++i) data[i] = word(world_->rank(), i, salt_);
         return data;
     }
@@ -141,8 +141,9 @@ private:
             counted_ ? CALL(reduce_scatter, in, out, blocks, tutti::sum) : CALL(reduce_scatter, in, out, tutti::sum);
             EXPECT(holds_sum(out, first));
         }
-        if (in_place_) fill(in.first(sends ? first + blocks[rank_] : 0));
-        EXPECT(holds(in, rank_));
+        const std::size_t after = sends ? first + blocks[rank_] : 0;
+        EXPECT(in_place_ && sends ? holds(in.first(first), rank_) && holds(in.subspan(after), rank_, after)
+                                  : holds(in, rank_));
     }
 
     void all_to_all() {

@@ -1,7 +1,5 @@
 // Two files that both include tutti, so that a definition that is not inline fails to link.
-#include <tutti/tutti.hpp>
-
-int count_ranks(tutti::communicator& world);
+#include "count.hpp"
 
 int main() {
     auto world = tutti::init();

@@ -6,7 +6,6 @@
 #include "support/catch.hpp"
 
 using namespace tutti::detail;
-using enum operation;
 
 namespace {
 
@@ -36,35 +35,35 @@ TEST_CASE("every vector kernel gives the portable kernel's bits") {
 }
 
 TEST_CASE("the portable kernel adds from the left and rounds a 16-bit sum once") {
-    CHECK(reduced<sum, float>({1e8F, 1, -1e8F}) == 0);
-    CHECK(reduced<sum, float>({1e8F, -1e8F, 1}) == 1);
-    CHECK(static_cast<float>(reduced<sum, tutti::float16>({2048, 1, 1})) == 2050);
-    CHECK(static_cast<float>(reduced<sum, tutti::bfloat16>({256, 1, 1})) == 258);
-    CHECK(static_cast<float>(reduced<sum, tutti::float16>({60000, 60000, -60000})) == 60000);
+    CHECK(reduced<operation::sum, float>({1e8F, 1, -1e8F}) == 0);
+    CHECK(reduced<operation::sum, float>({1e8F, -1e8F, 1}) == 1);
+    CHECK(static_cast<float>(reduced<operation::sum, tutti::float16>({2048, 1, 1})) == 2050);
+    CHECK(static_cast<float>(reduced<operation::sum, tutti::bfloat16>({256, 1, 1})) == 258);
+    CHECK(static_cast<float>(reduced<operation::sum, tutti::float16>({60000, 60000, -60000})) == 60000);
 }
 
 TEST_CASE("min and max keep NaN and order the zeros") {
     const double nan = std::numeric_limits<double>::quiet_NaN();
     for (const std::vector<double>& values : {std::vector{nan, 1.0, 2.0}, {1.0, -nan, 2.0}, {1.0, 2.0, nan}}) {
-        CHECK(std::isnan(reduced<min>(values)));
-        CHECK(std::isnan(reduced<max>(values)));
+        CHECK(std::isnan(reduced<operation::min>(values)));
+        CHECK(std::isnan(reduced<operation::max>(values)));
     }
-    CHECK(std::signbit(reduced<min, float>({0.0F, -0.0F})));
-    CHECK_FALSE(std::signbit(reduced<max, float>({0.0F, -0.0F})));
-    CHECK(reduced<min, float>({-1, -3, 2}) == -3);
-    CHECK(reduced<max, float>({-4, -3, -5}) == -3);
+    CHECK(std::signbit(reduced<operation::min, float>({0.0F, -0.0F})));
+    CHECK_FALSE(std::signbit(reduced<operation::max, float>({0.0F, -0.0F})));
+    CHECK(reduced<operation::min, float>({-1, -3, 2}) == -3);
+    CHECK(reduced<operation::max, float>({-4, -3, -5}) == -3);
 }
 
 TEST_CASE("integers wrap and keep their sign in an order") {
-    CHECK(reduced<sum, int>({std::numeric_limits<int>::max(), 1}) == std::numeric_limits<int>::min());
-    CHECK(reduced<prod, std::uint16_t>({65535, 65535}) == 1);
-    CHECK(reduced<min, std::int8_t>({-1, 1}) == -1);
-    CHECK(reduced<min, std::uint8_t>({255, 1}) == 1);
+    CHECK(reduced<operation::sum, int>({std::numeric_limits<int>::max(), 1}) == std::numeric_limits<int>::min());
+    CHECK(reduced<operation::prod, std::uint16_t>({65535, 65535}) == 1);
+    CHECK(reduced<operation::min, std::int8_t>({-1, 1}) == -1);
+    CHECK(reduced<operation::min, std::uint8_t>({255, 1}) == 1);
 }
 
 TEST_CASE("a product is rounded before it is added") {
     // Fused, the real part would be the rounding error of x * x, and not 0.
     const float x = 1 + 0x1p-12F;
-    CHECK(reduced<prod, std::complex<float>>({{x, x}, {x, x}}).real() == 0);
-    CHECK(reduced<prod, std::complex<double>>({{1, 2}, {3, 4}}) == std::complex<double>(-5, 10));
+    CHECK(reduced<operation::prod, std::complex<float>>({{x, x}, {x, x}}).real() == 0);
+    CHECK(reduced<operation::prod, std::complex<double>>({{1, 2}, {3, 4}}) == std::complex<double>(-5, 10));
 }

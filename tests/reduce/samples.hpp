@@ -12,6 +12,13 @@ namespace test {
 using tutti::detail::instruction_set;
 using tutti::detail::operation;
 
+template <class T>
+inline constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
+template <>
+inline constexpr int fraction_bits<tutti::float16> = 10;
+template <>
+inline constexpr int fraction_bits<tutti::bfloat16> = 7;
+
 /// Mostly of one order of magnitude, so that the order of additions shows; now and then a special value.
 template <class T>
 T random_element(std::mt19937_64& random, bool any_bits) {
@@ -22,20 +29,15 @@ T random_element(std::mt19937_64& random, bool any_bits) {
         std::uint64_t bits = random();
         if constexpr (std::is_same_v<T, bool>) bits &= 1;
         if constexpr (tutti::detail::real_float<T>) {
-            constexpr int fraction = std::is_same_v<T, tutti::float16>    ? 10
-                                     : std::is_same_v<T, tutti::bfloat16> ? 7
-                                     : sizeof(T) == 4                     ? 23
-                                                                          : 52;
+            constexpr int fraction = fraction_bits<T>;
             constexpr std::uint64_t sign = std::uint64_t{1} << ((8 * sizeof(T)) - 1);
             constexpr std::uint64_t infinity = (sign - 1) >> fraction << fraction;
             constexpr std::uint64_t one = infinity >> 1 & infinity;
             const std::uint64_t kind = random() % 64;
             const std::uint64_t ordinary =
                 one - (std::uint64_t{3} << fraction) + (bits & ((std::uint64_t{8} << fraction) - 1));
-            const std::uint64_t magnitude = kind == 0   ? 0
-                                            : kind == 1 ? infinity
-                                            : kind == 2 ? infinity | bits | 1
-                                                        : ordinary;
+            const std::array<std::uint64_t, 3> special{0, infinity, infinity | bits | 1};
+            const std::uint64_t magnitude = kind < special.size() ? special[kind] : ordinary;
             if (!any_bits) bits = (bits & sign) | (magnitude & (sign - 1));
         }
         return tutti::detail::portable::load<T>(reinterpret_cast<const std::byte*>(&bits));

@@ -17,8 +17,9 @@ using detail::fail;
 using detail::operation;
 
 /// In the order of `call_kind`.
-constexpr std::array<std::string_view, 10> names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
-                                                 "gather",     "scatter", "all_to_all",     "barrier",   "send_recv"};
+constexpr std::array<std::string_view, 10> collectives{"all_reduce", "reduce",   "reduce_scatter", "broadcast",
+                                                       "all_gather", "gather",   "scatter",        "all_to_all",
+                                                       "barrier",    "send_recv"};
 
 /// "allreduce", "all-reduce" and nccl-tests' "alltoall" are accepted too.
 call_kind find_collective(std::string_view name) {
@@ -27,8 +28,9 @@ call_kind find_collective(std::string_view name) {
         std::erase(letters, '_');
         return letters;
     };
-    const auto* found = std::ranges::find(names, squeezed(name), squeezed);
-    return static_cast<call_kind>(detail::one_of("the collective", found == names.end() ? name : *found, names));
+    const auto* found = std::ranges::find(collectives, squeezed(name), squeezed);
+    return static_cast<call_kind>(
+        detail::one_of("the collective", found == collectives.end() ? name : *found, collectives));
 }
 
 /// All that can be checked before any rank waits for another.
@@ -72,7 +74,7 @@ public:
 
     bench_report run() {
         const std::vector<int> all_roots = roots();
-        report_ = {std::string(names[static_cast<std::size_t>(plan_->collective)]),
+        report_ = {std::string(collectives[static_cast<std::size_t>(plan_->collective)]),
                    world_->size(),
                    world_->all_reduce(world_->local_rank() == 0 ? 1 : 0, sum),
                    options_->iterations,
@@ -170,7 +172,7 @@ private:
 
 std::string collective_names() {
     std::string listed;
-    for (const std::string_view name : names) listed += detail::concat(listed.empty() ? "" : ", ", name);
+    for (const std::string_view name : collectives) listed += detail::concat(listed.empty() ? "" : ", ", name);
     return listed;
 }
 

@@ -3,7 +3,7 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
+
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -57,7 +57,7 @@ public:
     template <plain_field T>
     T get() {
         T value{};
-        std::memcpy(&value, take(sizeof value).data(), sizeof value);
+        take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
         return value;
     }
 

@@ -90,7 +90,7 @@ private:
 
 /// Waits for memory that a neighbour has sent, or is about to.
 [[gnu::cold]] inline std::shared_ptr<shared_memory> await_memory(const group_links& links, int from, duration timeout) {
-    mailroom& room = links.control->room();
+    const mailroom& room = links.control->room();
     const member& sender = links.members[static_cast<std::size_t>(from)];
     for (const deadline limit(timeout);;) {
         const std::uint32_t ticket = room.bell().take_ticket();

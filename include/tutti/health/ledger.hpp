@@ -143,9 +143,8 @@ private:
     [[gnu::noinline]] void require_present(const call_id& id) const {
         std::vector<int> gone;
         for (const farewell& last : farewells_) {
-            const std::uint64_t matched = !is_pair(id.kind)            ? last.finished.collectives
-                                          : id.kind == call_kind::send ? last.finished.receives
-                                                                       : last.finished.sends;
+            const std::uint64_t paired = id.kind == call_kind::send ? last.finished.receives : last.finished.sends;
+            const std::uint64_t matched = is_pair(id.kind) ? paired : last.finished.collectives;
             const bool needed = is_pair(id.kind) ? last.from == id.peer : last.from < std::ssize(links_.members);
             if (!needed || last.from < 0 || id.number <= matched) continue;
             if (last.failure && gone.empty()) throw error(*last.failure);

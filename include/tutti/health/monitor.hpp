@@ -67,7 +67,10 @@ public:
         const std::lock_guard lock(mutex_);
         if (link.socket.closed()) return;
         link.socket.post(news.encode(), news.memory.file);
-        if (!link.socket.flush()) follow(peer);
+        try {
+            if (!link.socket.flush()) follow(peer);
+        } catch (const error&) {  // NOLINT(bugprone-empty-catch): destructors send, and it goes with the next notice
+        }
     }
 
     [[nodiscard]] mailroom& room() const { return *room_; }

@@ -32,7 +32,7 @@ public:
     void wait(int milliseconds, Visit visit) const {
         std::array<epoll_event, 64> events{};
         const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds);
-        for (int i = 0; i < ready; ++i) visit(int{events[static_cast<std::size_t>(i)].data.fd});
+        for (int i = 0; i < ready; ++i) visit(events[static_cast<std::size_t>(i)].data.fd);
     }
 
     [[nodiscard]] int fd() const { return epoll_.get(); }

@@ -122,7 +122,7 @@ private:
     static constexpr std::size_t cache_line = 64;
 
     static lean_vector<std::size_t> block_starts(block_layout layout, extent held) {
-        lean_vector<std::size_t> starts(held.end / block_units + 1);
+        lean_vector<std::size_t> starts((held.end / block_units) + 1);
         for (std::size_t block = held.begin / block_units; block + 1 < starts.size(); ++block) {
             starts[block + 1] = starts[block] + layout.bytes(block);
         }

@@ -1,4 +1,4 @@
-// From an algorithm's steps to actions: where each extent lies at each step, and which steps conflict.
+// From an algorithm's steps to actions: where each extent lies at each step.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/action.hpp"
 #include "tutti/plan/cells.hpp"
+#include "tutti/plan/conflicts.hpp"
 #include "tutti/plan/holdings.hpp"
 
 namespace tutti::detail {
@@ -82,42 +83,6 @@ private:
     lean_vector<cell> cells_;
 };
 
-/// Fills in what each action waits for. In place, the input and the output are the same memory.
-inline void find_conflicts(lean_vector<action>& actions, const cell_grid& grid, bool in_place) {
-    const auto memory_of = [&](const action& act) {
-        const space place = act.sends ? act.reads : act.writes;
-        const std::size_t base = index_of(in_place && place == space::input ? space::output : place) * grid.size();
-        const auto cells = grid.cells_of(act.data);
-        return cell_grid::run{base + cells.first, base + cells.last};
-    };
-    const std::size_t cell_count = index_of(space::nowhere) * grid.size();
-
-    // Two ranks that lent each other what both overwrite in the same round would each wait for the other.
-    std::vector<int> next_written_in(cell_count, -1);
-    for (action* act = actions.end(); act != actions.begin();) {
-        --act;
-        act->lendable = act->sends && act->reads != space::scratch;
-        for (auto [i, last] = memory_of(*act); i < last; ++i) {
-            if (!act->sends) next_written_in[i] = act->round;
-            if (next_written_in[i] == act->round) act->lendable = false;
-        }
-    }
-
-    std::vector<int> last_write(cell_count, no_action);
-    std::vector<int> last_send(cell_count, no_action);
-    std::vector<int> last_loan(cell_count, no_action);
-    int index = 0;
-    for (action& act : actions) {
-        for (auto [i, last] = memory_of(act); i < last; ++i) {
-            act.after = std::max(act.after, act.sends ? last_write[i] : last_send[i]);
-            if (!act.sends) act.after_loan = std::max(act.after_loan, last_loan[i]);
-            (act.sends ? last_send : last_write)[i] = index;
-            if (act.lendable) last_loan[i] = index;
-        }
-        ++index;
-    }
-}
-
 /// Refuses steps that would take the planner or the engine out of bounds. The checker judges the rest.
 inline void check_bounds(const step_list& written, extent whole, int size) {
     for (const step& each : written.steps) {
@@ -172,7 +137,7 @@ inline action_list resolve(form write, call_kind kind, group ranks, int root, ar
     locator data(grid, held, self, resolved.actions);
     for (step& each : written.steps) data.add(std::move(each));
     data.fill_output(resolved.actions.empty() ? 0 : resolved.actions.back().round);
-    find_conflicts(resolved.actions, grid, buffers.in_place);
+    conflict_finder(grid, buffers.in_place).annotate(resolved.actions);
     return resolved;
 }
 

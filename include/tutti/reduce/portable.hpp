@@ -22,7 +22,7 @@ T load(const std::byte* from) {
 
 template <class T, operation Op>
 accumulator_t<T> operand(const reduce_job& job, std::size_t source, std::size_t at) {
-    const accumulator_t<T> value = load<T>(job.sources[source] + at);
+    const auto value = static_cast<accumulator_t<T>>(load<T>(job.sources[source] + at));
     if constexpr (Op == operation::avg) {
         return pin(value * static_cast<accumulator_t<T>>(job.scales[source]));
     } else {

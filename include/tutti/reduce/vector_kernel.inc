@@ -63,17 +63,22 @@ TUTTI_TARGET inline void store(std::byte* to, wide<T> value) {
     }
 }
 
-template <class T, operation Op>
+template <std::integral T, operation Op>
 TUTTI_TARGET inline wide<T> combine(wide<T> a, wide<T> b) {
-    if constexpr (std::integral<T>) {
-        if constexpr (Op == operation::sum) return a + b;
-        if constexpr (Op == operation::prod) return a * b;
-        if constexpr (Op == operation::min) return b < a ? b : a;
-        if constexpr (Op == operation::max) return a < b ? b : a;
-        if constexpr (Op == operation::bit_and) return a & b;
-        if constexpr (Op == operation::bit_or) return a | b;
-        if constexpr (Op == operation::bit_xor) return a ^ b;
-    } else if constexpr (Op == operation::min || Op == operation::max) {
+    switch (Op) {
+        case operation::min: return b < a ? b : a;
+        case operation::max: return a < b ? b : a;
+        case operation::prod: return a * b;
+        case operation::bit_and: return a & b;
+        case operation::bit_or: return a | b;
+        case operation::bit_xor: return a ^ b;
+        default: return a + b;
+    }
+}
+
+template <real_float T, operation Op>
+TUTTI_TARGET inline wide<T> combine(wide<T> a, wide<T> b) {
+    if constexpr (Op == operation::min || Op == operation::max) {
         using real = accumulator_t<T>;
         const auto x = (wide_bits<real>)a;
         const auto y = (wide_bits<real>)b;

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/plan/action.hpp"
+#include "tutti/plan/cells.hpp"
+
+namespace tutti::detail {
+
+/// Works out what each action waits for, from the memory that a send reads and a receipt writes.
+class conflict_finder {
+public:
+    /// In place, the input and the output are the same memory.
+    conflict_finder(const cell_grid& grid, bool in_place) : grid_(&grid), in_place_(in_place) {}
+
+    void annotate(lean_vector<action>& actions) const {
+        find_lendable(actions);
+        find_waits(actions);
+    }
+
+private:
+    [[nodiscard]] cell_grid::run memory_of(const action& act) const {
+        const space place = act.sends ? act.reads : act.writes;
+        const std::size_t base = index_of(in_place_ && place == space::input ? space::output : place) * grid_->size();
+        const auto cells = grid_->cells_of(act.data);
+        return {base + cells.first, base + cells.last};
+    }
+
+    [[nodiscard]] lean_vector<int> for_each_cell(int value) const {
+        return lean_vector<int>::filled(index_of(space::nowhere) * grid_->size(), value);
+    }
+
+    /// Two ranks that lent each other what both overwrite in the same round would each wait for the other.
+    void find_lendable(lean_vector<action>& actions) const {
+        lean_vector<int> next_written_in = for_each_cell(-1);
+        for (action* act = actions.end(); act != actions.begin();) {
+            --act;
+            act->lendable = act->sends && act->reads != space::scratch;
+            for (auto [i, last] = memory_of(*act); i < last; ++i) {
+                if (!act->sends) next_written_in[i] = act->round;
+                if (next_written_in[i] == act->round) act->lendable = false;
+            }
+        }
+    }
+
+    void find_waits(lean_vector<action>& actions) const {
+        lean_vector<int> last_write = for_each_cell(no_action);
+        lean_vector<int> last_send = for_each_cell(no_action);
+        lean_vector<int> last_loan = for_each_cell(no_action);
+        int index = 0;
+        for (action& act : actions) {
+            for (auto [i, last] = memory_of(act); i < last; ++i) {
+                act.after = std::max(act.after, act.sends ? last_write[i] : last_send[i]);
+                if (!act.sends) act.after_loan = std::max(act.after_loan, last_loan[i]);
+                (act.sends ? last_send : last_write)[i] = index;
+                if (act.lendable) last_loan[i] = index;
+            }
+            ++index;
+        }
+    }
+
+    const cell_grid* grid_;
+    bool in_place_;
+};
+
+}  // namespace tutti::detail

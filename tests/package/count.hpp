@@ -1,0 +1,5 @@
+#pragma once
+
+#include <tutti/tutti.hpp>
+
+int count_ranks(tutti::communicator& world);
