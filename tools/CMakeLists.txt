@@ -1,5 +1,5 @@
 add_executable(tutti-command main.cpp bench/bench.cpp bench/options.cpp bench/report.cpp bench/types.cpp
-                             run/binding.cpp run/job.cpp run/rank_process.cpp run/relay.cpp)
+                             run/binding.cpp run/job.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp)
 tutti_own_target(tutti-command)
 set_target_properties(tutti-command PROPERTIES OUTPUT_NAME tutti UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(tutti-command PRIVATE .)

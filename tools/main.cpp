@@ -42,8 +42,8 @@ void add_bench(CLI::App& app, bench_options& bench) {
     command->add_option("collective", bench.collective, collective_names())->capture_default_str();
     add_size("-b,--minbytes", bench.first, "First size; K, M and G are powers of 1024 (8)");
     add_size("-e,--maxbytes", bench.last, "Last size (32M)");
-    CLI::Option* step = add_size("-i,--stepbytes", bench.step, "Add this between sizes");
-    add_count("-f,--stepfactor", bench.factor, 2, many, "Multiply by this between sizes")->excludes(step);
+    add_size("-i,--stepbytes", bench.step, "Add this between sizes");
+    add_count("-f,--stepfactor", bench.factor, 1, many, "Multiply by this, where no step is given");
     add_count("-n,--iters", bench.iterations, 1, many, "Timed calls at each size");
     add_count("-w,--warmup_iters", bench.warm_ups, 0, many, "Calls before those");
     add_count("-m,--agg_iters", bench.grouped, 1, 1024, "Calls in each iteration");
@@ -56,7 +56,7 @@ void add_bench(CLI::App& app, bench_options& bench) {
     command->add_option("-d,--datatype", bench.type, "A type, or all")->capture_default_str();
     command->add_option("-o,--op", bench.op, "sum, prod, min, max, avg, or all")->capture_default_str();
     command->add_option("-r,--root", bench.root, "A rank, or all")->capture_default_str();
-    command->add_option("--algorithm", bench.algorithm, "As TUTTI_ALGORITHM")->capture_default_str();
+    command->add_option("--algorithm", bench.algorithm, "Overrides TUTTI_ALGORITHM");
     command->add_option("-J,--output_file", bench.json_file, "Also write the results to this file as JSON");
     command->add_flag("--json", bench.json, "Print JSON instead of the table");
     command->add_option("-g,--ngpus", "Only 1: a process is one rank")->check(CLI::IsMember({"1"}));

@@ -3,12 +3,14 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <exception>
 #include <filesystem>
 #include <numeric>
 #include <random>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <tutti/tutti.hpp>
 #include <vector>
@@ -150,8 +152,10 @@ int main(int argc, char** argv) try {
         ->excludes(folder);
     app.add_option("--epochs", chosen.epochs)->check(CLI::Range(1, 10'000))->capture_default_str();
     app.add_option("--batch", chosen.batch, "Over all ranks")->check(CLI::Range(1, 1'000'000))->capture_default_str();
-    app.add_option("--rate", chosen.rate, "The first learning rate")->check(CLI::PositiveNumber)->capture_default_str();
+    app.add_option("--rate", chosen.rate, "The first learning rate")->capture_default_str();
     CLI11_PARSE(app, argc, argv);
+    const bool sensible_rate = chosen.rate > 0 && std::isfinite(chosen.rate);
+    if (!sensible_rate) throw std::invalid_argument("--rate must be a number above 0");
     train(chosen);
 } catch (const std::exception& failure) {
     static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));

@@ -28,6 +28,8 @@ template <transport Transport>
 class basic_communicator {
     using kind = detail::call_kind;
     using nothing = std::span<std::byte>;
+    template <class Other>
+    using absent = std::span<detail::element_t<Other>>;  // what `{}` stands for
     using counts_list = std::initializer_list<std::size_t>;
     static constexpr auto blocking = detail::timing::blocking;
     static constexpr auto background = detail::timing::background;
@@ -78,15 +80,16 @@ public:
     /// The reduction of one value from each rank.
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
-    [[nodiscard]] T all_reduce(T value, Op op) {
+    [[nodiscard]] T all_reduce(const T& value, Op op) {
         static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
-        all_reduce<Algorithm>(std::span(std::addressof(value), 1), std::move(op));
-        return value;
+        T result = value;
+        all_reduce<Algorithm>(std::span(std::addressof(result), 1), std::move(op));
+        return result;
     }
 
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
-    value_request<T> async_all_reduce(T value, Op op) {
+    value_request<T> async_all_reduce(const T& value, Op op) {
         static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
         const auto kept = std::make_shared<T>(value);
         return {async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept};
@@ -161,46 +164,46 @@ public:
         return door_.template enter<background, kind::all_gather, Algorithm, In, Out>(in, out, none, 0, counts, counts);
     }
 
-    /// The root's `out` gets every rank's `in`, in rank order. Elsewhere `out` is ignored.
-    template <class Algorithm = automatic, class In, class Out>
+    /// The root's `out` gets every rank's `in`, in rank order. Elsewhere `out` is ignored, and may be `{}`.
+    template <class Algorithm = automatic, class In, class Out = absent<In>>
     void gather(In&& in, Out&& out, int root) {
         door_.template enter<blocking, kind::gather, Algorithm, In, Out>(in, out, none, root);
     }
 
-    template <class Algorithm = automatic, class In, class Out>
+    template <class Algorithm = automatic, class In, class Out = absent<In>>
     request async_gather(In&& in, Out&& out, int root) {
         return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root);
     }
 
     /// The same, where rank r brings `counts[r]` elements. Only the root reads `counts`.
-    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    template <class Algorithm = automatic, class In, class Out = absent<In>, class Counts = counts_list>
     void gather(In&& in, Out&& out, const Counts& counts, int root) {
         door_.template enter<blocking, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
 
-    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    template <class Algorithm = automatic, class In, class Out = absent<In>, class Counts = counts_list>
     request async_gather(In&& in, Out&& out, const Counts& counts, int root) {
         return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
 
-    /// Each rank's `out` gets its block of the root's `in`. Elsewhere `in` is ignored.
-    template <class Algorithm = automatic, class In, class Out>
+    /// Each rank's `out` gets its block of the root's `in`. Elsewhere `in` is ignored, and may be `{}`.
+    template <class Algorithm = automatic, class Out, class In = absent<Out>>
     void scatter(In&& in, Out&& out, int root) {
         door_.template enter<blocking, kind::scatter, Algorithm, In, Out>(in, out, none, root);
     }
 
-    template <class Algorithm = automatic, class In, class Out>
+    template <class Algorithm = automatic, class Out, class In = absent<Out>>
     request async_scatter(In&& in, Out&& out, int root) {
         return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root);
     }
 
     /// The same, where rank r gets `counts[r]` elements. Only the root reads `counts`.
-    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    template <class Algorithm = automatic, class Out, class In = absent<Out>, class Counts = counts_list>
     void scatter(In&& in, Out&& out, const Counts& counts, int root) {
         door_.template enter<blocking, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
 
-    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    template <class Algorithm = automatic, class Out, class In = absent<Out>, class Counts = counts_list>
     request async_scatter(In&& in, Out&& out, const Counts& counts, int root) {
         return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }

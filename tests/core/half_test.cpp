@@ -1,3 +1,4 @@
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -60,4 +61,21 @@ TEMPLATE_TEST_CASE("NaN and infinity survive narrowing", "", float16, bfloat16) 
     for (const std::uint32_t nan : {0x7fc00000U, 0x7f800001U, 0xffffffffU}) {
         CHECK(std::isnan(static_cast<float>(TestType(std::bit_cast<float>(nan)))));
     }
+}
+
+TEST_CASE("halves have their limits and compound arithmetic") {
+    using half = std::numeric_limits<float16>;
+    using brain = std::numeric_limits<bfloat16>;
+    const auto values = []<class Limits>() {
+        return std::array<float, 5>{Limits::max(), Limits::lowest(), Limits::min(), Limits::denorm_min(),
+                                    Limits::epsilon()};
+    };
+    CHECK(values.operator()<half>() == std::array{65504.0F, -65504.0F, 0x1p-14F, 0x1p-24F, 0x1p-10F});
+    CHECK(values.operator()<brain>() == std::array{0x1.fep127F, -0x1.fep127F, 0x1p-126F, 0x1p-133F, 0x1p-7F});
+    CHECK((std::isinf(static_cast<float>(brain::infinity())) && std::isnan(static_cast<float>(half::quiet_NaN()))));
+    CHECK(std::array{half::min_exponent10, half::max_exponent10, brain::min_exponent10, brain::max_exponent10} ==
+          std::array{-4, 4, -37, 38});
+    float16 value = 3;
+    (((value += 5) -= float16(2)) *= 3) /= 2;
+    CHECK(static_cast<float>(value) == 9);
 }

@@ -22,6 +22,8 @@ TEST_CASE("variables set the options whatever their case and spacing") {
     CHECK(settings.log == tutti::log_level::info);
     CHECK(find_algorithm(settings.algorithm) == &entry_of<tutti::two_step>);
     CHECK(settings.rendezvous == "h0:1");
+    CHECK(read({"TUTTI_TIMEOUT=1.5e+3"}).timeout.count() == 1500);
+    CHECK(read({"TUTTI_TIMEOUT=.25"}).timeout.count() == 0.25);
     CHECK(deadline(read({"TUTTI_TIMEOUT=forever"}).timeout).endless());
 }
 
@@ -35,7 +37,8 @@ TEST_CASE("a variable overrides its field unless it is empty") {
 TEST_CASE("a value that makes no sense is an error that names the variable and the value") {
     const std::string entry =
         GENERATE("TUTTI_TIMEOUT=soon", "TUTTI_TIMEOUT=-1", "TUTTI_TIMEOUT=0", "TUTTI_TIMEOUT=nan", "TUTTI_TIMEOUT=5s",
-                 "TUTTI_TIMEOUT=1e999", "TUTTI_TRANSPORT=udp", "TUTTI_REPRODUCIBLE=2", "TUTTI_LOG=loud");
+                 "TUTTI_TIMEOUT=1e", "TUTTI_TIMEOUT=1.2.3", "TUTTI_TIMEOUT=1,5", "TUTTI_TIMEOUT=1e999",
+                 "TUTTI_TRANSPORT=udp", "TUTTI_REPRODUCIBLE=2", "TUTTI_LOG=loud");
     const std::size_t equals = entry.find('=');
     CHECK_THROWS_WITH(read({entry}), says(entry.substr(0, equals) + " is \"" + entry.substr(equals + 1) + "\""));
 }

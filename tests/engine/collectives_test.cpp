@@ -227,6 +227,20 @@ TEST_CASE("one range as both in and out stands for this rank's block of it") {
     });
 }
 
+TEST_CASE("a C array is data and an empty pair of braces is a buffer that only the root needs") {
+    on_ranks(threads(2), [](communicator& world) {
+        int data[2]{1, world.rank()};  // NOLINT(*-avoid-c-arrays)
+        world.all_reduce(data, tutti::sum);
+        EXPECT(data[0] == 2 && data[1] == 1);
+        std::array own{0};
+        world.rank() == 0 ? world.scatter(data, own, 0) : world.scatter({}, own, 0);
+        EXPECT(own[0] == 2 - world.rank());
+        own[0] += 10;
+        world.rank() == 0 ? world.gather(own, data, 0) : world.gather(own, {}, 0);
+        EXPECT(world.rank() != 0 || (data[0] == 12 && data[1] == 11));
+    });
+}
+
 TEST_CASE("no rank leaves a barrier before the last has come") {
     for (const char* algorithm : algorithms) {
         std::atomic<int> arrived = 0;

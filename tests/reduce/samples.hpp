@@ -12,13 +12,6 @@ namespace test {
 using tutti::detail::instruction_set;
 using tutti::detail::operation;
 
-template <class T>
-inline constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
-template <>
-inline constexpr int fraction_bits<tutti::float16> = 10;
-template <>
-inline constexpr int fraction_bits<tutti::bfloat16> = 7;
-
 /// Mostly of one order of magnitude, so that the order of additions shows; now and then a special value.
 template <class T>
 T random_element(std::mt19937_64& random, bool any_bits) {
@@ -29,7 +22,7 @@ T random_element(std::mt19937_64& random, bool any_bits) {
         std::uint64_t bits = random();
         if constexpr (std::is_same_v<T, bool>) bits &= 1;
         if constexpr (tutti::detail::real_float<T>) {
-            constexpr int fraction = fraction_bits<T>;
+            constexpr int fraction = std::numeric_limits<T>::digits - 1;
             constexpr std::uint64_t sign = std::uint64_t{1} << ((8 * sizeof(T)) - 1);
             constexpr std::uint64_t infinity = (sign - 1) >> fraction << fraction;
             constexpr std::uint64_t one = infinity >> 1 & infinity;

@@ -41,6 +41,10 @@ TEST_CASE("tutti bench prints the columns of nccl-tests") {
 
 TEST_CASE("tutti bench says what is wrong with its command line") {
     CHECK_THAT(shell("tutti bench all_redcue").output, says("\"all_redcue\"") && says("all_reduce, reduce"));
+    CHECK_THAT(shell("TUTTI_ALGORITHM=tree tutti bench --algorithm rign").output, says("--algorithm is \"rign\""));
+    CHECK_THAT(shell("TUTTI_ALGORITHM=tree tutti bench -e 8 -c 0 --algorithm ring").output,
+               says("algorithm ring") && says("not checked"));
+    CHECK_THAT(shell("tutti bench -e 8 --json >/dev/full").output, says("No space left"));
     CHECK_THAT(shell("tutti bench -b 12Q").output, says("\"12Q\" is not a size"));
     CHECK_THAT(shell("tutti bench -b 2M -e 1M").output, says("above the last"));
     CHECK_THAT(shell("tutti bench -d int32 -o avg").output, says("avg needs a floating-point type"));

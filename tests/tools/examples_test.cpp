@@ -39,6 +39,14 @@ TEST_CASE("hello runs alone and under tutti run and with a launcher inside anoth
     CHECK_THAT(shell("TUTTI_TIMEUOT=1 tutti-hello").output, says("did you mean TUTTI_TIMEOUT?"));
 }
 
+TEST_CASE("a long start-up says whom it is waiting for") {
+    for (const std::string absent : {"0", "1"}) {
+        CHECK_THAT(
+            shell("TUTTI_TIMEOUT=2 tutti run -n 2 sh -c 'test $RANK = " + absent + " || exec tutti-hello'").output,
+            says("is still waiting for rank " + absent));
+    }
+}
+
 TEST_CASE("hello runs under Open MPI's mpirun without linking MPI") {
     if (skipped_unless(shell("mpirun --version | grep 'Open MPI'").status == 0, "Open MPI is not installed")) return;
     const std::string mpirun = "mpirun --allow-run-as-root --oversubscribe -n 3 tutti-hello";

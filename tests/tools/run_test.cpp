@@ -46,9 +46,30 @@ TEST_CASE("tutti run binds ranks unless told not to") {
 
 TEST_CASE("tutti run passes arguments on as they are and input to rank 0") {
     CHECK(shell(R"(tutti run -n 1 printf '<%s>' -n 2 '[a,b]' '' '$HOME' -- --help run)").output ==
-          "<-n><2><[a,b]><><$HOME><--><--help><run>\n");
+          "<-n><2><[a,b]><><$HOME><--><--help><run>");
     CHECK(shell("echo hi | tutti run -n 2 -- sh -c 'echo $RANK/$WORLD_SIZE $(cat)' | sort").output == "0/2 hi\n1/2\n");
     CHECK(shell("tutti run -n 1 sh -c 'echo out; echo err >&2' 2>/dev/null").output == "out\n");
+}
+
+TEST_CASE("tutti run reports output that is lost and survives a closed stream") {
+    CHECK(shell("tutti run -n 2 echo hi >/dev/full; echo $?").output ==
+          "tutti run: cannot write the ranks' output: No space left on device\n1\n");
+    CHECK(shell("tutti run -n 1 sh -c 'echo a >&2; sleep 0.1; echo b >&2; echo survived' 2>&-").output == "survived\n");
+    CHECK(shell("tutti run -n 1 sh -c 'echo 1; echo 2 >&2; echo 3'").output == "1\n2\n3\n");
+}
+
+TEST_CASE("tutti run passes a signal on while its reader is stalled and waits for a wrapped program") {
+    const finished stalled = in_folder(R"(
+        mkfifo pipe; exec 3<>pipe
+        tutti run -n 2 bash -c 'trap "echo $$ >told$RANK" USR1; yes & sleep 0.3; echo $$ >rank$RANK; wait; wait' >pipe &
+        wait_for rank0 rank1; kill -USR1 $!; wait_for told0 told1
+        while kill $! 2>/dev/null; do sleep 0.2; done; echo ended)");
+    CHECK_THAT(stalled.output, says("ended"));
+    const finished wrapped = in_folder(R"(
+        echo 'trap "sleep 0.3; echo saved; exit" TERM; echo $$ >ready; sleep 100 & wait' >program
+        tutti run -n 1 sh -c 'bash program; true' &
+        wait_for ready; kill $!; wait $! 2>/dev/null)");
+    CHECK(wrapped.output == "saved\n");
 }
 
 TEST_CASE("tutti run keeps lines whole") {

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <numeric>
 
@@ -78,6 +79,7 @@ public:
                    world_->size(),
                    world_->all_reduce(world_->local_rank() == 0 ? 1 : 0, sum),
                    options_->iterations,
+                   detail::normalise(detail::with_variables({}, detail::environment::of_this_process()).algorithm),
                    {}};
         if (prints_) report_.print_heading();
         for (int cycle = 0; cycle < options_->cycles; ++cycle) {
@@ -178,7 +180,11 @@ std::string collective_names() {
 
 int run_bench(const bench_options& options) {
     const sweep plan(options);
-    tutti::options settings{.algorithm = options.algorithm};
+    if (!options.algorithm.empty()) {
+        detail::find_algorithm(options.algorithm, "--algorithm");
+        setenv("TUTTI_ALGORITHM", options.algorithm.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
+    }
+    tutti::options settings;
     if (options.timeout > 0) settings.timeout = std::chrono::seconds(options.timeout);
     communicator world = init(settings);
 
@@ -190,6 +196,7 @@ int run_bench(const bench_options& options) {
         detail::fail_system("write " + options.json_file);
     }
     if (world.rank() == 0 && options.json) std::printf("%s", report.json().c_str());
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) detail::fail_system("write the results");
     return report.wrong() == 0 ? 0 : 1;
 }
 

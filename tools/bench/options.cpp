@@ -16,7 +16,7 @@ std::size_t parse_size(std::string_view text) {
     const std::size_t prefix = unit.empty() ? std::string_view::npos : std::string_view("kmg").find(unit[0]);
     const int power = prefix == std::string_view::npos ? 0 : static_cast<int>(prefix) + 1;
     if (power > 0) unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
-    const double bytes = std::ldexp(detail::parse_number<double>(folded.substr(0, digits)).value_or(-1), 10 * power);
+    const double bytes = std::ldexp(detail::parse_decimal(folded.substr(0, digits)), 10 * power);
     if (bytes < 0 || bytes > largest || !(unit.empty() || unit == "b")) {
         fail("\"", text, "\" is not a size; write one such as 8, 64K, 25M or 1G, up to 1024G");
     }
@@ -30,7 +30,7 @@ std::vector<std::size_t> sizes_to_time(const bench_options& options) {
     const std::size_t last = options.last != unset ? options.last : std::max<std::size_t>(first, 32 << 20);
     const auto factor = static_cast<std::size_t>(options.factor);
     if (first > last) fail("the first size, ", first, ", is above the last, ", last);
-    if (options.step == 0) fail("the step between sizes must be above 0");
+    if (options.step == 0 || (options.step == unset && factor == 1)) fail("the step between sizes must be above 0");
     std::vector<std::size_t> sizes;
     for (std::size_t size = first; size <= last;) {
         if (sizes.size() == most_sizes) fail("that is more than ", most_sizes, " sizes; take a larger step");

@@ -28,7 +28,7 @@ struct bench_options {
     std::string type = "float";
     std::string op = "sum";
     std::string root = "0";
-    std::string algorithm = "auto";
+    std::string algorithm;
     std::string json_file;
     bool json = false;
 };

@@ -47,8 +47,8 @@ double bench_report::mean_bus_bandwidth() const {
 }
 
 void bench_report::print_heading() const {
-    std::printf("# tutti bench %s: ranks %d, hosts %d, iterations %d\n#\n", collective.c_str(), ranks, hosts,
-                iterations);
+    std::printf("# tutti bench %s: ranks %d, hosts %d, iterations %d, algorithm %s\n#\n", collective.c_str(), ranks,
+                hosts, iterations, algorithm.c_str());
     std::printf("#%74s%32s\n", "out-of-place", "in-place");
     std::printf("#%11s %12s %9s %6s %5s", "size", "count", "type", "redop", "root");
     for (int twice = 0; twice < 2; ++twice) std::printf("  %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
@@ -67,7 +67,8 @@ void bench_report::print_last_row() const {
 }
 
 void bench_report::print_footer() const {
-    std::printf("# Out of bounds values : %s %s\n", std::to_string(wrong()).c_str(), wrong() == 0 ? "OK" : "FAILED");
+    const std::string outcome = std::to_string(wrong()) + (wrong() == 0 ? " OK" : " FAILED");
+    std::printf("# Out of bounds values : %s\n", rows.back().in_place.wrong ? outcome.c_str() : "not checked");
     std::printf("# Avg bus bandwidth    : %g\n", mean_bus_bandwidth());
 }
 
@@ -82,10 +83,10 @@ std::string bench_report::json() const {
                            {"out_of_place", to_json(row.out_of_place)},
                            {"in_place", to_json(row.in_place)}});
     }
-    const nlohmann::ordered_json whole{{"format", json_format},    {"collective", collective},
-                                       {"ranks", ranks},           {"hosts", hosts},
-                                       {"iterations", iterations}, {"results", results},
-                                       {"wrong", wrong()},         {"avg_busbw", mean_bus_bandwidth()}};
+    const nlohmann::ordered_json whole{
+        {"format", json_format}, {"collective", collective}, {"ranks", ranks},
+        {"hosts", hosts},        {"iterations", iterations}, {"algorithm", algorithm},
+        {"results", results},    {"wrong", wrong()},         {"avg_busbw", mean_bus_bandwidth()}};
     return whole.dump(2) + "\n";
 }
 

@@ -32,6 +32,7 @@ struct bench_report {
     int ranks = 1;
     int hosts = 1;
     int iterations = 0;
+    std::string algorithm;
     std::vector<result_row> rows;
 
     [[nodiscard]] std::uint64_t wrong() const;

@@ -28,7 +28,29 @@ constexpr std::chrono::seconds time_to_end{3};
 /// A program may want to save its state after Ctrl-C. A second Ctrl-C does not wait.
 constexpr std::chrono::seconds time_after_interrupt{10};
 
-void say(std::string_view text) { static_cast<void>(std::fputs(concat("tutti run: ", text, "\n").c_str(), stderr)); }
+std::string own_line(std::string_view text) { return concat("tutti run: ", text, "\n"); }
+
+/// Else a pipe or the signalfd would take the number of a standard stream that the caller closed.
+void fill_standard_streams() {
+    for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) detail::fail_system("open /dev/null");
+    }
+}
+
+bool has_children() {
+    siginfo_t info{};
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/// A shell stops its script only if the command died of the signal, not if it exited with that status.
+void die_of(int signal_number) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, signal_number);
+    static_cast<void>(std::signal(signal_number, SIG_DFL));
+    pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+    static_cast<void>(raise(signal_number));
+}
 
 /// Orphans of the ranks become this process's children, so this reaches all that the job started and nothing else.
 void end_descendants() {
@@ -52,7 +74,7 @@ public:
     supervisor() {
         sigset_t handled;
         sigemptyset(&handled);
-        for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGPIPE})
+        for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGPIPE})
             sigaddset(&handled, number);
         if (struct sigaction hangup{}; sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
             sigaddset(&handled, SIGHUP);  // unless under nohup
@@ -69,22 +91,45 @@ public:
     int run(const job_options& options) {
         try {
             start(options);
-            while (std::ranges::any_of(ranks_, &rank_process::running)) wait_for_news();
+            while (job_is_running()) wait_for_news();
         } catch (...) {
             end_descendants();
             throw;
         }
         end_descendants();
         for (rank_process& each : ranks_) each.finish_output();
-        return verdict();
+        drain();
+        const int status = verdict();
+        drain();
+        if (interrupted_by_ != 0 && status == 128 + interrupted_by_) die_of(interrupted_by_);
+        return status;
     }
 
 private:
     enum class phase : std::uint8_t { running, noticing, ending, killing };
 
+    /// After an interrupt, a program behind a wrapper script gets its time too, though the wrapper dies at once.
+    [[nodiscard]] bool job_is_running() const {
+        if (std::ranges::any_of(ranks_, &rank_process::running)) return true;
+        return interrupted_by_ != 0 && phase_ == phase::ending && has_children();
+    }
+
+    /// Waits for a slow reader, unless told to stop.
+    void drain() {
+        while (std::ranges::any_of(outlets_, &outlet::pending)) {
+            const bool last_try = interrupted_by_ != 0 && phase_ == phase::killing;
+            if (last_try) next_phase_ = deadline(duration::zero());
+            wait_for_news();
+            if (last_try) return;
+        }
+    }
+
     void start(const job_options& options) {
+        outlets_.emplace_back(STDOUT_FILENO);
+        if (!same_file(STDOUT_FILENO, STDERR_FILENO)) outlets_.emplace_back(STDERR_FILENO);
         detail::make_room_for_descriptors(2 * static_cast<std::uint64_t>(options.ranks));
-        const rank_recipe recipe{options.command, options.ranks, concat(detail::random_token()), mask_before_};
+        rank_recipe recipe{options.command, options.ranks, concat(detail::random_token()), mask_before_, {}};
+        for (outlet& each : outlets_) recipe.outlets.push_back(&each);
         const std::vector<cpu_list> shares = share_cores(options.bind ? detect_cores() : core_map{}, options.ranks);
         ranks_.reserve(shares.size());
         for (const cpu_list& cpus : shares) ranks_.emplace_back(recipe, static_cast<int>(ranks_.size()), cpus);
@@ -93,15 +138,17 @@ private:
     void wait_for_news() {
         std::vector<pollfd> sources;
         for (const rank_process& each : ranks_) {
-            for (const int fd : each.output_fds()) sources.push_back({fd, POLLIN, 0});
+            for (const relay& stream : each.streams()) sources.push_back({stream.fd(), POLLIN, 0});
         }
+        for (const outlet& each : outlets_) sources.push_back({each.pending() ? each.fd() : -1, POLLOUT, 0});
         sources.push_back({signals_.get(), POLLIN, 0});
         const auto nap = std::chrono::ceil<std::chrono::milliseconds>(next_phase_.left(std::chrono::hours(1)));
         poll(sources.data(), sources.size(), static_cast<int>(nap.count()));
         for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) handle(info);
-        for (std::size_t i = 0; i < ranks_.size(); ++i) {
-            if (sources[2 * i].revents != 0 || sources[(2 * i) + 1].revents != 0) ranks_[i].pump();
+        for (std::size_t i = 0; i < ranks_.size() * outlets_.size(); ++i) {
+            if (sources[i].revents != 0) ranks_[i / outlets_.size()].pump();
         }
+        for (outlet& each : outlets_) each.flush();
         if (!next_phase_.passed()) return;
         phase_ == phase::noticing ? enter(phase::ending, SIGTERM, time_to_end)
                                   : enter(phase::killing, SIGKILL, forever);
@@ -116,6 +163,7 @@ private:
                 while (reap(-1)) {}
                 break;
             case SIGPIPE: break;
+            case SIGALRM:
             case SIGUSR1:
             case SIGUSR2: signal_all(number); break;
             case SIGTSTP:
@@ -156,19 +204,23 @@ private:
         for (const rank_process& each : ranks_) each.signal(number);
     }
 
-    [[nodiscard]] int verdict() const {
+    int verdict() {
+        const int lost = std::ranges::max(outlets_, {}, &outlet::failure).failure();
+        const bool lost_output = lost != 0 && lost != EPIPE;
+        if (lost_output) outlets_.back().add(own_line("cannot write the ranks' output: " + detail::errno_text(lost)));
         if (failed_.empty()) {
             const bool all_well = std::ranges::all_of(ranks_, [](const auto& each) { return each.exit_status() == 0; });
-            return all_well ? 0 : 128 + interrupted_by_;
+            return all_well ? static_cast<int>(lost_output) : 128 + interrupted_by_;
         }
         const auto unprompted = std::ranges::find(failed_, false, &rank_process::reported_an_error);
         const rank_process& first = **(unprompted == failed_.end() ? failed_.begin() : unprompted);
-        say(concat("rank ", first.rank(), " (pid ", first.pid(), ") ", first.fate()));
+        outlets_.back().add(own_line(concat("rank ", first.rank(), " (pid ", first.pid(), ") ", first.fate())));
         return first.exit_status();
     }
 
     sigset_t mask_before_{};
     detail::descriptor signals_;
+    std::vector<outlet> outlets_;
     std::vector<rank_process> ranks_;
     std::vector<const rank_process*> failed_;  // of their own accord, in order
     phase phase_ = phase::running;
@@ -180,10 +232,11 @@ private:
 }  // namespace
 
 int run_job(const job_options& options) {
+    fill_standard_streams();
     try {
         return supervisor().run(options);
     } catch (const cannot_execute& failure) {
-        say(failure.what());
+        static_cast<void>(std::fputs(own_line(failure.what()).c_str(), stderr));
         return failure.status;
     }
 }

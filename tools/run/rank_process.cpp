@@ -45,10 +45,13 @@ int execute(std::vector<std::string> command) {
 
 }  // namespace
 
-rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& cpus)
-    : rank_(rank), out_(STDOUT_FILENO), err_(STDERR_FILENO) {
-    const descriptor out = out_.take_writing_end();
-    const descriptor err = err_.take_writing_end();
+rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& cpus) : rank_(rank) {
+    std::vector<descriptor> outputs;
+    outputs.reserve(recipe.outlets.size());
+    for (outlet* target : recipe.outlets)
+        outputs.push_back(streams_.emplace_back(*target, recipe.size == 1).take_writing_end());
+    const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+    const bool reads_input = rank == 0 && (foreground < 0 || foreground == getpgrp());
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe");
     const descriptor exec_result(ends[0]);
@@ -61,9 +64,9 @@ rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& 
         setsid();
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (getppid() != launcher) _exit(1);
-        if (rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-        dup2(out.get(), STDOUT_FILENO);
-        dup2(err.get(), STDERR_FILENO);
+        if (!reads_input) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        dup2(outputs.front().get(), STDOUT_FILENO);
+        dup2(outputs.back().get(), STDERR_FILENO);
         bind_to(cpus);
         set_variables(recipe, rank);
         // A shell starts a background job with Ctrl-C ignored, but a signal sent to the launcher is meant.
@@ -88,14 +91,14 @@ void rank_process::signal(int number) const {
 }
 
 void rank_process::pump() {
-    out_.pump();
-    if (err_.pump().find(concat("tutti: rank ", rank_, ": ")) != std::string::npos) reported_ = true;
+    for (relay& stream : streams_) {
+        if (stream.pump().find("tutti: rank ") != std::string::npos) reported_ = true;
+    }
 }
 
 void rank_process::finish_output() {
     pump();
-    out_.finish();
-    err_.finish();
+    for (relay& stream : streams_) stream.finish();
 }
 
 int rank_process::exit_status() const {

@@ -22,13 +22,14 @@ struct rank_recipe {
     std::vector<std::string> command;
     int size = 1;
     std::string job_name;
-    sigset_t signal_mask{};  ///< as it was before the launcher took over the signals
+    sigset_t signal_mask{};        ///< as it was before the launcher took over the signals
+    std::vector<outlet*> outlets;  ///< for standard output and error; one if they are one file, which keeps their order
 };
 
 /// One rank, in a session of its own: a signal reaches it, and what it starts, once and through the launcher.
 class rank_process {
 public:
-    /// Only rank 0 reads standard input.
+    /// Only rank 0 reads standard input, and not if that is a terminal whose shell has the job in the background.
     rank_process(const rank_recipe& recipe, int rank, const cpu_list& cpus);
 
     void signal(int number) const;
@@ -41,7 +42,7 @@ public:
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] pid_t pid() const { return pid_; }
     [[nodiscard]] bool running() const { return !wait_status_; }
-    [[nodiscard]] std::vector<int> output_fds() const { return {out_.fd(), err_.fd()}; }
+    [[nodiscard]] const std::vector<relay>& streams() const { return streams_; }
 
     /// As a shell gives it: 128 and the number, for a signal.
     [[nodiscard]] int exit_status() const;
@@ -54,8 +55,7 @@ public:
 
 private:
     int rank_;
-    relay out_;
-    relay err_;
+    std::vector<relay> streams_;
     pid_t pid_ = 0;
     std::optional<int> wait_status_;
     bool reported_ = false;

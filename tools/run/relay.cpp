@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include <fcntl.h>
-#include <poll.h>
+
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -27,8 +27,8 @@ void open_terminal(int like, detail::descriptor& ours, detail::descriptor& their
 
 }  // namespace
 
-relay::relay(int target) : target_(target) {
-    if (isatty(target) != 0) open_terminal(target, reading_end_, writing_end_);
+relay::relay(outlet& target, bool alone) : target_(&target), alone_(alone) {
+    if (isatty(target.fd()) != 0) open_terminal(target.fd(), reading_end_, writing_end_);
     if (!writing_end_) {
         std::array<int, 2> ends{};
         if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe for a rank's output");
@@ -39,13 +39,15 @@ relay::relay(int target) : target_(target) {
 }
 
 std::string relay::pump() {
+    // If the reader has gone, as `head` does, the rank's stream closes too, just as if it wrote there itself.
+    if (target_->failure() == EPIPE) reading_end_ = {};
     while (unfinished_.size() < longest_line && read_some()) {}
-    if (!reading_end_ && !unfinished_.empty() && !unfinished_.ends_with('\n')) unfinished_ += '\n';
+    if (!alone_ && !reading_end_ && !unfinished_.empty() && !unfinished_.ends_with('\n')) unfinished_ += '\n';
     std::size_t whole = unfinished_.rfind('\n') + 1;
-    if (whole == 0 && unfinished_.size() >= longest_line) whole = unfinished_.size();
+    if (alone_ || (whole == 0 && unfinished_.size() >= longest_line)) whole = unfinished_.size();
     std::string lines = unfinished_.substr(0, whole);
     unfinished_.erase(0, whole);
-    write_out(lines);
+    target_->add(lines);
     return lines;
 }
 
@@ -61,23 +63,6 @@ bool relay::read_some() {
     if (got > 0) unfinished_.append(block.data(), static_cast<std::size_t>(got));
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) reading_end_ = {};
     return got > 0;
-}
-
-/// If the reader has gone, as `head` does, the rank's stream closes too, just as if it wrote there itself.
-void relay::write_out(std::string_view text) {
-    while (!text.empty()) {
-        const ssize_t put = write(target_, text.data(), text.size());
-        if (put >= 0) {
-            text.remove_prefix(static_cast<std::size_t>(put));
-        } else if (errno == EAGAIN || errno == EINTR) {
-            pollfd writable{target_, POLLOUT, 0};
-            poll(&writable, 1, -1);
-        } else {
-            reading_end_ = {};
-            unfinished_.clear();
-            return;
-        }
-    }
 }
 
 }  // namespace tutti::tools

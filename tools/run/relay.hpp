@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
-#include <string_view>
+
 #include <tutti/os/descriptor.hpp>
+
+#include "run/outlet.hpp"
 
 namespace tutti::tools {
 
@@ -13,13 +15,14 @@ public:
     static constexpr std::size_t longest_line = 1 << 20;
 
     /// Where `target` is a terminal the rank gets one too, so that it prints each line at once and not by the page.
-    explicit relay(int target);
+    /// A rank that is `alone` has nobody to mix with, and its bytes go out as they come.
+    relay(outlet& target, bool alone);
 
     /// The end that the rank writes to. Once only.
     detail::descriptor take_writing_end() { return std::move(writing_end_); }
 
-    /// -1 once the stream has ended.
-    [[nodiscard]] int fd() const { return reading_end_.get(); }
+    /// -1 once the stream has ended, and while its outlet is full.
+    [[nodiscard]] int fd() const { return target_->full() ? -1 : reading_end_.get(); }
 
     /// Passes on what has come, without waiting for more, and returns those lines.
     std::string pump();
@@ -29,9 +32,9 @@ public:
 
 private:
     bool read_some();
-    void write_out(std::string_view text);
 
-    int target_;
+    outlet* target_;
+    bool alone_;
     detail::descriptor reading_end_;
     detail::descriptor writing_end_;
     std::string unfinished_;

@@ -108,10 +108,11 @@ inline constexpr std::array builtin_algorithms{
 };
 
 /// Null for "auto"; an error for a name that is not known.
-[[gnu::cold]] inline const algorithm_entry* find_algorithm(std::string_view name) {
+[[gnu::cold]] inline const algorithm_entry* find_algorithm(std::string_view name,
+                                                           std::string_view setting = "TUTTI_ALGORITHM") {
     std::array<std::string_view, builtin_algorithms.size() + 1> names{"auto"};
     for (std::size_t i = 0; i < builtin_algorithms.size(); ++i) names[i + 1] = builtin_algorithms[i]->name;
-    const std::size_t found = one_of("TUTTI_ALGORITHM", name, names);
+    const std::size_t found = one_of(setting, name, names);
     return found == 0 ? nullptr : builtin_algorithms[found - 1];
 }
 

@@ -13,9 +13,6 @@
 namespace tutti::detail {
 
 template <class T>
-concept half_float = std::same_as<T, float16> || std::same_as<T, bfloat16>;
-
-template <class T>
 concept real_float = half_float<T> || std::same_as<T, float> || std::same_as<T, double>;
 
 template <class T>

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstdint>
+#include <limits>
 
 namespace tutti {
 namespace detail {
@@ -71,4 +73,65 @@ private:
     std::uint16_t bits_;
 };
 
+namespace detail {
+
+template <class T>
+concept half_float = std::same_as<T, float16> || std::same_as<T, bfloat16>;
+
+template <class Half, int Digits, int MaxExponent>
+struct half_limits : std::numeric_limits<float> {
+    static constexpr bool is_iec559 = std::same_as<Half, float16>;
+    static constexpr int digits = Digits;
+    static constexpr int digits10 = (Digits - 1) * 3 / 10;
+    static constexpr int max_digits10 = digits10 + 2;
+    static constexpr int max_exponent = MaxExponent;
+    static constexpr int min_exponent = 3 - MaxExponent;
+    static constexpr int max_exponent10 = MaxExponent * 3 / 10;
+    static constexpr int min_exponent10 = (min_exponent - 1) * 3 / 10;
+
+    static constexpr Half min() noexcept { return with_bits(one_in_exponent); }
+    static constexpr Half max() noexcept { return with_bits(infinite - 1); }
+    static constexpr Half lowest() noexcept { return with_bits(0x8000 + infinite - 1); }
+    static constexpr Half epsilon() noexcept { return 1.0F / one_in_exponent; }
+    static constexpr Half round_error() noexcept { return 0.5F; }
+    static constexpr Half infinity() noexcept { return with_bits(infinite); }
+    static constexpr Half quiet_NaN() noexcept { return with_bits(infinite + (one_in_exponent / 2)); }
+    static constexpr Half signaling_NaN() noexcept { return with_bits(infinite + 1); }
+    static constexpr Half denorm_min() noexcept { return with_bits(1); }
+
+private:
+    static constexpr int one_in_exponent = 1 << (Digits - 1);
+    static constexpr int infinite = 0x8000 - one_in_exponent;
+    static constexpr Half with_bits(int bits) { return std::bit_cast<Half>(static_cast<std::uint16_t>(bits)); }
+};
+
+}  // namespace detail
+
+/// Arithmetic on halves happens in float; these round the result back.
+template <detail::half_float Half>
+constexpr Half& operator+=(Half& a, float b) {
+    return a = a + b;
+}
+
+template <detail::half_float Half>
+constexpr Half& operator-=(Half& a, float b) {
+    return a = a - b;
+}
+
+template <detail::half_float Half>
+constexpr Half& operator*=(Half& a, float b) {
+    return a = a * b;
+}
+
+template <detail::half_float Half>
+constexpr Half& operator/=(Half& a, float b) {
+    return a = a / b;
+}
+
 }  // namespace tutti
+
+template <>
+class std::numeric_limits<tutti::float16> : public tutti::detail::half_limits<tutti::float16, 11, 16> {};
+
+template <>
+class std::numeric_limits<tutti::bfloat16> : public tutti::detail::half_limits<tutti::bfloat16, 8, 128> {};

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <new>
+#include <type_traits>
 
 namespace tutti::detail {
 
@@ -34,8 +35,8 @@ public:
         return *this;
     }
 
-    [[gnu::noinline]] ~lean_vector() {
-        truncate(0);
+    ~lean_vector() {
+        if constexpr (!std::is_trivially_destructible_v<T>) truncate(0);
         ::operator delete(data_);
     }
 
@@ -77,9 +78,10 @@ public:
         ::operator delete(old);
     }
 
-    /// Keeps the first `count` elements, and the capacity.
+    /// Keeps the first `count` elements, which must exist, and the capacity.
     void truncate(std::size_t count) {
-        while (size_ > count) data_[--size_].~T();
+        if constexpr (!std::is_trivially_destructible_v<T>) destroy(data_ + count, end());
+        size_ = count;
     }
 
     void clear() { truncate(0); }
@@ -105,6 +107,10 @@ public:
     }
 
 private:
+    [[gnu::noinline]] static void destroy(T* first, T* last) {
+        while (last != first) (--last)->~T();
+    }
+
     void allocate(std::size_t count) {
         static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
         if (count > 0)

@@ -52,9 +52,7 @@ namespace detail {
 
 [[gnu::cold]] inline duration parse_timeout(std::string_view variable, std::string_view value) {
     if (normalise(value) == "forever") return forever;
-    // Letters are ruled out here because, under -ffast-math, a parsed NaN could not be told from a number.
-    const bool numeric = value.find_first_not_of("0123456789.eE+-") == std::string_view::npos;
-    const double seconds = numeric ? parse_number<double>(value).value_or(0) : 0;
+    const double seconds = parse_decimal(value);
     if (seconds <= 0) fail(variable, " is \"", value, "\", but must be a number of seconds above 0, or forever");
     return duration(seconds);
 }

@@ -75,8 +75,8 @@ inline std::string normalise(std::string_view name) {
     return out;
 }
 
-/// The whole of `text` as a number. Unlike strtod, this ignores the program's locale.
-template <class Number>
+/// The whole of `text` as a number.
+template <std::integral Number>
 std::optional<Number> parse_number(std::string_view text) {
     text = trim(text);
     Number value{};
@@ -84,6 +84,25 @@ std::optional<Number> parse_number(std::string_view text) {
     const auto [stop, status] = std::from_chars(std::to_address(text.begin()), last, value);
     if (status != std::errc() || stop != last) return std::nullopt;
     return value;
+}
+
+/// "12", "0.5" or "1e6", with no sign; -1 if `text` is not such a number. Unlike strtod, this ignores the program's
+/// locale, and never returns a NaN, which -ffast-math could not tell from a number.
+[[gnu::cold]] inline double parse_decimal(std::string_view text) {
+    constexpr int largest_exponent = 30;
+    const std::size_t mark = std::min(text.find_first_of("eE"), text.size());
+    std::string digits(text.substr(0, mark));
+    const std::size_t point = std::min(digits.find('.'), digits.size());
+    digits.erase(point, 1);
+    const auto whole = parse_number<std::uint64_t>(digits);
+    const std::string_view power =
+        mark == text.size() ? "0" : text.substr(mark + (text.substr(mark + 1, 1) == "+" ? 2 : 1));
+    const int exponent = parse_number<int>(power).value_or(largest_exponent + 1);
+    if (!whole || exponent > largest_exponent || exponent < -largest_exponent) return -1;
+    const int shift = exponent - static_cast<int>(digits.size() - point);
+    double scale = 1;
+    for (int i = 0; i < shift || i < -shift; ++i) scale *= 10;
+    return shift < 0 ? static_cast<double>(*whole) / scale : static_cast<double>(*whole) * scale;
 }
 
 /// "rank 2" or "ranks 0-1, 3", from ranks in ascending order.

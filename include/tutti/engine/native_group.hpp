@@ -27,7 +27,8 @@ public:
           rank_(own_rank()),
           far_(rank_, tcp_links(), home->control().alarms()) {
         for (int rank = 0; rank < size(); ++rank) {
-            links_.members[static_cast<std::size_t>(rank)].whereabouts = about(rank).whereabouts;
+            const std::string known_as = rank == world_rank(rank) ? "" : concat("world rank ", world_rank(rank), ", ");
+            links_.members[static_cast<std::size_t>(rank)].whereabouts = known_as + about(rank).whereabouts;
             if (home_->connection(world_rank(rank)) == nullptr) near_.push_back({rank, home_->bell(world_rank(rank))});
         }
     }

@@ -35,6 +35,15 @@ public:
         if (rank_ != 0) seats_[0].link.post(record_writer().put(news::record).put_text(record).bytes());
     }
 
+    /// Whose records have not come.
+    [[nodiscard]] std::vector<int> missing() const {
+        std::vector<int> ranks;
+        for (int rank = 0; rank < std::ssize(seats_); ++rank) {
+            if (!seat_of(rank).record) ranks.push_back(rank);
+        }
+        return ranks;
+    }
+
     /// Whether `finish_round` can be called.
     [[nodiscard]] bool round_complete() const { return missing().empty(); }
 
@@ -92,14 +101,6 @@ private:
     }
 
     [[nodiscard]] const place& seat_of(int rank) const { return seats_[static_cast<std::size_t>(rank)]; }
-
-    [[nodiscard]] std::vector<int> missing() const {
-        std::vector<int> ranks;
-        for (int rank = 0; rank < std::ssize(seats_); ++rank) {
-            if (!seat_of(rank).record) ranks.push_back(rank);
-        }
-        return ranks;
-    }
 
     void tell_all(const record_writer& message, const deadline& limit) {
         for (place& each : seats_) {

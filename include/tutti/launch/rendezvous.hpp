@@ -13,6 +13,7 @@
 #include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
 #include "tutti/launch/placement.hpp"
+#include "tutti/launch/reminder.hpp"
 #include "tutti/launch/torch_store.hpp"
 
 namespace tutti {
@@ -58,7 +59,7 @@ public:
     void withdraw() { file_.reset(); }
 
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
-    [[gnu::cold]] dialler::answer find_root() {
+    [[gnu::cold]] dialler::answer find_root(reminder& patience) {
         if (self_->meeting.kind == venue::file) require_usable_contact_path(self_->meeting.place);
         dialler dial;
         duration pause = std::chrono::milliseconds(2);
@@ -71,7 +72,9 @@ public:
             lean_vector<pollfd> sockets;
             const deadline retry = dial.add_interest(sockets);
             await_sockets(sockets, std::min({retry, next_look, limit_}));
-            if (limit_.passed()) give_up(dial.has_addresses() ? dial.report() : concat("\n  ", problem_));
+            if (!limit_.passed() && !patience.due()) continue;
+            const std::string attempts = dial.has_addresses() ? dial.report() : concat("\n  ", problem_);
+            limit_.passed() ? give_up(attempts) : patience.note("rank 0" + attempts);
         }
     }
 

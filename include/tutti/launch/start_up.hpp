@@ -29,7 +29,8 @@ public:
           own_(card::of_this_rank(settings)),
           point_(self_, std::move(exchange), settings.timeout),
           door_({.job = point_.job(), .owner = own_.name}, 128 + (32 * static_cast<std::size_t>(self_.size))),
-          star_(self_.rank, self_.size, settings.timeout, point_.limit()) {}
+          star_(self_.rank, self_.size, settings.timeout, point_.limit()),
+          patience_(self_.rank, settings) {}
 
     [[gnu::cold]] connected_world run() {
         try {
@@ -73,7 +74,7 @@ private:
     }
 
     void join() {
-        dialler::answer root = point_.find_root();
+        dialler::answer root = point_.find_root(patience_);
         if (root.address.family() != AF_UNIX) root_address_ = endpoint::from(root.address.get());
         root.link.post(bytes_of(hello{protocol_magic, purpose::join, self_.rank, 0, self_.size, root.says.owner}));
         star_.seat(0, std::move(root.link));
@@ -97,6 +98,7 @@ private:
             if (mesh_ && mesh_->connected() && !std::exchange(reported, true)) star_.contribute("");
             if (star_.round_complete()) return;
             if (at_door) door_.add_interest(sockets);
+            if (self_.rank == 0 && patience_.due()) patience_.note(name_ranks(star_.missing()));
             star_.wait(std::move(sockets), wake);
         }
     }
@@ -148,6 +150,7 @@ private:
     rendezvous point_;
     doorman door_;
     meeting star_;
+    reminder patience_;
     std::optional<mesh_builder> mesh_;
     std::optional<endpoint> root_address_;
     int seated_ = 1;

@@ -10,6 +10,7 @@
 
 #include "tutti/algorithm/catalog.hpp"
 #include "tutti/core/error.hpp"
+#include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/resolve.hpp"
 #include "tutti/plan/symbols.hpp"
 
@@ -43,23 +44,23 @@ public:
     }
 
 private:
-    using values = std::vector<symbol>;
+    using values = lean_vector<symbol>;
 
     struct rank_state {
         lean_vector<action> actions;
         std::size_t send = 0;     // the first that is not done
         std::size_t receipt = 0;  // likewise
         std::size_t delivered = 0;
-        std::vector<values> landed{};  // for each source of the current receipt
+        lean_vector<values> landed{};  // for each source of the current receipt
         std::size_t missing = 0;
         values memory{};
         bool woken = false;
     };
 
-    [[nodiscard]] std::vector<rank_state> resolve_all(form write, arrangement buffers) const {
+    [[nodiscard]] lean_vector<rank_state> resolve_all(form write, arrangement buffers) const {
         std::vector<int> members(static_cast<std::size_t>(size_));
         std::iota(members.begin(), members.end(), 0);
-        std::vector<rank_state> ranks;
+        lean_vector<rank_state> ranks;
         int rounds = 0;
         for (const int rank : members) {
             action_list resolved = resolve(write, kind_, group(members, rank), root_, buffers);
@@ -101,7 +102,7 @@ private:
 
     void load_input(int rank) {
         rank_state& self = state(rank);
-        self.memory.assign(index_of(space::nowhere) * grid_.size(), no_symbol);
+        self.memory = values::filled(index_of(space::nowhere) * grid_.size(), no_symbol);
         for (auto [cell, last] = grid_.cells_of(held(rank).input); cell < last; ++cell) {
             at(rank, space::input, cell) = symbols_.input(rank, cell);
         }
@@ -119,7 +120,7 @@ private:
         for (self.receipt = from; self.receipt < self.actions.size(); ++self.receipt) {
             const action& act = self.actions[self.receipt];
             if (act.sends) continue;
-            self.landed.assign(act.ranks.size(), {});
+            self.landed = lean_vector<values>(act.ranks.size());
             self.missing = act.ranks.size() - (act.reads == space::nowhere ? 0 : 1);
             for (const int source : act.ranks) wake(source);
             return;
@@ -212,7 +213,7 @@ private:
     int size_;
     int root_;
     bool in_place_;
-    std::vector<rank_state> ranks_;
+    lean_vector<rank_state> ranks_;
     cell_grid grid_;
     symbol_table symbols_;
     std::vector<int> woken_;

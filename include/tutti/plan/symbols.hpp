@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "tutti/core/error.hpp"
+#include "tutti/core/lean_vector.hpp"
 
 namespace tutti::detail {
 
@@ -25,14 +25,14 @@ public:
 
     symbol combine(std::span<const symbol> parts) {
         if (parts.size() == 1) return parts[0];
-        operands_.insert(operands_.end(), parts.begin(), parts.end());
+        for (const symbol part : parts) operands_.push_back(part);
         starts_.push_back(operands_.size());
         return static_cast<symbol>(inputs_ + starts_.size() - 2);
     }
 
     /// Whether both are the same inputs combined in the same order, and so have the same bits.
     [[nodiscard]] bool same(symbol a, symbol b) const {
-        std::vector<symbol> pending{a, b};
+        lean_vector<symbol> pending{a, b};
         while (!pending.empty()) {
             const symbol left = take(pending);
             const symbol right = take(pending);
@@ -47,26 +47,26 @@ public:
     }
 
     void require_each_input_once(symbol result, std::size_t cell, int holder) const {
-        std::vector<bool> counted(ranks_);
-        for (std::vector<symbol> pending{result}; !pending.empty();) {
+        lean_vector<bool> counted(ranks_);
+        for (lean_vector<symbol> pending{result}; !pending.empty();) {
             const symbol next = take(pending);
             if (const auto parts = operands(next); !parts.empty()) {
-                pending.insert(pending.end(), parts.begin(), parts.end());
+                for (const symbol part : parts) pending.push_back(part);
                 continue;
             }
             if (next / ranks_ != cell) fail("rank ", holder, " ends with data from the wrong place");
             if (counted[next % ranks_]) fail("rank ", holder, " counts the input of rank ", next % ranks_, " twice");
             counted[next % ranks_] = true;
         }
-        const auto missed = std::find(counted.begin(), counted.end(), false);
+        const bool* missed = std::find(counted.begin(), counted.end(), false);
         if (missed != counted.end())
             fail("rank ", holder, " ends without the input of rank ", missed - counted.begin());
     }
 
 private:
-    static symbol take(std::vector<symbol>& pending) {
+    static symbol take(lean_vector<symbol>& pending) {
         const symbol last = pending.back();
-        pending.pop_back();
+        pending.truncate(pending.size() - 1);
         return last;
     }
 
@@ -78,8 +78,8 @@ private:
 
     std::size_t ranks_;
     std::size_t inputs_;
-    std::vector<symbol> operands_;
-    std::vector<std::size_t> starts_{0};
+    lean_vector<symbol> operands_;
+    lean_vector<std::size_t> starts_{0};
 };
 
 }  // namespace tutti::detail
