@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/share.hpp"
 #include "tutti/core/text.hpp"
 
 namespace tutti {
@@ -17,7 +18,7 @@ class error : public std::runtime_error {
 public:
     [[gnu::cold, gnu::noinline]] explicit error(std::string_view cause, std::vector<int> at_fault = {})
         : std::runtime_error(detail::concat("tutti: ", cause)),
-          ranks_(std::make_shared<const std::vector<int>>(std::move(at_fault))) {}
+          ranks_(detail::share<const std::vector<int>>(std::move(at_fault))) {}
 
     /// The ranks at fault, ascending, as the communicator that threw numbers them. Empty where no rank is known.
     [[nodiscard]] const std::vector<int>& ranks() const noexcept { return *ranks_; }

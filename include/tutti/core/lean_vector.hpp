@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <initializer_list>
 #include <new>
-#include <type_traits>
 
 namespace tutti::detail {
 
@@ -35,8 +34,8 @@ public:
         return *this;
     }
 
-    ~lean_vector() {
-        if constexpr (!std::is_trivially_destructible_v<T>) truncate(0);
+    [[gnu::noinline]] ~lean_vector() {
+        truncate(0);
         ::operator delete(data_);
     }
 
@@ -78,10 +77,9 @@ public:
         ::operator delete(old);
     }
 
-    /// Keeps the first `count` elements, which must exist, and the capacity.
+    /// Keeps the first `count` elements, and the capacity.
     void truncate(std::size_t count) {
-        if constexpr (!std::is_trivially_destructible_v<T>) destroy(data_ + count, end());
-        size_ = count;
+        while (size_ > count) data_[--size_].~T();
     }
 
     void clear() { truncate(0); }
@@ -107,10 +105,6 @@ public:
     }
 
 private:
-    [[gnu::noinline]] static void destroy(T* first, T* last) {
-        while (last != first) (--last)->~T();
-    }
-
     void allocate(std::size_t count) {
         static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
         if (count > 0)

@@ -8,14 +8,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <thread>
+
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/call_queue.hpp"
 #include "tutti/engine/execution.hpp"
 #include "tutti/engine/waiter.hpp"
-#include "tutti/os/process.hpp"
+#include "tutti/os/thread.hpp"
 
 namespace tutti::detail {
 
@@ -36,12 +36,9 @@ class background final : public call_queue {
 
 public:
     background(Transport& wire, workspace& room, ledger& books, bool crowded)
-        : wire_(&wire),
-          room_(&room),
-          books_(&books),
-          crowded_(crowded),
-          patience_(wire, books),
-          worker_(start_thread("tutti-async", [this] { work(); })) {}
+        : wire_(&wire), room_(&room), books_(&books), crowded_(crowded), patience_(wire, books) {
+        worker_.start<&background::work>("tutti-async", *this);
+    }
 
     background(const background&) = delete;
     background& operator=(const background&) = delete;
@@ -220,7 +217,7 @@ private:
     std::size_t retired_ = 0;
     waiter<Transport> patience_;  // outlasts a driver, so that a program that only polls still learns of a failure
 
-    std::thread worker_;  // last, so that it starts once the rest is there
+    quiet_thread worker_;
 };
 
 }  // namespace tutti::detail

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <optional>
 #include <span>
 
 #include "tutti/core/copy.hpp"
@@ -101,7 +100,10 @@ public:
     [[nodiscard]] duration timeout() const { return timeout_; }
 
     /// Runs from the first time that it is asked for, which spares a call that never sleeps from reading the clock.
-    const deadline& limit() { return limit_ ? *limit_ : limit_.emplace(timeout_); }
+    const deadline& limit() {
+        if (limit_.endless()) limit_ = deadline(timeout_);
+        return limit_;
+    }
 
 private:
     using source_state = workspace::source_state;
@@ -251,7 +253,7 @@ private:
     lane way_;
     fingerprint print_;
     duration timeout_;
-    std::optional<deadline> limit_;
+    deadline limit_;
     const execution* trailed_ = nullptr;
     std::size_t served_ = 0;
     std::size_t missing_ = 0;

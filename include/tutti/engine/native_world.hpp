@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/engine/native_collectives.hpp"
 #include "tutti/launch/start_up.hpp"
 
@@ -24,7 +25,7 @@ struct native_world {
                                              std::shared_ptr<inbox> box) {
     lean_vector<member> everyone(parts.roster.size());
     for (std::size_t rank = 0; rank < everyone.size(); ++rank) everyone[rank].world_rank = static_cast<int>(rank);
-    home = std::make_shared<session>(std::move(parts));
+    home = share<session>(std::move(parts));
     return {home, std::move(everyone), std::move(box)};
 }
 
@@ -57,7 +58,7 @@ struct native_world {
     const int first = world.roster[static_cast<std::size_t>(rank)].host;
     if (rank != first) {
         const auto message = world.peers[static_cast<std::size_t>(first)].control.receive(limit);
-        if (message && message->attached) return std::make_shared<shared_memory>(message->attached);
+        if (message && message->attached) return share<shared_memory>(message->attached);
         if (message) fail_system("take shared memory", EMFILE);
         throw error(concat("rank ", first, " went away during start-up"), {first});
     }

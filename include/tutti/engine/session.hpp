@@ -4,10 +4,11 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
-#include <thread>
+
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/health/monitor.hpp"
 #include "tutti/launch/roster.hpp"
 #include "tutti/os/fork.hpp"
@@ -32,8 +33,8 @@ public:
     static std::size_t bell_bytes(std::size_t ranks) { return ranks * sizeof(doorbell); }
 
     static std::shared_ptr<mailroom> make_mailroom(const std::shared_ptr<shared_memory>& bells, int rank) {
-        return std::make_shared<mailroom>(bells->bytes().size() / sizeof(doorbell),
-                                          std::shared_ptr<doorbell>(bells, bells->at<doorbell>(0) + rank));
+        return share<mailroom>(bells->bytes().size() / sizeof(doorbell),
+                               std::shared_ptr<doorbell>(bells, bells->at<doorbell>(0) + rank));
     }
 
     explicit session(parts given) : session(sockets_in(given), given) {}
@@ -45,7 +46,7 @@ public:
     /// more is owed to that rank than its socket holds.
     [[gnu::cold]] ~session() {
         const deadline limit(linger_.load());
-        while (!limit.passed() && !all_delivered()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        while (!limit.passed() && !all_delivered()) poll(nullptr, 0, 1);
     }
 
     /// Lets the destructor stay this long, for a group that may still be owed data.

@@ -2,8 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+
 #include <new>
+#include <utility>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/program.hpp"
@@ -13,22 +14,23 @@ namespace tutti::detail {
 /// Bytes that grow and never shrink. They are not cleared, so what a transport does not use is never paged in.
 class raw_buffer {
 public:
+    raw_buffer() = default;
+    raw_buffer(const raw_buffer&) = delete;
+    raw_buffer& operator=(const raw_buffer&) = delete;
+    ~raw_buffer() { ::operator delete(start_, alignment); }
+
     void reserve(std::size_t bytes) {
         if (bytes <= capacity_) return;
-        start_.reset(static_cast<std::byte*>(::operator new(bytes, alignment)));
+        ::operator delete(std::exchange(start_, static_cast<std::byte*>(::operator new(bytes, alignment))), alignment);
         capacity_ = bytes;
     }
 
-    [[nodiscard]] std::byte* data() const { return start_.get(); }
+    [[nodiscard]] std::byte* data() const { return start_; }
 
 private:
     static constexpr std::align_val_t alignment{64};
 
-    struct release {
-        void operator()(std::byte* start) const { ::operator delete(start, alignment); }
-    };
-
-    std::unique_ptr<std::byte, release> start_;
+    std::byte* start_ = nullptr;
     std::size_t capacity_ = 0;
 };
 

@@ -13,6 +13,7 @@
 
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/health/monitor.hpp"
 
 namespace tutti::detail {
@@ -43,7 +44,7 @@ struct member {
 /// The control side of a group. Without a monitor, as over a user's own transport, no rank can tell another anything.
 struct group_links {
     std::shared_ptr<monitor> control;
-    std::shared_ptr<inbox> box = std::make_shared<inbox>();
+    std::shared_ptr<inbox> box = share<inbox>();
     lean_vector<member> members;
 };
 

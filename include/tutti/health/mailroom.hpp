@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/health/notice.hpp"
 #include "tutti/os/doorbell.hpp"
 
@@ -30,7 +31,7 @@ public:
             const bool abandoned = each->box.use_count() == 1;
             each = abandoned ? inboxes_.erase(each) : each + 1;
         }
-        return inboxes_.push_back({next_number_++, std::make_shared<inbox>()});
+        return inboxes_.push_back({next_number_++, share<inbox>()});
     }
 
     [[gnu::cold]] void deliver(const notice& news) {

@@ -4,16 +4,17 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
-#include <thread>
+
 #include <utility>
 
 #include <sys/eventfd.h>
 
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/health/mailroom.hpp"
 #include "tutti/os/channel.hpp"
 #include "tutti/os/poller.hpp"
-#include "tutti/os/process.hpp"
+#include "tutti/os/thread.hpp"
 
 namespace tutti::detail {
 
@@ -35,14 +36,14 @@ public:
         : rank_(rank), room_(std::move(room)), links_(std::move(links)) {
         for (std::size_t peer = 0; peer < links_.size(); ++peer) {
             if (!links_[peer].socket) continue;
-            if (!watch_) watch_ = std::make_unique<socket_watch>();
+            if (!watch_) watch_ = share<socket_watch>();
             links_[peer].socket.allow_messages_up_to(longest_notice);
             follow(static_cast<int>(peer));
         }
         if (!watch_) return;
         watch_->events.watch(watch_->stop.get(), EPOLLIN, stop_tag);
         for (const int fd : watch_->alarms.fds()) watch_->events.watch(fd, EPOLLIN, alarm_tag);
-        thread_ = start_thread("tutti-monitor", [this] { watch_until_stopped(); });
+        thread_.start<&monitor::watch_until_stopped>("tutti-monitor", *this);
     }
 
     monitor(const monitor&) = delete;
@@ -124,7 +125,7 @@ private:
     /// The thread that asked for the memory reports a failure.
     static std::shared_ptr<shared_memory> try_map(const descriptor& file) {
         try {
-            return file ? std::make_shared<shared_memory>(file) : nullptr;
+            return file ? share<shared_memory>(file) : nullptr;
         } catch (const error&) {
             return nullptr;
         }
@@ -134,8 +135,8 @@ private:
     std::shared_ptr<mailroom> room_;
     std::mutex mutex_;
     lean_vector<control_link> links_;
-    std::unique_ptr<socket_watch> watch_;
-    std::thread thread_;
+    std::shared_ptr<socket_watch> watch_;
+    quiet_thread thread_;
 };
 
 }  // namespace tutti::detail

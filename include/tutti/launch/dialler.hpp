@@ -60,7 +60,7 @@ public:
         for (attempt& each : attempts_) {
             if (!each.link && each.retry.passed()) start(each);
             if (!each.link) continue;
-            if (auto greeted = hear(each)) return answer{*greeted, std::move(each.link), each.address};
+            if (greeting says; hear(each, says)) return answer{says, std::move(each.link), each.address};
             if (each.link && each.address.family() == AF_UNIX) break;  // it is here: leave the network alone
         }
         return std::nullopt;
@@ -106,25 +106,26 @@ private:
         next.link = channel(std::move(socket), longest_handshake);
     }
 
-    std::optional<greeting> hear(attempt& open) const {
+    /// Returns whether the right listener has greeted.
+    bool hear(attempt& open, greeting& says) const {
         errno = 0;
         const auto message = open.link.try_receive();
-        if (!message && !open.link.closed()) return std::nullopt;
+        if (!message && !open.link.closed()) return false;
         const int code = errno;
-        const auto says = parse_handshake<greeting>(message ? message->bytes : "");
-        if (says && says->version != protocol_version) {
-            fail("the rank at ", open.address.text(), " speaks version ", says->version,
+        const bool greeted = message && parse_handshake(message->bytes, says);
+        if (greeted && says.version != protocol_version) {
+            fail("the rank at ", open.address.text(), " speaks version ", says.version,
                  " of the protocol, and this one version ", protocol_version,
                  ". Build every rank with the same tutti.");
         }
-        if (says && says->job == job_ && (owner_ == 0 || says->owner == owner_)) return says;
-        if (says) {
+        if (greeted && says.job == job_ && (owner_ == 0 || says.owner == owner_)) return true;
+        if (greeted) {
             give_up_for_now(open, "a rank of another job or host answers there");
         } else {
             give_up_for_now(open,
                             code == 0 || would_block(code) ? "what answers there is not tutti" : errno_text(code));
         }
-        return std::nullopt;
+        return false;
     }
 
     std::uint64_t job_ = 0;

@@ -54,8 +54,8 @@ public:
             channel caller = message && message->attached ? channel(std::move(message->attached), longest_handshake)
                                                           : std::move(*link);
             link = waiting_.erase(link);
-            if (const auto says = parse_handshake<hello>(message ? message->bytes : "")) {
-                return visitor{*says, std::move(caller)};
+            if (hello says; message && parse_handshake(message->bytes, says)) {
+                return visitor{says, std::move(caller)};
             }
         }
         return std::nullopt;

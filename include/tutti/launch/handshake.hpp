@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+
 #include <string_view>
 
 #include "tutti/core/record.hpp"
@@ -33,12 +33,12 @@ struct hello {
     std::uint64_t attempt = 0;  ///< rank 0's name, which no earlier start of the same job had
 };
 
-/// Nothing if the bytes are not such a message.
+/// Returns whether the bytes are such a message.
 template <class Message>
-std::optional<Message> parse_handshake(std::string_view bytes) {
-    if (bytes.size() < sizeof(Message)) return std::nullopt;
-    const auto message = record_reader(bytes).get<Message>();
-    return message.magic == protocol_magic ? std::optional(message) : std::nullopt;
+bool parse_handshake(std::string_view bytes, Message& message) {
+    if (bytes.size() < sizeof(Message)) return false;
+    message = record_reader(bytes).get<Message>();
+    return message.magic == protocol_magic;
 }
 
 }  // namespace tutti::detail

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
 #include "tutti/launch/roster.hpp"
@@ -50,7 +51,7 @@ public:
         if (says.attempt != known_.cards[0].name || !in_range(says.from) || !in_range(says.to)) return;
         if (says.to != known_.rank) {
             if (host_of(says.to) != known_.rank) return;
-            errands_.push_back({says, std::make_shared<const descriptor>(guest.link.release())});
+            errands_.push_back({says, share<const descriptor>(guest.link.release())});
         } else if (says.from != known_.rank && needs(says.from, says.wants) && !dials(says.from)) {
             keep(says.from, says.wants, std::move(guest.link));
         }

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <thread>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
@@ -20,7 +19,7 @@ public:
         std::string problem = "no answer";
         while (!try_connect(resolve_host(host, port, problem))) {
             if (limit.passed()) fail("cannot reach ", where_, ": ", problem);
-            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            poll(nullptr, 0, 50);
         }
         constexpr std::uint32_t store_magic = 0x3C85F7CE;
         send(record_writer().put(request::validate).put(store_magic));

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
+
 #include <string>
 #include <string_view>
 
@@ -108,6 +108,12 @@ private:
     socklen_t size_ = 0;
 };
 
+template <class List, auto Free>
+struct freed_by {
+    List* list;
+    ~freed_by() { Free(list); }
+};
+
 inline void add_once(lean_vector<endpoint>& list, const endpoint& where) {
     if (!list.contains(where)) list.push_back(where);
 }
@@ -122,7 +128,7 @@ inline void add_once(lean_vector<endpoint>& list, const endpoint& where) {
         problem = gai_strerror(code);
         return {};
     }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, freeaddrinfo);
+    const freed_by<addrinfo, freeaddrinfo> owner{list};
     lean_vector<endpoint> found;
     for (; list != nullptr; list = list->ai_next) add_once(found, endpoint::from(list->ai_addr).at_port(port));
     return found;
@@ -133,7 +139,7 @@ inline void add_once(lean_vector<endpoint>& list, const endpoint& where) {
 [[gnu::cold]] inline lean_vector<endpoint> own_addresses(std::uint16_t port) {
     ifaddrs* list = nullptr;
     if (getifaddrs(&list) != 0) return {};
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+    const freed_by<ifaddrs, freeifaddrs> owner{list};
     lean_vector<endpoint> found;
     for (; list != nullptr; list = list->ifa_next) {
         const sockaddr* address = list->ifa_addr;

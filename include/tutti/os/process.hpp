@@ -1,16 +1,11 @@
-// What the system says about this process, and how tutti starts its threads.
+// What the system says about this process.
 #pragma once
 
 #include <array>
-#include <csignal>
 #include <cstdint>
-#include <functional>
 #include <string>
-#include <thread>
-#include <utility>
 #include <vector>
 
-#include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -49,26 +44,6 @@ namespace tutti::detail {
         pid = fields.size() > 2 ? parse_number<int>(fields[2]).value_or(0) : 0;
     }
     return found;
-}
-
-/// The thread takes no signals, so the program's handlers run where they did before tutti.
-[[gnu::cold]] inline std::thread start_thread(const char* name, std::function<void()> body) {
-    struct all_signals_blocked {
-        sigset_t before{};
-        all_signals_blocked() {
-            sigset_t all;
-            sigfillset(&all);
-            pthread_sigmask(SIG_SETMASK, &all, &before);
-        }
-        ~all_signals_blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    } const blocked;
-    try {
-        std::thread thread(std::move(body));
-        pthread_setname_np(thread.native_handle(), name);
-        return thread;
-    } catch (const std::system_error& refused) {
-        fail_system("start a thread", refused.code().value());
-    }
 }
 
 }  // namespace tutti::detail

@@ -11,6 +11,7 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
+#include "tutti/core/share.hpp"
 #include "tutti/plan/choose.hpp"
 #include "tutti/plan/program.hpp"
 #include "tutti/plan/resolve.hpp"
@@ -89,11 +90,11 @@ private:
         for (const std::size_t bytes : counts.output) longest = std::max(longest, bytes);
         const slicing cut = choose_slicing(call, algorithm, group_, longest);
         const bool adjoin = !call.counted && cut.window == 1 && longest * members_.size() <= group_.largest_message;
-        return std::make_shared<const program>(
-            resolve(algorithm.form_for(call.kind), call.kind, group(members_, group_.rank), call.root,
-                    {call.in_place, adjoin}),
-            group_.rank, holdings_of(call.kind, group_.rank, group_.size, call.root),
-            block_layout{call.block_bytes, counts.input}, block_layout{call.block_bytes, counts.output}, cut);
+        return share<const program>(resolve(algorithm.form_for(call.kind), call.kind, group(members_, group_.rank),
+                                            call.root, {call.in_place, adjoin}),
+                                    group_.rank, holdings_of(call.kind, group_.rank, group_.size, call.root),
+                                    block_layout{call.block_bytes, counts.input},
+                                    block_layout{call.block_bytes, counts.output}, cut);
     }
 
     /// One action, which needs no algorithm. Its peer may be the rank itself.
@@ -104,8 +105,8 @@ private:
         only.writes = only.sends ? space::nowhere : space::output;
         only.lendable = only.sends && !call.in_place;
         const block_layout layout{call.block_bytes};
-        return std::make_shared<const program>(action_list{1, {only}}, group_.rank, held, layout, layout,
-                                               slicing{group_.pair_piece[static_cast<std::size_t>(call.root)]});
+        return share<const program>(action_list{1, {only}}, group_.rank, held, layout, layout,
+                                    slicing{group_.pair_piece[static_cast<std::size_t>(call.root)]});
     }
 
     group_shape group_;

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <optional>
+
 #include <span>
 #include <utility>
 
@@ -156,19 +156,18 @@ private:
         const std::span<const std::byte> data = message.data;
         decltype(shm_slot::content) content{};
         const bool beside_stamp = data.size() <= content.size();
-        std::optional<shm_slot::elsewhere> lent;
-        if (message.loan != no_loan && data.size() >= worth_lending) lent = allocations_.locate(place_of(rank_), data);
+        shm_slot::elsewhere where{};
+        if (message.loan != no_loan && data.size() >= worth_lending) where = allocations_.locate(place_of(rank_), data);
+        const bool lent = where.allocation != 0;
 
         if (beside_stamp) {
             std::copy(data.begin(), data.end(), content.begin());
         } else if (lent) {
             if (!outbox.loans().has_room(readers)) return false;
-            std::memcpy(content.data(), &*lent, sizeof *lent);
-        } else {
-            shm_slot::elsewhere where{};
-            if (!outbox.try_stage(data, readers, where.offset)) return false;
-            std::memcpy(content.data(), &where, sizeof where);
+        } else if (!outbox.try_stage(data, readers, where.offset)) {
+            return false;
         }
+        if (!beside_stamp) std::memcpy(content.data(), &where, sizeof where);
 
         for (const int peer : message.to) {
             if (!reaches(peer)) continue;

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
+
 #include <span>
 #include <utility>
 
@@ -52,16 +52,16 @@ public:
         }
     }
 
-    /// Where `data` lies, if inside one of `owner`'s buffers.
-    [[nodiscard]] std::optional<shm_slot::elsewhere> locate(std::size_t owner, std::span<const std::byte> data) const {
+    /// Where `data` lies among `owner`'s buffers; allocation 0 if in none.
+    [[nodiscard]] shm_slot::elsewhere locate(std::size_t owner, std::span<const std::byte> data) const {
         for (const entry& each : known_) {
             if (each.owner != owner) continue;
             const std::span<std::byte> whole = each.buffer.data();
             const std::uintptr_t offset =
                 reinterpret_cast<std::uintptr_t>(data.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
-            if (offset < whole.size() && data.size() <= whole.size() - offset) return {{each.number, offset}};
+            if (offset < whole.size() && data.size() <= whole.size() - offset) return {each.number, offset};
         }
-        return std::nullopt;
+        return {};
     }
 
     /// Empty if the owner has released it.
