@@ -65,7 +65,7 @@ TEST_CASE("algorithms send no more than their comments say") {
         const double least = (2.0 * (size - 1) / size) + 1e-6;
         CHECK(most_sent(entry_of<ring>, size) <= least);
         CHECK(most_sent(entry_of<two_step>, size) <= least);
-        if (size % 2 == 0) CHECK(most_sent(entry_of<tree>, size) <= 2);
+        CHECK(most_sent(entry_of<tree>, size) <= 2);
         if (size == 16) CHECK(most_sent(entry_of<recursive_halving>, size) <= least);
     }
 }
