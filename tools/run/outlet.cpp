@@ -12,7 +12,7 @@ namespace tutti::tools {
 
 /// The descriptor is shared with other programs, so it cannot be made non-blocking. But a pipe that polls as writable
 /// takes PIPE_BUF bytes at once.
-outlet::outlet(int fd) : fd_(fd), most_at_once_(PIPE_BUF) {
+outlet::outlet(int fd) : fd_(fd) {
     if (struct stat status{}; fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) most_at_once_ = SSIZE_MAX;
 }
 

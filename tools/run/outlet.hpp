@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -26,7 +27,7 @@ public:
 
 private:
     int fd_;
-    std::size_t most_at_once_;
+    std::size_t most_at_once_ = PIPE_BUF;
     std::string queued_;
     std::size_t written_ = 0;
     int failure_ = 0;

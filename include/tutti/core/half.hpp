@@ -108,24 +108,24 @@ private:
 }  // namespace detail
 
 /// Arithmetic on halves happens in float; these round the result back.
-template <detail::half_float Half>
-constexpr Half& operator+=(Half& a, float b) {
-    return a = a + b;
+template <detail::half_float Half, std::convertible_to<float> Number>
+constexpr Half& operator+=(Half& a, Number b) {
+    return a = a + static_cast<float>(b);
 }
 
-template <detail::half_float Half>
-constexpr Half& operator-=(Half& a, float b) {
-    return a = a - b;
+template <detail::half_float Half, std::convertible_to<float> Number>
+constexpr Half& operator-=(Half& a, Number b) {
+    return a = a - static_cast<float>(b);
 }
 
-template <detail::half_float Half>
-constexpr Half& operator*=(Half& a, float b) {
-    return a = a * b;
+template <detail::half_float Half, std::convertible_to<float> Number>
+constexpr Half& operator*=(Half& a, Number b) {
+    return a = a * static_cast<float>(b);
 }
 
-template <detail::half_float Half>
-constexpr Half& operator/=(Half& a, float b) {
-    return a = a / b;
+template <detail::half_float Half, std::convertible_to<float> Number>
+constexpr Half& operator/=(Half& a, Number b) {
+    return a = a / static_cast<float>(b);
 }
 
 }  // namespace tutti
