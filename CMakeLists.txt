@@ -9,14 +9,14 @@ add_library(tutti::tutti ALIAS tutti)
 target_include_directories(tutti INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tutti INTERFACE cxx_std_20)
-target_link_libraries(tutti INTERFACE Threads::Threads)
+target_link_libraries(tutti INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
 include(cmake/parts.cmake)
-tutti_add_part(tools TUTTI_BUILD_TOOLS CLI11 nlohmann_json)
+tutti_add_part(tools TUTTI_BUILD_TOOLS CLI11 nlohmann_json pugixml)
 tutti_add_part(examples TUTTI_BUILD_EXAMPLES CLI11 ZLIB)
 tutti_add_part(bench TUTTI_BUILD_BENCH benchmark)
 tutti_add_part(tests TUTTI_BUILD_TESTS Catch2 nlohmann_json)
