@@ -23,6 +23,7 @@ struct part {
     bandwidth uplink = 0;  ///< of the link to the parent, as on a data sheet; 0 where that link sets no limit
     bandwidth port = 0;    ///< of a network card, to the network; 0 if unknown
     std::string name{};
+    std::uint64_t id = 0;  ///< what different ranks know it by: its PCI address, where it has one
 };
 
 /// All the NVLinks between two GPUs, or between a GPU and the NVSwitch. A host's switches count as one.
@@ -51,6 +52,19 @@ struct machine {
         for (int& each : first) each = each == a || each == b ? (a < b ? a : b) : each;
     }
     return first;
+}
+
+/// The parts that are GPUs, by index.
+[[gnu::cold]] inline std::vector<int> gpus_of(const machine& host) {
+    std::vector<int> gpus;
+    for (int position = 0; position < static_cast<int>(host.parts.size()); ++position) {
+        if (host.at(position).kind != part_kind::gpu) continue;
+        gpus.push_back(position);
+        std::size_t slot = gpus.size() - 1;
+        for (; slot > 0 && host.at(gpus[slot - 1]).index > host.at(position).index; --slot) gpus[slot] = gpus[slot - 1];
+        gpus[slot] = position;
+    }
+    return gpus;
 }
 
 /// A host of a job, with only the GPUs that its ranks use.

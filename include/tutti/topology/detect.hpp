@@ -1,0 +1,82 @@
+// What one rank can see of its host.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tutti/topology/report.hpp"
+#include "tutti/topology/sysfs.hpp"
+#include "tutti/topology/visible_gpus.hpp"
+
+namespace tutti::detail {
+
+/// From Hopper on, the state may be had only as a field.
+[[gnu::cold]] inline bool nvlink_is_usable(const nvml_table& nvml, nvml_table::device gpu, unsigned link) {
+    int state = 0;
+    if (nvml.link_state == nullptr || nvml.link_state(gpu, link, &state) != 0) {
+        nvml_table::field field{};
+        field.id = nvml_table::link_state_field;
+        field.link = link;
+        const bool known = nvml.fields != nullptr && nvml.fields(gpu, 1, &field) == 0 && field.result == 0;
+        state = known && field.value == 1 ? 1 : 0;
+    }
+    unsigned allowed = 0;
+    return state == 1 && (nvml.link_capability == nullptr ||
+                          nvml.link_capability(gpu, link, nvml_table::peer_access, &allowed) != 0 || allowed != 0);
+}
+
+/// Adds the far end of a link, which for a GPU is no more than its address. `no_part` for a CPU, or an unknown GPU.
+[[gnu::cold]] inline int add_far_end(machine& host, const sysfs& system, const nvml_table& nvml, const visible_gpu& gpu,
+                                     unsigned link) {
+    int type = nvml_table::far_unknown;
+    if (nvml.far_type == nullptr || nvml.far_type(gpu.handle, link, &type) != 0) type = nvml_table::far_unknown;
+    nvml_table::pci_info pci{};
+    const bool hidden =
+        nvml.far_pci == nullptr || nvml.far_pci(gpu.handle, link, &pci) != 0 || (pci.bus >= 0xff && pci.slot >= 0xff);
+    const visible_gpu::text bus_id = bus_id_of(pci);
+    if (type == nvml_table::far_unknown) {
+        // Virtual machines hide their switches.
+        const std::string pci_class = hidden ? "0x068000" : system.pci_class(bus_id.data());
+        if (pci_class.starts_with("0x068000")) type = nvml_table::far_switch;
+        if (pci_class.starts_with("0x068001")) type = nvml_table::far_cpu;
+    }
+    if (type == nvml_table::far_switch) return reach(host, 0, part_kind::nvswitch, 0);
+    if (type == nvml_table::far_cpu) return no_part;
+    const std::uint64_t address = pci_address(bus_id.data());
+    if (!hidden && address != pci_address(gpu.bus_id.data())) return reach(host, 0, part_kind::gpu, address);
+    add_doubt(host, "The driver hides the far ends of some NVLinks, so those are left out.");
+    return no_part;
+}
+
+[[gnu::cold]] inline int add_visible_gpu(machine& host, sysfs& system, const visible_gpus& gpus, std::size_t ordinal) {
+    const visible_gpu& gpu = gpus.list()[ordinal];
+    const int position = system.add_gpu(gpu.bus_id.data());
+    part& added = part_at(host, position);
+    added.index = static_cast<int>(ordinal);
+    added.name = concat(gpu.model.data(), " at ", gpu.bus_id.data());
+    if (added.uplink == 0) {
+        added.uplink = pcie3_x16;
+        add_doubt(host, "Linux gives no speed for some GPUs' PCIe links: those are taken as 16 GB/s.");
+    }
+    for (unsigned link = 0; link < most_nvlinks && !gpu.slice; ++link) {
+        if (!nvlink_is_usable(gpus.nvml(), gpu.handle, link)) continue;
+        const int far_end = add_far_end(host, system, gpus.nvml(), gpu, link);
+        if (far_end != no_part) add_nvlinks(host, position, far_end, 1, nvlink_speed(gpu.capability));
+    }
+    return position;
+}
+
+/// The report of a local rank, which uses the visible GPU of its number, or starts again where there are too few.
+[[gnu::cold]] inline std::string detect_report(std::string_view sysfs_root, const visible_gpus& gpus, int local_rank) {
+    machine host;
+    sysfs system(sysfs_root, host);
+    if (!gpus.doubt().empty()) add_doubt(host, gpus.doubt());
+    if (local_rank == 0) system.add_numa_nodes();
+    const std::size_t count = gpus.list().size();
+    const int gpu =
+        count == 0 ? no_part : add_visible_gpu(host, system, gpus, static_cast<std::size_t>(local_rank) % count);
+    if (local_rank == 0) system.add_network_cards(true);
+    return write_report(host, gpu, local_rank == 0);
+}
+
+}  // namespace tutti::detail
