@@ -4,7 +4,7 @@ include(Catch)
 set(tests_of_parts
   core/half_test.cpp core/lean_vector_test.cpp core/options_test.cpp
   launch/placement_test.cpp
-  plan/check_test.cpp plan/planner_test.cpp
+  plan/check_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp
   reduce/kernels_test.cpp
   transport/tcp_test.cpp)
 set(tests_on_ranks

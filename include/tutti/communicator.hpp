@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <ranges>
@@ -11,13 +12,20 @@
 #include <type_traits>
 #include <utility>
 
-#include "tutti/engine/native_collectives.hpp"
 #include "tutti/engine/settings.hpp"
 #include "tutti/front_door.hpp"
 #include "tutti/request.hpp"
 #include "tutti/shared_buffer.hpp"
 
 namespace tutti {
+namespace detail {
+struct insider;
+}
+
+enum class grouping : std::uint8_t { host, island };
+
+inline constexpr grouping by_host = grouping::host;
+inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU, or no NVLink, is an island of one
 
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
 /// order. Each call has an `async_` twin, which returns at once with a request.
@@ -281,19 +289,19 @@ public:
 
     /// Collective. The ranks of one colour form a group, ordered by key and then by their rank here. It starts with
     /// this communicator's timeout, and is independent of it from then on.
-    [[nodiscard]] basic_communicator split(int colour, int key) {
-        static_assert(std::same_as<Transport, native_transport>, "tutti: split needs a communicator from tutti::init");
-        auto part = detail::split_group(door_.group(), door_.home(), colour, key);
-        return basic_communicator(detail::front_door<Transport>(door_.home(), std::move(part)));
+    [[nodiscard]] basic_communicator split(int colour, int key) { return basic_communicator(door_.split(colour, key)); }
+
+    /// Collective. The ranks that share this one's host, or its NVLink island, in their order here.
+    [[nodiscard]] basic_communicator split(grouping by) {
+        const detail::seat& own = door_.shape().seat_of(rank());
+        return split(by == by_host ? own.host : own.island, rank());
     }
 
     /// Collective; counts may differ. This communicator's calls move any part of the buffer without staging it.
     template <class T>
     [[nodiscard]] shared_buffer<T> allocate(std::size_t count) {
-        static_assert(std::same_as<Transport, native_transport>,
-                      "tutti: allocate needs a communicator from tutti::init");
         static_assert(std::is_trivially_copyable_v<T>, "tutti: elements must be trivially copyable");
-        return shared_buffer<T>(detail::allocate_shared(door_.group(), *door_.home(), count, sizeof(T)));
+        return shared_buffer<T>(door_.allocate(count, sizeof(T)));
     }
 
     /// How long each later call may wait. With `tutti::forever` it still ends when a peer that it needs is gone.
@@ -306,7 +314,17 @@ public:
     void abort() { door_.group().abort(); }
 
 private:
+    friend struct detail::insider;
+
     detail::front_door<Transport> door_;
+};
+
+/// For tutti's own parts that build on a communicator.
+struct detail::insider {
+    template <class Transport>
+    static front_door<Transport>& door_of(basic_communicator<Transport>& group) {
+        return group.door_;
+    }
 };
 
 using communicator = basic_communicator<native_transport>;

@@ -9,6 +9,7 @@
 #include "tutti/core/buffer.hpp"
 #include "tutti/engine/arguments.hpp"
 #include "tutti/engine/engine.hpp"
+#include "tutti/engine/native_collectives.hpp"
 #include "tutti/engine/session.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/request.hpp"
@@ -52,6 +53,17 @@ public:
         } else {
             return request(group().start(send, receive));
         }
+    }
+
+    front_door split(int colour, int key) {
+        static_assert(std::same_as<Transport, native_transport>, "tutti: split needs a communicator from tutti::init");
+        return {home(), split_group(group(), home(), colour, key)};
+    }
+
+    shm_allocation allocate(std::size_t count, std::size_t element_bytes) {
+        static_assert(std::same_as<Transport, native_transport>,
+                      "tutti: allocate needs a communicator from tutti::init");
+        return allocate_shared(group(), *home(), count, element_bytes);
     }
 
     /// For making calls, which a forked child may not.

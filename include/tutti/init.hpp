@@ -20,11 +20,7 @@ inline communicator communicator_of(native_world world) {
 [[gnu::cold]] inline communicator join_world(const placement& self, const options& settings,
                                              exchange_function exchange) {
     try {
-        communicator world = communicator_of(connect_processes(self, settings, std::move(exchange)));
-        log(settings.log, log_level::info,
-            concat("rank ", self.rank, " of ", self.size, ", from ", self.launcher, ", is one of ", world.local_size(),
-                   " on ", host_name()));
-        return world;
+        return communicator_of(connect_processes(self, settings, std::move(exchange)));
     } catch (const error& failure) {
         throw reported_by(self.rank, failure);
     }
@@ -71,7 +67,7 @@ inline communicator communicator_of(native_world world) {
         detail::fail("init_threads: the count is ", count, ", but must be from 1 to ", most_threads);
     const options settings = detail::effective_options(given, detail::environment::of_this_process());
     std::vector<communicator> worlds;
-    for (detail::native_world& each : detail::connect_threads(count, settings)) {
+    for (detail::native_world& each : detail::connect_threads(count, settings, "init_threads")) {
         worlds.push_back(detail::communicator_of(std::move(each)));
     }
     return worlds;

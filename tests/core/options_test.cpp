@@ -1,4 +1,4 @@
-#include <tutti/algorithm/catalog.hpp>
+#include <tutti/algorithm/method.hpp>
 #include <tutti/core/options.hpp>
 #include <tutti/core/record.hpp>
 
@@ -20,7 +20,7 @@ TEST_CASE("variables set the options whatever their case and spacing") {
     CHECK(settings.transport == tutti::transport_choice::tcp);
     CHECK(settings.reproducible);
     CHECK(settings.log == tutti::log_level::info);
-    CHECK(find_algorithm(settings.algorithm) == &entry_of<tutti::two_step>);
+    CHECK(find_method(settings.algorithm).exact == method_of<tutti::two_step>);
     CHECK(settings.rendezvous == "h0:1");
     CHECK(read({"TUTTI_TIMEOUT=1.5e+3"}).timeout.count() == 1500);
     CHECK(read({"TUTTI_TIMEOUT=.25"}).timeout.count() == 0.25);
@@ -44,7 +44,7 @@ TEST_CASE("a value that makes no sense is an error that names the variable and t
 }
 
 TEST_CASE("an unknown algorithm is an error that lists the known ones") {
-    CHECK_THROWS_WITH(find_algorithm("rign"), says("\"rign\"") && says("ring, tree"));
+    CHECK_THROWS_WITH(find_method("rign"), says("\"rign\"") && says("ring, tree"));
 }
 
 TEST_CASE("a misspelt variable gets a warning that offers the right name") {

@@ -109,10 +109,11 @@ TEST_CASE("ranks are crowded only where they compete for too few cores") {
     const auto share = [](std::uint64_t machine, std::uint64_t mask, std::uint64_t quota = 99) {
         return core_share{machine, 0, quota, {mask}};
     };
-    const auto first_is_crowded = [](const lean_vector<core_share>& all) { return is_crowded(all[0], all); };
+    const auto first_is_crowded = [](const lean_vector<core_share>& all) { return crowding_of(all[0], all) > 100; };
     CHECK_FALSE(first_is_crowded({share(1, 0b01), share(1, 0b10)}));
     CHECK_FALSE(first_is_crowded({share(1, 0b11), share(1, 0b11), share(2, 0b11)}));
     CHECK(first_is_crowded({share(1, 0b11), share(1, 0b11), share(1, 0b11)}));
     CHECK(first_is_crowded({share(1, 0b01), share(1, 0b01)}));
     CHECK(first_is_crowded({share(1, 0xff, 1), share(1, 0xff, 1)}));
+    CHECK(crowding_of(share(1, 0b11), lean_vector<core_share>::filled(5, share(1, 0b11))) == 250);
 }

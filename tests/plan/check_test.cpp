@@ -1,6 +1,7 @@
 #include <numeric>
 #include <tutti/plan/check.hpp>
 
+#include "plan/groups.hpp"
 #include "support/catch.hpp"
 
 using namespace tutti;
@@ -8,6 +9,16 @@ using namespace tutti::detail;
 using test::says;
 
 namespace {
+
+blueprint alone(const algorithm_entry& algorithm, call_kind kind, int size) {
+    return {{{&algorithm}, 1}, kind, seating_of(test::on_hosts(1, size))};
+}
+
+algorithm_entry entry_with(void (*write)(schedule&, group, extent)) {
+    algorithm_entry entry{"own algorithm", own_algorithm_id, {}, 0, true};
+    entry.forms.fill({write, nullptr, true});
+    return entry;
+}
 
 /// Algorithms share some forms, and each is proved once.
 void prove_every_form(int size, const std::vector<int>& roots) {
@@ -19,23 +30,23 @@ void prove_every_form(int size, const std::vector<int>& roots) {
             proved.push_back(algorithm->form_for(kind));
             for (const int root : has_root(kind) ? roots : std::vector{0}) {
                 INFO(algorithm->name << " " << name_of(kind) << " on " << size << " ranks with root " << root);
-                REQUIRE_NOTHROW(prove(algorithm->form_for(kind), kind, size, root));
+                REQUIRE_NOTHROW(prove(alone(*algorithm, kind, size), root));
             }
         }
     }
 }
 
-void prove_all_reduce(void (*write)(schedule&, group, extent)) { prove({write}, call_kind::all_reduce, 4, 0); }
+void prove_all_reduce(void (*write)(schedule&, group, extent)) {
+    prove(alone(entry_with(write), call_kind::all_reduce, 4), 0);
+}
 
 /// What the busiest rank sends, in multiples of the data.
 double most_sent(const algorithm_entry& algorithm, int size) {
-    std::vector<int> members(static_cast<std::size_t>(size));
-    std::iota(members.begin(), members.end(), 0);
+    const blueprint design = alone(algorithm, call_kind::all_reduce, size);
     double most = 0;
-    for (const int rank : members) {
+    for (int rank = 0; rank < size; ++rank) {
         double sent = 0;
-        const form write = algorithm.form_for(call_kind::all_reduce);
-        for (const action& act : resolve(write, call_kind::all_reduce, group(members, rank), 0, {}).actions) {
+        for (const action& act : resolve(design, rank, 0, {}).actions) {
             if (act.sends)
                 sent += static_cast<double>((act.data.end - act.data.begin) * act.ranks.size()) / block_units;
         }
@@ -101,6 +112,17 @@ TEST_CASE("the checker rejects ranks that reduce in different orders") {
                       says("different orders"));
 }
 
+TEST_CASE("the checker rejects a step that would spoil a mean") {
+    CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group ranks, extent data) {
+                          if (ranks.self() == 1) steps.send(0, data.part(0, 2));
+                          if (ranks.self() == 0) steps.reduce_from(1, data.part(0, 2));
+                          steps.next();
+                          if (ranks.self() == 2) steps.send(0, data);
+                          if (ranks.self() == 0) steps.reduce_from(2, data);
+                      }),
+                      says("would spoil a mean"));
+}
+
 TEST_CASE("the checker rejects a deadlock") {
     CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group ranks, extent data) {
                           steps.reduce_from(ranks.previous(), data);
@@ -110,12 +132,12 @@ TEST_CASE("the checker rejects a deadlock") {
 }
 
 TEST_CASE("the checker rejects a schedule that works only where sends are buffered") {
-    const form shifted{[](schedule& steps, group ranks, extent data) {
+    const algorithm_entry shifted = entry_with([](schedule& steps, group ranks, extent data) {
         for (int hop = 1; hop < 3; ++hop) steps.send(ranks[ranks.self() + hop], data.part(ranks.self() + hop, 3));
         for (int hop = 1; hop < 3; ++hop) steps.receive(ranks[ranks.self() - hop], data.part(ranks.self() - hop, 3));
-    }};
-    CHECK_NOTHROW(checker(shifted, call_kind::all_to_all, 3, 0, {.in_place = false}).prove());
-    CHECK_THROWS_WITH(prove(shifted, call_kind::all_to_all, 3, 0), says("deadlock"));
+    });
+    CHECK_NOTHROW(checker(alone(shifted, call_kind::all_to_all, 3), 0, {.in_place = false}).prove());
+    CHECK_THROWS_WITH(prove(alone(shifted, call_kind::all_to_all, 3), 0), says("deadlock"));
 }
 
 TEST_CASE("the checker rejects messages that do not match and steps out of bounds") {
@@ -131,6 +153,7 @@ TEST_CASE("the checker rejects messages that do not match and steps out of bound
                       says("rank 2 has 3 rounds"));
     CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group, extent data) { steps.send(4, data); }),
                       says("names rank 4"));
-    CHECK_THROWS_WITH(prove({[](schedule&, group, extent) {}}, call_kind::all_gather, 2, 0), says("never reached it"));
-    CHECK_THROWS_WITH(prove({[](schedule&, group, extent) {}}, call_kind::all_to_all, 2, 0), says("wrong data"));
+    const algorithm_entry idle = entry_with([](schedule&, group, extent) {});
+    CHECK_THROWS_WITH(prove(alone(idle, call_kind::all_gather, 2), 0), says("never reached it"));
+    CHECK_THROWS_WITH(prove(alone(idle, call_kind::all_to_all, 2), 0), says("wrong data"));
 }

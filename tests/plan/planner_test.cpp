@@ -1,13 +1,15 @@
 #include <tutti/plan/planner.hpp>
 
+#include "plan/groups.hpp"
 #include "support/catch.hpp"
 
 using namespace tutti::detail;
+using test::on_hosts;
 
 namespace {
 
-std::string_view choice(group_shape group, call_shape call, const tutti::options& settings = {}) {
-    return planner(std::move(group), settings).algorithm_for(call).name;
+std::string chosen(const group_shape& group, const call_shape& call, const tutti::options& settings = {}) {
+    return method_name(planner(group, settings).plan_for(call, {}).algorithm);
 }
 
 call_shape all_reduce_of(std::size_t bytes, arithmetic order = arithmetic::any_order) {
@@ -17,31 +19,31 @@ call_shape all_reduce_of(std::size_t bytes, arithmetic order = arithmetic::any_o
 }  // namespace
 
 TEST_CASE("the automatic choice follows the size and the ranks") {
-    const group_shape one_host{.size = 8, .all_share_memory = true, .some_share_a_host = true};
-    const group_shape spread{.size = 16};
-    CHECK(choice(one_host, all_reduce_of(8)) == "one_step");
-    CHECK(choice(one_host, all_reduce_of(mebibyte)) == "two_step");
-    CHECK(choice(spread, all_reduce_of(8)) == "recursive_doubling");
-    CHECK(choice(spread, all_reduce_of(100 * kibibyte)) == "recursive_halving");
-    CHECK(choice(spread, all_reduce_of(25 * mebibyte)) == "ring");
-    CHECK(choice(spread, {.block_bytes = mebibyte, .kind = call_kind::broadcast}) == "tree");
+    const group_shape one_host = on_hosts(1, 8);
+    const group_shape spread = on_hosts(16, 1);
+    CHECK(chosen(one_host, all_reduce_of(8)) == "one_step");
+    CHECK(chosen(one_host, all_reduce_of(mebibyte)) == "two_step");
+    CHECK(chosen(spread, all_reduce_of(8)) == "recursive_doubling");
+    CHECK(chosen(spread, all_reduce_of(100 * kibibyte)) == "recursive_halving");
+    CHECK(chosen(spread, all_reduce_of(25 * mebibyte)) == "ring");
+    CHECK(chosen(spread, {.block_bytes = mebibyte, .kind = call_kind::broadcast}) == "tree");
 }
 
 TEST_CASE("a fixed algorithm beats a named one and the reproducible mode beats both") {
     call_shape fixed = all_reduce_of(8);
-    fixed.algorithm = &entry_of<tutti::tree>;
-    CHECK(choice({.size = 5}, all_reduce_of(8), {.algorithm = "ring"}) == "ring");
-    CHECK(choice({.size = 5}, fixed, {.algorithm = "ring"}) == "tree");
-    CHECK(choice({.size = 5}, fixed, {.algorithm = "ring", .reproducible = true}) == "one_step");
+    fixed.algorithm = &method_of<tutti::tree>;
+    CHECK(chosen(on_hosts(5, 1), all_reduce_of(8), {.algorithm = "ring"}) == "ring");
+    CHECK(chosen(on_hosts(5, 1), fixed, {.algorithm = "ring"}) == "tree");
+    CHECK(chosen(on_hosts(5, 1), fixed, {.algorithm = "ring", .reproducible = true}) == "one_step");
 }
 
 TEST_CASE("a program and its memory do not grow with the data") {
     for (const algorithm_entry* algorithm : builtin_algorithms) {
         for (const call_kind kind : {call_kind::all_reduce, call_kind::reduce, call_kind::reduce_scatter}) {
-            planner plans({.rank = 3, .size = 12}, {});
+            const method alone{{algorithm}, 1};
+            planner plans(on_hosts(12, 1, 3), {});
             const auto program_for = [&](std::size_t bytes) {
-                return plans.plan_for({.block_bytes = bytes, .algorithm = algorithm, .unit = 4, .kind = kind}, {})
-                    .steps;
+                return plans.plan_for({.block_bytes = bytes, .algorithm = &alone, .unit = 4, .kind = kind}, {}).steps;
             };
             const auto large = program_for(100 * mebibyte);
             const auto huge = program_for(100'000 * mebibyte);
@@ -53,7 +55,7 @@ TEST_CASE("a program and its memory do not grow with the data") {
 }
 
 TEST_CASE("plans are reused and their cache is bounded") {
-    planner plans({.size = 4}, {});
+    planner plans(on_hosts(4, 1), {});
     const std::weak_ptr<const program> first = plans.plan_for(all_reduce_of(0), {}).steps;
     for (std::size_t i = 1; i < planner::capacity; ++i) plans.plan_for(all_reduce_of(4 * i), {});
     CHECK(plans.plan_for(all_reduce_of(0), {}).steps == first.lock());

@@ -27,6 +27,10 @@ using variables = std::map<std::string, std::string>;
 inline constexpr std::array algorithms{"auto", "one_step",           "two_step",         "ring",
                                        "tree", "recursive_doubling", "recursive_halving"};
 
+/// For layouts that have levels.
+inline constexpr std::array hierarchies{"hierarchical", "ring+tree", "leaders<two_step,recursive_halving>",
+                                        "tree+one_step+ring"};
+
 void expect(bool holds, const char* claim, const char* file, int line);
 
 /// `call` must throw a tutti::error that has `words` in it and blames exactly `ranks`.

@@ -61,7 +61,7 @@ public:
     benchmark(const bench_options& options, const sweep& plan, communicator& world)
         : options_(&options), plan_(&plan), world_(&world), prints_(world.rank() == 0 && !options.json) {
         const std::size_t room = plan.sizes.back() + (static_cast<std::size_t>(options.unalign) * sizeof(double));
-        const auto installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * detail::page_size();
+        const auto installed = detail::installed_memory();
         if (2 * room > installed / static_cast<std::size_t>(world.local_size())) {
             fail("two buffers of ", room, " bytes for each of ", world.local_size(),
                  " ranks do not fit this host's memory");
@@ -181,7 +181,7 @@ std::string collective_names() {
 int run_bench(const bench_options& options) {
     const sweep plan(options);
     if (!options.algorithm.empty()) {
-        detail::find_algorithm(options.algorithm, "--algorithm");
+        detail::find_method(options.algorithm, "--algorithm");
         setenv("TUTTI_ALGORITHM", options.algorithm.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
     }
     tutti::options settings;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <string_view>
 
@@ -10,14 +11,8 @@
 #include "tutti/algorithm/ring.hpp"
 #include "tutti/algorithm/tree.hpp"
 #include "tutti/core/envelope.hpp"
-#include "tutti/core/options.hpp"
 
-namespace tutti {
-
-/// As a call's algorithm: leave the choice to TUTTI_ALGORITHM, or to the planner.
-struct automatic {};
-
-namespace detail {
+namespace tutti::detail {
 
 /// One algorithm's way to do one collective: a function with a root, or one without, or neither if it has none.
 struct form {
@@ -65,36 +60,48 @@ consteval form form_of(call_kind kind) {
 
 inline constexpr std::size_t collective_kinds = static_cast<std::size_t>(call_kind::barrier) + 1;
 
+inline constexpr std::uint8_t own_algorithm_id = 15;
+
 struct algorithm_entry {
     std::string_view name;
-    std::uint8_t id;  ///< goes into fingerprints; 0 for any of the user's own
+    std::uint8_t id;  ///< goes into fingerprints
     std::array<form, collective_kinds> forms;
     /// Bit k is set where, in collective k, no message holds more than one p-th of the data.
     std::uint32_t sends_parts;
+    bool keeps_rank_order;  ///< alone it gets the ranks by their numbers, and not as the topology suggests
 
     [[nodiscard]] constexpr form form_for(call_kind kind) const { return forms[static_cast<std::size_t>(kind)]; }
+
+    /// A level of a hierarchy needs collectives that the user's own algorithm may lack.
+    [[nodiscard]] constexpr form form_or_stand_in(call_kind kind) const;
 };
 
-constexpr std::uint32_t bit_of(call_kind kind) { return 1U << static_cast<unsigned>(kind); }
+template <class... Kinds>
+constexpr std::uint32_t bit_of(Kinds... kinds) {
+    return ((1U << static_cast<unsigned>(kinds)) | ...);
+}
 
 template <class Algorithm>
 consteval algorithm_entry make_entry(std::string_view name, std::uint8_t id, std::uint32_t sends_parts = 0) {
-    algorithm_entry entry{name, id, {}, sends_parts};
+    algorithm_entry entry{name, id, {}, sends_parts, std::derived_from<Algorithm, one_step> || id == own_algorithm_id};
     for (std::size_t kind = 0; kind < collective_kinds; ++kind)
         entry.forms[kind] = form_of<Algorithm>(static_cast<call_kind>(kind));
     return entry;
 }
 
+inline constexpr std::uint32_t block_by_block = bit_of(call_kind::reduce_scatter, call_kind::all_gather);
+
 template <class Algorithm>
-inline constexpr algorithm_entry entry_of = make_entry<Algorithm>("own algorithm", 0);
+inline constexpr algorithm_entry entry_of = make_entry<Algorithm>("own algorithm", own_algorithm_id);
 
 template <>
-inline constexpr algorithm_entry entry_of<one_step> = make_entry<one_step>("one_step", 1);
+inline constexpr algorithm_entry entry_of<one_step> = make_entry<one_step>("one_step", 1, block_by_block);
 template <>
 inline constexpr algorithm_entry entry_of<two_step> = make_entry<two_step>(
-    "two_step", 2, bit_of(call_kind::all_reduce) | bit_of(call_kind::reduce) | bit_of(call_kind::broadcast));
+    "two_step", 2, block_by_block | bit_of(call_kind::all_reduce, call_kind::reduce, call_kind::broadcast));
 template <>
-inline constexpr algorithm_entry entry_of<ring> = make_entry<ring>("ring", 3, bit_of(call_kind::all_reduce));
+inline constexpr algorithm_entry entry_of<ring> =
+    make_entry<ring>("ring", 3, block_by_block | bit_of(call_kind::all_reduce));
 template <>
 inline constexpr algorithm_entry entry_of<tree> = make_entry<tree>("tree", 4);
 template <>
@@ -102,26 +109,26 @@ inline constexpr algorithm_entry entry_of<recursive_doubling> = make_entry<recur
 template <>
 inline constexpr algorithm_entry entry_of<recursive_halving> = make_entry<recursive_halving>("recursive_halving", 6);
 
+constexpr form algorithm_entry::form_or_stand_in(call_kind kind) const {
+    return form_for(kind).exists ? form_for(kind) : entry_of<one_step>.form_for(kind);
+}
+
+/// In the order of their ids.
 inline constexpr std::array builtin_algorithms{
     &entry_of<one_step>, &entry_of<two_step>,           &entry_of<ring>,
     &entry_of<tree>,     &entry_of<recursive_doubling>, &entry_of<recursive_halving>,
 };
 
-/// Null for "auto"; an error for a name that is not known.
-[[gnu::cold]] inline const algorithm_entry* find_algorithm(std::string_view name,
-                                                           std::string_view setting = "TUTTI_ALGORITHM") {
-    std::array<std::string_view, builtin_algorithms.size() + 1> names{"auto"};
-    for (std::size_t i = 0; i < builtin_algorithms.size(); ++i) names[i + 1] = builtin_algorithms[i]->name;
-    const std::size_t found = one_of(setting, name, names);
-    return found == 0 ? nullptr : builtin_algorithms[found - 1];
-}
-
-inline std::string_view algorithm_name(std::uint8_t id) {
+/// Null for a name that is not known.
+inline const algorithm_entry* find_algorithm(std::string_view name) {
     for (const algorithm_entry* entry : builtin_algorithms) {
-        if (entry->id == id) return entry->name;
+        if (entry->name == name) return entry;
     }
-    return "own algorithm";
+    return nullptr;
 }
 
-}  // namespace detail
-}  // namespace tutti
+inline std::string_view algorithm_name(std::size_t id) {
+    return id - 1 < builtin_algorithms.size() ? builtin_algorithms[id - 1]->name : "own algorithm";
+}
+
+}  // namespace tutti::detail

@@ -52,13 +52,18 @@ constexpr bool has_blocks(call_kind kind) {
     return kind == reduce_scatter || kind == all_gather || kind == gather || kind == scatter || kind == all_to_all;
 }
 
+/// Every algorithm has the same form of these, and their counts may be known only pair by pair.
+constexpr bool is_direct_move(call_kind kind) {
+    return kind == call_kind::gather || kind == call_kind::scatter || kind == call_kind::all_to_all;
+}
+
 /// What two ranks must agree on before one uses the other's data. The fields, not a hash, so that errors can quote it.
 struct fingerprint {
     std::uint32_t number = 0;  ///< of the collective in its group, or of the message between its pair; wraps
-    call_kind kind = call_kind::barrier;
+    call_kind kind : 4;
+    operation op : 4;
     element type = element::opaque;
-    operation op = operation::none;
-    std::uint8_t algorithm = 0;
+    std::uint16_t algorithm = 0;
     std::int32_t root = 0;
 
     friend bool operator==(const fingerprint&, const fingerprint&) = default;
@@ -80,7 +85,7 @@ struct fingerprint {
 
 /// The label on a piece of data. A transport carries it as plain bytes and need not look inside.
 struct envelope {
-    detail::fingerprint call;
+    detail::fingerprint call{};
     std::uint32_t weight = 0;       ///< how many ranks' values the piece is a reduction of
     std::uint64_t block_bytes = 0;  ///< the length of the block that it was cut from
 };

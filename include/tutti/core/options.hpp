@@ -18,7 +18,8 @@ namespace tutti {
 
 enum class transport_choice : std::uint8_t {
     automatic,  ///< shared memory inside a host, TCP between hosts
-    tcp,        ///< TCP everywhere
+    tcp,        ///< no shared memory: TCP everywhere, or MPI in a communicator over MPI
+    mpi,        ///< likewise, but only for a communicator over MPI
 };
 
 /// A variable that is set overrides its field, so that whoever runs a program has the last word.
@@ -33,6 +34,11 @@ struct options {
     bool reproducible = false;
     /// TUTTI_RENDEZVOUS: where ranks meet, as "host:port" or "file:PATH". Empty leaves it to the launcher.
     std::string rendezvous{};
+    /// TUTTI_TOPOLOGY: a file from `nvidia-smi topo -m` that stands for each host's GPUs, or "none". Empty detects
+    /// them.
+    std::string topology{};
+    /// TUTTI_TUNING: a file from `tutti bench --tune`, which rank 0 reads. Empty leaves every choice to the model.
+    std::string tuning{};
     /// TUTTI_LOG
     log_level log = log_level::warn;
 };
@@ -62,13 +68,13 @@ struct option_variable {
     void (*apply)(options& into, std::string_view name, std::string_view value);
 };
 
-inline constexpr std::array<option_variable, 6> option_variables{{
+inline constexpr std::array<option_variable, 8> option_variables{{
     {"TUTTI_TIMEOUT",
      [](options& into, std::string_view name, std::string_view value) { into.timeout = parse_timeout(name, value); }},
     {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
     {"TUTTI_TRANSPORT",
      [](options& into, std::string_view name, std::string_view value) {
-         constexpr std::array<std::string_view, 2> choices{"auto", "tcp"};
+         constexpr std::array<std::string_view, 3> choices{"auto", "tcp", "mpi"};
          into.transport = static_cast<transport_choice>(one_of(name, value, choices));
      }},
     {"TUTTI_REPRODUCIBLE",
@@ -77,6 +83,8 @@ inline constexpr std::array<option_variable, 6> option_variables{{
          into.reproducible = one_of(name, value, choices) % 2 == 1;
      }},
     {"TUTTI_RENDEZVOUS", [](options& into, std::string_view, std::string_view value) { into.rendezvous = value; }},
+    {"TUTTI_TOPOLOGY", [](options& into, std::string_view, std::string_view value) { into.topology = value; }},
+    {"TUTTI_TUNING", [](options& into, std::string_view, std::string_view value) { into.tuning = value; }},
     {"TUTTI_LOG",
      [](options& into, std::string_view name, std::string_view value) {
          constexpr std::array<std::string_view, 3> choices{"off", "warn", "info"};

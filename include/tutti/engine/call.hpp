@@ -6,10 +6,10 @@
 #include <optional>
 #include <type_traits>
 
-#include "tutti/algorithm/catalog.hpp"
+#include "tutti/algorithm/method.hpp"
 #include "tutti/core/envelope.hpp"
 #include "tutti/plan/check.hpp"
-#include "tutti/plan/choose.hpp"
+#include "tutti/plan/planner.hpp"
 #include "tutti/reduce/kernels.hpp"
 
 namespace tutti::detail {
@@ -22,9 +22,9 @@ struct call {
     const std::byte* input = nullptr;
     std::byte* output = nullptr;
     reduce_kernel kernel = nullptr;
-    void* function = nullptr;                            ///< the user's own operator
-    void (*prove)(form, call_kind, int, int) = nullptr;  ///< set for the user's own algorithm
-    std::optional<call_kind> part_of{};                  ///< split or allocate, for a call made inside one
+    void* function = nullptr;            ///< the user's own operator
+    prover prove = nullptr;              ///< set for the user's own algorithm
+    std::optional<call_kind> part_of{};  ///< split or allocate, for a call made inside one
 
     /// In fingerprints and messages.
     [[nodiscard]] call_kind known_as() const { return part_of.value_or(shape.kind); }
@@ -38,11 +38,14 @@ template <call_kind Kind, class Algorithm, class T, class Op>
 call typed_call(Op& op, instruction_set processor) {
     call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
-        static_assert(form_of<Algorithm>(Kind).exists,
+        constexpr method how = method_of<Algorithm>;
+        static_assert(how.depth <= method::most_levels,
+                      "tutti: a hierarchy has three levels at most: island, host and cluster");
+        static_assert(how.depth != 1 || how.outermost().form_for(Kind).exists,
                       "tutti: the algorithm needs a static function named after this collective, which takes "
                       "(schedule&, group, extent), and an int root if the collective has one");
-        made.shape.algorithm = &entry_of<Algorithm>;
-        if constexpr (entry_of<Algorithm>.id == 0) made.prove = prove;
+        made.shape.algorithm = &method_of<Algorithm>;
+        if constexpr (how.depth <= method::most_levels && how.has_own_algorithm()) made.prove = prove;
     }
     if constexpr (reduces(Kind)) {
         made.shape.unit = sizeof(T);

@@ -7,7 +7,6 @@
 #include <span>
 #include <utility>
 
-#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/engine/background.hpp"
 #include "tutti/engine/call.hpp"
@@ -91,36 +90,20 @@ public:
     [[nodiscard]] duration timeout() const { return timeout_; }
     void set_timeout(duration timeout) { timeout_ = timeout; }
     ledger& books() { return books_; }
+    planner& plans() { return plans_; }
 
     /// Where the next call's counts go. Kept here so that a repeated call allocates nothing for them.
     block_counts& counts() { return counts_; }
 
 private:
-    struct proof {
-        form write;
-        int root;
-        friend bool operator==(const proof&, const proof&) = default;
-    };
-
-    /// Proving takes time that grows with the square of the ranks.
-    static constexpr int most_ranks_proved = 64;
-
     const plan& plan_for(const call& what) {
         books_.throw_if_failed();
         try {
-            if (what.prove != nullptr) require_proof(what);
-            return plans_.plan_for(what.shape, counts_);
+            return plans_.plan_for(what.shape, counts_, what.prove);
         } catch (const error& flaw) {
             throw reported_by(shape().rank, error(concat("the algorithm for ", name_of(what.shape.kind), " on ",
                                                          shape().size, " ranks is wrong: ", cause_of(flaw))));
         }
-    }
-
-    [[gnu::cold]] void require_proof(const call& what) {
-        const proof wanted{what.shape.algorithm->form_for(what.shape.kind), what.shape.root};
-        if (shape().size > most_ranks_proved || proved_.contains(wanted)) return;
-        what.prove(wanted.write, what.shape.kind, shape().size, wanted.root);
-        proved_.push_back(wanted);
     }
 
     /// The number comes last: a call that gets one is made.
@@ -133,7 +116,7 @@ private:
     [[nodiscard]] bool busy() const { return later_ && !later_->idle(); }
 
     void open_background() {
-        if (!later_) later_ = std::make_unique<background<Transport>>(wire_, room_, books_, shape().crowded);
+        if (!later_) later_ = std::make_unique<background<Transport>>(wire_, room_, books_, shape().crowded());
     }
 
     completions submit(const call& send, const call& receive) {
@@ -169,7 +152,7 @@ private:
                 }
                 if (done) return;
                 if (!moved && calls.size() == 1) require_other_peer(calls[0]->id());
-                moved ? patience.progressed() : patience.idle(calls, !shape().crowded, deadline());
+                moved ? patience.progressed() : patience.idle(calls, !shape().crowded(), deadline());
             }
         } catch (...) {
             std::rethrow_exception(give_up(wire_, books_));
@@ -192,7 +175,6 @@ private:
     instruction_set processor_;
     block_counts counts_;
     workspace room_;
-    lean_vector<proof> proved_;
     std::unique_ptr<call_queue> later_;
 };
 

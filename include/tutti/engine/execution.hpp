@@ -46,8 +46,8 @@ public:
           way_(is_pair(id_.kind) ? lane::pair : lane::collective),
           print_{static_cast<std::uint32_t>(id_.number),
                  is_pair(id_.kind) ? call_kind::send : id_.kind,
-                 given.what->type,
                  given.what->op,
+                 given.what->type,
                  given.how->algorithm,
                  has_root(id_.kind) ? id_.peer : 0},
           timeout_(given.timeout) {}

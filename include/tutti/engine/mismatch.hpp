@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tutti/algorithm/catalog.hpp"
+#include "tutti/algorithm/method.hpp"
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/error.hpp"
 
@@ -17,7 +17,7 @@ namespace tutti::detail {
         if (pair && &label == &own) shown.kind = call_kind::recv;
         std::string text = concat("\n  rank ", rank, "  ", describe(shown, label.block_bytes));
         if (shown.number != other.call.number) text += concat(", its call ", shown.number);
-        if (shown.algorithm != other.call.algorithm) text += concat(", by ", algorithm_name(shown.algorithm));
+        if (shown.algorithm != other.call.algorithm) text += concat(", by ", method_name(shown.algorithm));
         return text;
     };
     const std::string own_line = line(self, own, theirs);

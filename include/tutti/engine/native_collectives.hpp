@@ -78,7 +78,7 @@ inline void barrier(native_engine& group, call_kind part_of) {
     }
     group.books().throw_if_failed();
     const memory_offer own = group.or_fail_group([&] {
-        const std::size_t installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+        const std::size_t installed = installed_memory();
         if (count > installed / element_bytes) {
             fail("cannot allocate ", count, " elements of ", element_bytes, " bytes: its host has ", installed,
                  " bytes");

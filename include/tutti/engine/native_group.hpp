@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/engine.hpp"
@@ -66,19 +67,13 @@ private:
     }
 
     [[nodiscard]] group_shape shape() const {
-        group_shape group{rank_, size()};
-        group.all_share_memory = std::ssize(near_) == size();
+        std::vector<int> members;
+        for (const member& each : links_.members) members.push_back(each.world_rank);
+        group_shape group = part_of(home_->world(), members);
         group.largest_message = std::min<std::size_t>(shm_segment::collective_staging / 2, frame_header::longest);
-        lean_vector<std::uint64_t> hosts;
-        for (int rank = 0; rank < size(); ++rank) {
-            const bool near = home_->connection(world_rank(rank)) == nullptr;
-            group.pair_piece.push_back(near ? shm_segment::pair_staging(near_.size()) / 4 : network_piece);
-            group.crowded = group.crowded || about(rank).crowded;
-            if (about(rank).host == about(rank_).host) group.local_ranks.push_back(rank);
-            hosts.push_back(static_cast<std::uint64_t>(about(rank).host));
+        for (const shm_transport::neighbour& each : near_) {
+            group.pair_piece[static_cast<std::size_t>(each.rank)] = shm_segment::pair_staging(near_.size()) / 4;
         }
-        std::sort(hosts.begin(), hosts.end());
-        group.some_share_a_host = std::adjacent_find(hosts.begin(), hosts.end()) != hosts.end();
         return group;
     }
 

@@ -3,13 +3,13 @@
 
 #include <cstddef>
 #include <memory>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
+#include "tutti/engine/census.hpp"
 #include "tutti/engine/native_collectives.hpp"
 #include "tutti/launch/start_up.hpp"
 
@@ -30,11 +30,16 @@ struct native_world {
 }
 
 /// Threads need no sockets: notices go straight to the mailroom, and all use one mapping of each piece of memory.
-[[gnu::cold]] inline lean_vector<native_world> connect_threads(int count, const options& settings) {
+[[gnu::cold]] inline lean_vector<native_world> connect_threads(int count, const options& settings,
+                                                               std::string_view launcher) {
     const auto size = static_cast<std::size_t>(count);
     const card own = card::of_this_rank(settings);
-    const bool crowded = is_crowded(own.cores, lean_vector<core_share>::filled(size, own.cores));
-    const auto roster = lean_vector<roster_entry>::filled(size, {own.whereabouts, 0, crowded});
+    const int crowding = crowding_of(own.cores, lean_vector<core_share>::filled(size, own.cores));
+    std::vector<std::string> census;
+    for (int rank = 0; rank < count; ++rank) census.push_back(census_return({rank, 0, rank, crowding}, settings));
+    group_shape world = shape_of_job(0, census, true, "tcp");
+    announce(world, launcher, {}, settings);
+    const auto roster = lean_vector<roster_entry>::filled(size, {own.whereabouts, 0});
     const auto bells = make_shared_memory(session::bell_bytes(size)).mapping;
     const auto segment = make_shared_memory(shm_segment::bytes_for(size)).mapping;
     lean_vector<std::shared_ptr<mailroom>> rooms(size);
@@ -42,8 +47,8 @@ struct native_world {
 
     lean_vector<native_world> worlds(size);
     for (std::size_t rank = 0; rank < size; ++rank) {
-        session::parts parts{static_cast<int>(rank),          roster, settings, bells, rooms[rank],
-                             lean_vector<control_link>(size), {}};
+        world.rank = static_cast<int>(rank);
+        session::parts parts{roster, world, settings, bells, rooms[rank], lean_vector<control_link>(size), {}};
         for (std::size_t peer = 0; peer < size; ++peer) parts.control[peer].in_process = rooms[peer];
         auto box = rooms[rank]->open_inbox().box;
         worlds[rank].group =
@@ -73,8 +78,11 @@ struct native_world {
 
 [[gnu::cold]] inline native_world connect_processes(const placement& self, const options& settings,
                                                     exchange_function exchange) {
-    if (self.size == 1) return std::move(connect_threads(1, settings).front());
-    connected_world connected = start_up(self, settings, std::move(exchange)).run();
+    if (self.size == 1) return std::move(connect_threads(1, settings, self.launcher).front());
+    connected_world connected = start_up(self, settings, std::move(exchange), census_return).run();
+    group_shape whole =
+        shape_of_job(self.rank, connected.census, settings.transport == transport_choice::automatic, "tcp");
+    announce(whole, self.launcher, connected.addresses, settings);
     const deadline limit(settings.timeout);
     std::size_t near = 0;
     for (const peer_sockets& peer : connected.peers) near += peer.data ? 0U : 1U;
@@ -82,8 +90,13 @@ struct native_world {
     auto segment = near == 1 ? make_shared_memory(shm_segment::bytes_for(1)).mapping
                              : share_with_host(connected, self.rank, shm_segment::bytes_for(near), limit);
 
-    session::parts parts{
-        self.rank, std::move(connected.roster), settings, bells, session::make_mailroom(bells, self.rank), {}, {}};
+    session::parts parts{std::move(connected.roster),
+                         std::move(whole),
+                         settings,
+                         bells,
+                         session::make_mailroom(bells, self.rank),
+                         {},
+                         {}};
     for (peer_sockets& peer : connected.peers) {
         parts.control.push_back({std::move(peer.control), nullptr});
         parts.data.push_back(std::move(peer.data));

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
-
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
@@ -13,6 +12,7 @@
 #include "tutti/launch/roster.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/os/shared_memory.hpp"
+#include "tutti/plan/shape.hpp"
 #include "tutti/transport/tcp_connection.hpp"
 
 namespace tutti::detail {
@@ -21,8 +21,8 @@ namespace tutti::detail {
 class session {
 public:
     struct parts {
-        int rank = 0;
         lean_vector<roster_entry> roster;
+        group_shape world;
         options settings;
         std::shared_ptr<shared_memory> bells;  ///< one for each rank of the world; only those of this host are used
         std::shared_ptr<mailroom> room;
@@ -57,6 +57,7 @@ public:
 
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] const roster_entry& about(int rank) const { return roster_[static_cast<std::size_t>(rank)]; }
+    [[nodiscard]] const group_shape& world() const { return world_; }
     [[nodiscard]] const options& settings() const { return settings_; }
     [[nodiscard]] doorbell* bell(int rank) const { return bells_->at<doorbell>(0) + rank; }
     monitor& control() { return control_; }
@@ -79,13 +80,12 @@ private:
     }
 
     [[gnu::cold]] session(lean_vector<int> sockets, parts& given)
-        : rank_(given.rank),
+        : rank_(given.world.rank),
           roster_(std::move(given.roster)),
+          world_(std::move(given.world)),
           settings_(std::move(given.settings)),
           bells_(std::move(given.bells)),
-
           connections_(roster_.size()),
-
           control_(rank_, std::move(given.room), std::move(given.control)),
           kept_from_children_(std::move(sockets)) {
         for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
@@ -105,6 +105,7 @@ private:
 
     int rank_;
     lean_vector<roster_entry> roster_;
+    group_shape world_;
     options settings_;
     std::shared_ptr<shared_memory> bells_;
     std::atomic<duration> linger_{std::chrono::seconds(1)};

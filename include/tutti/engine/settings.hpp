@@ -5,28 +5,31 @@
 #include <string>
 #include <utility>
 
-#include "tutti/algorithm/catalog.hpp"
+#include "tutti/algorithm/method.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/engine/engine.hpp"
 
 namespace tutti::detail {
 
 /// Refuses a bad setting before any rank waits for another.
-[[gnu::cold]] inline options effective_options(const options& given, const environment& variables) {
+[[gnu::cold]] inline options effective_options(const options& given, const environment& variables,
+                                               bool over_mpi = false) {
     options settings = with_variables(given, variables);
-    find_algorithm(settings.algorithm);
+    const bool mpi_algorithm = find_method(settings.algorithm).exact.delegated;
+    if (!over_mpi && (mpi_algorithm || settings.transport == transport_choice::mpi)) {
+        fail(mpi_algorithm ? "TUTTI_ALGORITHM" : "TUTTI_TRANSPORT",
+             " is \"mpi\", which needs a communicator from tutti::mpi::init or tutti::mpi::wrap");
+    }
     for (const std::string& warning : unknown_variables(variables)) log(settings.log, log_level::warn, warning);
     return settings;
 }
 
-/// Nothing is known of where such ranks run, so each counts as a host of its own that may share its core.
 template <class Transport>
 std::unique_ptr<engine<Transport>> engine_over(Transport wire, const options& given) {
-    group_shape shape{wire.rank(), wire.size()};
-    if (shape.rank < 0 || shape.rank >= shape.size) fail("the transport is rank ", shape.rank, " of ", shape.size);
-    shape.crowded = true;
-    shape.local_ranks = {shape.rank};
-    shape.pair_piece = lean_vector<std::size_t>::filled(static_cast<std::size_t>(shape.size), network_piece);
+    const int rank = wire.rank();
+    const int size = wire.size();
+    if (rank < 0 || rank >= size) fail("the transport is rank ", rank, " of ", size);
+    const group_shape shape = shape_of_strangers(rank, size);
     return std::make_unique<engine<Transport>>(std::move(wire), shape, group_links{},
                                                effective_options(given, environment::of_this_process()));
 }

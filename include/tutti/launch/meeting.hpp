@@ -85,7 +85,7 @@ public:
 private:
     enum class news : std::uint8_t { record, failure, out_of_time };
 
-    static constexpr std::size_t longest_record = 1 << 16;
+    static constexpr std::size_t longest_record = 1 << 20;
     static constexpr std::size_t longest_round = 1 << 30;
     static constexpr std::chrono::seconds grace{1};
 

@@ -25,7 +25,7 @@ struct card {
     [[gnu::cold]] static card of_this_rank(const options& chosen) {
         return {random_token() | 1, concat(host_name(), ", pid ", getpid()),
                 concat("TUTTI_ALGORITHM=", normalise(chosen.algorithm),
-                       " TUTTI_TRANSPORT=", chosen.transport == transport_choice::tcp ? "tcp" : "auto",
+                       " TUTTI_TRANSPORT=", chosen.transport == transport_choice::automatic ? "auto" : "tcp",
                        " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0),
                 own_core_share()};
     }
@@ -43,26 +43,36 @@ struct card {
 
 /// What a rank finds out in the second round, by trying.
 struct residence {
-    int host = 0;  ///< the lowest rank on it, which owns the host's one port
-    bool crowded = false;
+    int host = 0;                       ///< the lowest rank on it, which owns the host's one port
     endpoint near{};                    ///< that port from the host itself
     lean_vector<endpoint> addresses{};  ///< and from other hosts
+    std::string census{};               ///< what the layers above have it tell the others
 
     [[nodiscard, gnu::cold]] std::string encode() const {
-        return record_writer().put(host).put<std::uint8_t>(crowded ? 1 : 0).put(near).put_list(addresses).bytes();
+        return record_writer().put(host).put(near).put_list(addresses).put_text(census).bytes();
     }
 
     [[gnu::cold]] static residence decode(std::string_view bytes) {
         record_reader record(bytes);
-        return {record.get<int>(), record.get<std::uint8_t>() != 0, record.get<endpoint>(),
-                record.get_list<lean_vector<endpoint>>()};
+        return {record.get<int>(), record.get<endpoint>(), record.get_list<lean_vector<endpoint>>(),
+                std::string(record.get_text())};
     }
 };
+
+/// Where a rank is, as start-up has found out.
+struct abode {
+    int rank = 0;
+    int host = 0;  ///< the lowest rank on it
+    int local_rank = 0;
+    int crowding = 0;
+};
+
+/// Makes a rank's `residence::census`.
+using census_taker = std::string (*)(abode, const options&);
 
 struct roster_entry {
     std::string whereabouts;
     int host = 0;
-    bool crowded = false;
 };
 
 /// Blames the ranks outside the largest party; on a tie, the party of the lowest rank is right.

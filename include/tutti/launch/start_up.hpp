@@ -19,13 +19,17 @@ namespace tutti::detail {
 struct connected_world {
     lean_vector<roster_entry> roster;
     lean_vector<peer_sockets> peers;
+    std::vector<std::string> census;
+    std::vector<std::string> addresses;  ///< at which each rank offered its host's port, if it did
 };
 
 class start_up {
 public:
-    [[gnu::cold]] start_up(placement self, const options& settings, exchange_function exchange)
+    [[gnu::cold]] start_up(placement self, const options& settings, exchange_function exchange, census_taker census)
         : self_(std::move(self)),
-          tcp_everywhere_(settings.transport == transport_choice::tcp),
+          settings_(&settings),
+          census_(census),
+          tcp_everywhere_(settings.transport != transport_choice::automatic),
           own_(card::of_this_rank(settings)),
           point_(self_, std::move(exchange), settings.timeout),
           door_({.job = point_.job(), .owner = own_.name}, 128 + (32 * static_cast<std::size_t>(self_.size))),
@@ -61,7 +65,11 @@ private:
         for (const std::string& record : all_gather(settle(cards).encode())) {
             const residence& home = homes.push_back(residence::decode(record));
             if (home.host < 0 || home.host >= std::ssize(homes)) fail("a rank names a host that does not exist");
-            world.roster.push_back({cards[homes.size() - 1].whereabouts, home.host, home.crowded});
+            world.roster.push_back({cards[homes.size() - 1].whereabouts, home.host});
+            world.census.push_back(home.census);
+            world.addresses.emplace_back();
+            for (const endpoint& each : home.addresses)
+                world.addresses.back() += concat(&each == home.addresses.data() ? "" : " ", each.text());
         }
 
         mesh_.emplace(mesh_builder::world{self_.rank, point_.job(), std::move(cards), std::move(homes), tcp_everywhere_,
@@ -125,11 +133,14 @@ private:
         lean_vector<core_share> cores;
         cores.reserve(cards.size());
         for (const card& each : cards) cores.push_back(each.cores);
-        residence home{0, is_crowded(own_.cores, cores)};
+        residence home;
         const auto here = [&](int rank) {
             return rank == self_.rank || on_this_host(cards[static_cast<std::size_t>(rank)].name);
         };
         while (!here(home.host)) ++home.host;
+        abode place{self_.rank, home.host, 0, crowding_of(own_.cores, cores)};
+        for (int rank = home.host; rank < self_.rank; ++rank) place.local_rank += here(rank) ? 1 : 0;
+        home.census = census_(place, *settings_);
         if (home.host != self_.rank) return home;
 
         bool one_host = self_.rank == 0;
@@ -145,6 +156,8 @@ private:
     }
 
     placement self_;
+    const options* settings_;
+    census_taker census_;
     bool tcp_everywhere_;
     card own_;
     rendezvous point_;

@@ -58,8 +58,8 @@ struct core_share {
     return share;
 }
 
-/// Whether the ranks that compete with `one`, itself included, outnumber the cores that they have between them.
-[[gnu::cold]] inline bool is_crowded(const core_share& one, const lean_vector<core_share>& all) {
+/// How many ranks compete with `one`, itself included, for every 100 cores that they have between them. Rounded up.
+[[gnu::cold]] inline int crowding_of(const core_share& one, const lean_vector<core_share>& all) {
     std::uint64_t rivals = 0;
     std::uint64_t on_quota = 0;
     auto reachable = one.allowed;
@@ -74,7 +74,10 @@ struct core_share {
     }
     std::uint64_t cores = 0;
     for (const std::uint64_t word : reachable) cores += static_cast<std::uint64_t>(std::popcount(word));
-    return rivals > cores || on_quota > one.quota;
+    const auto percent = [](std::uint64_t ranks, std::uint64_t shared) {
+        return ((100 * ranks) - 1) / std::max<std::uint64_t>(shared, 1) + 1;
+    };
+    return static_cast<int>(std::max(percent(rivals, cores), percent(on_quota, one.quota)));
 }
 
 }  // namespace tutti::detail

@@ -59,5 +59,6 @@ struct memory_offer {
 }
 
 inline std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+inline std::size_t installed_memory() { return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size(); }
 
 }  // namespace tutti::detail

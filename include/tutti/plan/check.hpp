@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "tutti/algorithm/catalog.hpp"
+#include "tutti/algorithm/blueprint.hpp"
 #include "tutti/core/error.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/resolve.hpp"
@@ -21,14 +20,14 @@ namespace tutti::detail {
 /// each message sent and received in the same round, holds for every element count.
 class checker {
 public:
-    checker(form write, call_kind kind, int size, int root, arrangement buffers)
-        : kind_(kind),
-          size_(size),
+    checker(const blueprint& design, int root, arrangement buffers)
+        : kind_(design.kind()),
+          size_(design.size()),
           root_(root),
           in_place_(buffers.in_place),
-          ranks_(resolve_all(write, buffers)),
+          ranks_(resolve_all(design, buffers)),
           grid_(all_extents()),
-          symbols_(size, grid_.size()) {}
+          symbols_(size_, grid_.size()) {}
 
     /// Throws an error that names the first fault found.
     void prove() {
@@ -57,13 +56,11 @@ private:
         bool woken = false;
     };
 
-    [[nodiscard]] lean_vector<rank_state> resolve_all(form write, arrangement buffers) const {
-        std::vector<int> members(static_cast<std::size_t>(size_));
-        std::iota(members.begin(), members.end(), 0);
+    [[nodiscard]] lean_vector<rank_state> resolve_all(const blueprint& design, arrangement buffers) const {
         lean_vector<rank_state> ranks;
         int rounds = 0;
-        for (const int rank : members) {
-            action_list resolved = resolve(write, kind_, group(members, rank), root_, buffers);
+        for (int rank = 0; rank < size_; ++rank) {
+            action_list resolved = resolve(design, rank, root_, buffers);
             if (rank > 0 && resolved.rounds != rounds) {
                 fail("rank ", rank, " has ", resolved.rounds, " rounds, and rank 0 has ", rounds);
             }
@@ -96,6 +93,9 @@ private:
         values found;
         for (auto [cell, last] = grid_.cells_of(act.data); cell < last; ++cell) {
             found.push_back(at(rank, act.reads, cell));
+            if (symbols_.weight(found.back()) == symbols_.weight(found.front())) continue;
+            fail("in round ", act.round, " one step of rank ", rank,
+                 " spans data that stands for different numbers of ranks, which would spoil a mean");
         }
         return found;
     }
@@ -219,11 +219,11 @@ private:
     std::vector<int> woken_;
 };
 
-/// Proves one form of an algorithm for every way in which a call's buffers may lie.
-inline void prove(form write, call_kind kind, int size, int root) {
+/// Proves a collective for every way in which a call's buffers may lie.
+inline void prove(const blueprint& design, int root) {
     for (const bool in_place : {true, false}) {
-        checker(write, kind, size, root, {in_place, false}).prove();
-        if (has_blocks(kind)) checker(write, kind, size, root, {in_place, true}).prove();
+        checker(design, root, {in_place, false}).prove();
+        if (has_blocks(design.kind())) checker(design, root, {in_place, true}).prove();
     }
 }
 

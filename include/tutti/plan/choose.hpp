@@ -1,37 +1,20 @@
-// Which algorithm a call gets, and how its data is sliced. Every input here is the same on every rank, and no
-// timing is among them, so every rank and every run chooses alike.
+// Which method a call gets, and how its data is sliced. Every input here is the same on every rank, and no timing of
+// this run is among them, so every rank and every run chooses alike.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <memory>
+#include <string>
 
-#include "tutti/algorithm/catalog.hpp"
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/plan/program.hpp"
+#include "tutti/core/options.hpp"
+#include "tutti/core/share.hpp"
+#include "tutti/plan/cost.hpp"
 
 namespace tutti::detail {
-
-inline constexpr std::size_t kibibyte = 1024;
-inline constexpr std::size_t mebibyte = 1024 * kibibyte;
-
-/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
-inline constexpr std::size_t shared_piece = 64 * kibibyte;
-inline constexpr std::size_t network_piece = 256 * kibibyte;
-
-/// What the planner knows of a group.
-struct group_shape {
-    int rank = 0;
-    int size = 1;
-    bool all_share_memory = false;
-    bool some_share_a_host = false;
-    bool crowded = false;  ///< somewhere, ranks outnumber their cores
-    std::size_t largest_message = mebibyte;
-    std::vector<int> local_ranks{};         ///< those on this rank's host, itself included
-    lean_vector<std::size_t> pair_piece{};  ///< for each peer: the size of the pieces of a send or a receive
-};
 
 /// How strictly a reduction must keep to one order and one rounding.
 enum class arithmetic : std::uint8_t {
@@ -42,72 +25,177 @@ enum class arithmetic : std::uint8_t {
 
 /// All that a program depends on, but for counts given rank by rank.
 struct call_shape {
-    std::size_t block_bytes = 0;                 ///< with counts: the mean, or 0 where ranks cannot all know it
-    const algorithm_entry* algorithm = nullptr;  ///< fixed at compile time
+    std::size_t block_bytes = 0;        ///< with counts: the mean, or 0 where ranks cannot all know it
+    const method* algorithm = nullptr;  ///< fixed by the caller
     std::uint32_t unit = 1;
-    int root = 0;  ///< or the peer of a send or a receive
+    int root = 0;             ///< or the peer of a send or a receive
+    std::uint32_t piece = 0;  ///< fixed by the caller, if not 0
     call_kind kind = call_kind::barrier;
     arithmetic order = arithmetic::any_order;
     bool in_place = false;
     bool counted = false;
+    bool delegable = false;  ///< the library under the transport can make this call by itself
 
     friend bool operator==(const call_shape&, const call_shape&) = default;
 };
 
-/// Every algorithm has the same form of these, and their counts may be known only pair by pair.
-constexpr bool is_direct_move(call_kind kind) {
-    return kind == call_kind::gather || kind == call_kind::scatter || kind == call_kind::all_to_all;
-}
+struct choice {
+    enum class source : std::uint8_t { model, table, caller };
 
-/// One step saves a wait. Two save a rank from taking in p - 2 more copies of the data. Even with two ranks they
-/// halve the arithmetic and let `allocate` buffers be read in place, which pays once there are pieces to overlap.
-inline const algorithm_entry& choose_direct(const call_shape& call, const group_shape& group) {
-    const std::size_t worth_a_wait = group.all_share_memory && !group.crowded ? 16 * kibibyte : 128 * kibibyte;
-    const std::size_t long_pipeline = group.all_share_memory ? 2 * shared_piece : 16 * network_piece;
-    const std::size_t extra_copies = static_cast<std::size_t>(std::max(group.size - 2, 0));
-    const bool two = call.block_bytes * extra_copies > worth_a_wait ||
-                     (call.kind == call_kind::all_reduce && call.block_bytes > long_pipeline);
-    // Over shared memory a broadcast is written once however many read it.
-    const bool written_once = call.kind == call_kind::broadcast && group.all_share_memory;
-    return two && !written_once ? entry_of<two_step> : entry_of<one_step>;
-}
+    method how;
+    const blueprint* design = nullptr;  ///< for a delegated call, that of the barrier that compares fingerprints
+    std::size_t piece = 0;
+    slicing cut;
+    picoseconds time = 0;
+    source by = source::model;
+};
 
-inline const algorithm_entry& choose_algorithm(const call_shape& call, const group_shape& group) {
-    constexpr int few_ranks = 4;
-    constexpr std::size_t latency_bound = 16 * kibibyte;
-    constexpr std::size_t worth_a_hop = 32 * kibibyte;
-    const bool rounds_once =
-        call.order == arithmetic::rank_order || (call.order == arithmetic::narrow && group.some_share_a_host);
-    if (is_direct_move(call.kind)) return entry_of<one_step>;
-    if (group.all_share_memory || rounds_once || group.size <= 2) return choose_direct(call, group);
+class chooser {
+public:
+    /// `group` and `wires` must outlive the chooser.
+    [[gnu::cold]] chooser(const group_shape& group, const fabric& wires, const options& settings)
+        : group_(&group),
+          wires_(&wires),
+          seating_(seating_of(group)),
+          signature_(signature_of(group, seating_)),
+          wish_(find_method(settings.algorithm)),
+          reproducible_(settings.reproducible) {}
 
-    const auto size = static_cast<std::size_t>(group.size);
-    const std::size_t total = has_blocks(call.kind) ? call.block_bytes * size : call.block_bytes;
-    if (total <= latency_bound) return group.size <= few_ranks ? entry_of<one_step> : entry_of<recursive_doubling>;
-    if (has_root(call.kind)) return entry_of<tree>;
-    return total >= size * worth_a_hop ? entry_of<ring> : entry_of<recursive_halving>;
-}
+    /// `longest_block` may differ between ranks only in a direct move, which has one round that no window reorders.
+    [[gnu::cold]] choice choose(const call_shape& call, std::size_t longest_block) {
+        const bool free_order = !reduces(call.kind) || (!reproducible_ && call.order != arithmetic::rank_order);
+        // A variable must not change what a program computes, as it would with an operator that does not commute.
+        const method* fixed = free_order && wish_.wants == method_wish::kind::exactly ? &wish_.exact : nullptr;
+        if (call.algorithm != nullptr && !(reproducible_ && reduces(call.kind))) fixed = call.algorithm;
+        if (fixed != nullptr && (call.delegable || !fixed->delegated)) {
+            return priced(*fixed, call, longest_block, call.piece, choice::source::caller);
+        }
+        const tuning_row* tuned = group_->job->tuning.find(signature_, call.kind, call.block_bytes * blocks(call.kind));
+        if (tuned != nullptr && wish_.wants == method_wish::kind::any && !is_direct_move(call.kind) &&
+            (tuned->how.delegated ? call.delegable && free_order && call.order == arithmetic::any_order
+                                  : allows(call, tuned->how))) {
+            return priced(tuned->how, call, longest_block, tuned->piece, choice::source::table);
+        }
+        const bool hierarchies_only = wish_.wants == method_wish::kind::any_hierarchy;
+        choice best;
+        for (const method& how : candidates(call)) {
+            const choice next = priced(how, call, longest_block);
+            const bool preferred = hierarchies_only && how.depth > 1 && best.how.depth == 1;
+            if (best.design == nullptr || preferred || next.time < best.time) best = next;
+        }
+        return best;
+    }
 
-inline std::size_t piece_bytes(const group_shape& group) {
-    constexpr std::size_t smallest = 4 * kibibyte;
-    const std::size_t best = group.all_share_memory ? shared_piece : network_piece;
-    // A round may hold a piece for each rank, in staging or in scratch space; both are bounded.
-    const std::size_t round_budget = group.all_share_memory ? group.largest_message / 2 : 8 * mebibyte;
-    const std::size_t share = round_budget / static_cast<std::size_t>(group.size) / smallest * smallest;
-    return std::min(std::clamp(share, smallest, best), group.largest_message);
-}
+    /// What the model weighs for a call. Of two that tie, the earlier wins; single algorithms come first.
+    [[nodiscard, gnu::cold]] lean_vector<method> candidates(const call_shape& call) const {
+        if (is_direct_move(call.kind)) return {method_of<one_step>};
+        lean_vector<method> all;
+        const auto add = [&](const method& how) {
+            if (allows(call, how)) all.push_back(how);
+        };
+        for (const algorithm_entry* alone : builtin_algorithms) add({{alone}, 1});
+        const bool several_hosts = seating_.hosts() > 1 && seating_.hosts() < seating_.size();
+        const bool several_islands = seating_.islands() > seating_.hosts() && seating_.islands() < seating_.size();
+        // Inside a group two_step differs from one_step only on the way to or from a root.
+        const auto* const direct = call.kind == call_kind::reduce ? &entry_of<two_step> : &entry_of<one_step>;
+        for (const algorithm_entry* outer : builtin_algorithms) {
+            for (const algorithm_entry* inner : {direct, &entry_of<ring>}) {
+                if (several_hosts || (several_islands && seating_.hosts() == 1)) add({{inner, outer}, 2});
+                if (several_hosts && several_islands) add({{inner, inner, outer}, 3});
+            }
+            if (several_hosts && !has_blocks(call.kind)) add({{&entry_of<one_step>, outer}, 2, true});
+        }
+        return all;
+    }
 
-/// `longest_block` may differ between ranks only in a schedule of one round, which no window reorders.
-inline slicing choose_slicing(const call_shape& call, const algorithm_entry& algorithm, const group_shape& group,
-                              std::size_t longest_block) {
-    constexpr int window = 2;
-    constexpr std::size_t longest_slice = std::size_t{1} << 31;  // keeps a product with `block_units` in 64 bits
-    const bool in_parts = (algorithm.sends_parts & bit_of(call.kind)) != 0;
-    const std::size_t piece = std::max<std::size_t>(piece_bytes(group) / call.unit, 1) * call.unit;
-    const std::size_t slice =
-        piece * std::min(in_parts ? static_cast<std::size_t>(group.size) : 1, longest_slice / piece);
-    if (longest_block <= slice) return {longest_block, call.unit, 1};
-    return {slice, call.unit, group.all_share_memory ? window : 2 * window};
-}
+    /// A `piece` of 0 leaves its size to the model.
+    [[gnu::cold]] choice priced(const method& how, const call_shape& call, std::size_t longest_block,
+                                std::size_t piece = 0, choice::source by = choice::source::model) {
+        constexpr std::size_t least_worth_trying = 16 * kibibyte;
+        if (how.delegated) return {how, choose({}, 0).design, 0, {}, 0, by};
+        const study& known = study_of(how, call.kind);
+        const std::size_t largest = largest_piece(known.design);
+        const bool free_size = piece == 0 && !is_direct_move(call.kind);
+        choice best;
+        for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
+            const slicing cut = slice(known, call, longest_block, size);
+            const choice next{how, &known.design, size, cut, known.cost.time(longest_block, cut), by};
+            if (best.design == nullptr || next.time < best.time) best = next;
+            if (!free_size || size / 2 < least_worth_trying) return best;
+        }
+    }
+
+    [[nodiscard]] blueprint design_of(const method& how, call_kind kind) const {
+        return {how, kind, wires_->arrange(*how.levels[0])};
+    }
+
+    [[nodiscard]] std::size_t largest_piece(const blueprint& design) const {
+        std::size_t fan = blocks(design.kind());
+        for (const level& each : design.levels()) fan = std::max(fan, static_cast<std::size_t>(each.largest()));
+        return wires_->largest_piece(fan);
+    }
+
+    [[nodiscard]] const std::string& signature() const { return signature_; }
+
+private:
+    struct study {
+        method how;
+        blueprint design;
+        profile cost{};
+    };
+
+    [[nodiscard]] std::size_t blocks(call_kind kind) const {
+        return has_blocks(kind) ? static_cast<std::size_t>(group_->size) : 1;
+    }
+
+    /// The direct algorithms alone add in rank order and round once.
+    [[nodiscard]] bool allows(const call_shape& call, const method& how) const {
+        if (!reduces(call.kind)) return true;
+        const bool direct_inside = how.levels[0]->keeps_rank_order;
+        if (reproducible_ || call.order == arithmetic::rank_order) return direct_inside && how.depth == 1;
+        if (call.order == arithmetic::any_order || seating_.hosts() == seating_.size()) return true;
+        return direct_inside && how.depth <= (seating_.hosts() > 1 ? 2 : 1);
+    }
+
+    [[gnu::cold]] const study& study_of(const method& how, call_kind kind) {
+        for (const std::shared_ptr<const study>& known : studies_) {
+            if (known->design.kind() == kind && known->how == how) return *known;
+        }
+        study made{how, design_of(how, kind)};
+        made.cost = pricer(made.design, *group_, seating_, *wires_).run();
+        return *studies_.push_back(share<const study>(std::move(made)));
+    }
+
+    /// The window opens for as long as that helps, and scratch space stays within bounds.
+    [[nodiscard]] slicing slice(const study& known, const call_shape& call, std::size_t longest_block,
+                                std::size_t piece) const {
+        constexpr std::size_t longest_slice = std::size_t{1} << 31;  // keeps a product with `block_units` in 64 bits
+        constexpr int widest_window = 16;
+        piece = std::max<std::size_t>(piece / call.unit, 1) * call.unit;
+        const std::size_t length = piece * std::min(known.design.parts(), longest_slice / piece);
+        if (longest_block <= length) {
+            const bool fits = longest_block * static_cast<std::size_t>(group_->size) <= group_->largest_message;
+            return {longest_block, call.unit, 1, fits && !call.counted && !is_direct_move(call.kind)};
+        }
+        slicing cut{length, call.unit, group_->all_share_memory() ? 2 : 4};
+        const bool takes_scratch = call.kind == call_kind::reduce || call.kind == call_kind::reduce_scatter;
+        while (cut.window < widest_window && !is_direct_move(call.kind)) {
+            const slicing wider{length, call.unit, 2 * cut.window};
+            const std::size_t scratch = length * blocks(call.kind) * static_cast<std::size_t>(wider.window);
+            if (takes_scratch && scratch > 8 * mebibyte) break;
+            if (known.cost.time(longest_block, wider) == known.cost.time(longest_block, cut)) break;
+            cut = wider;
+        }
+        return cut;
+    }
+
+    const group_shape* group_;
+    const fabric* wires_;
+    seating seating_;
+    std::string signature_;
+    method_wish wish_;
+    bool reproducible_;
+    lean_vector<std::shared_ptr<const study>> studies_;
+};
 
 }  // namespace tutti::detail

@@ -4,10 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
@@ -29,24 +27,26 @@ struct block_counts {
 struct plan {
     call_shape shape;
     block_counts counts;
-    std::uint8_t algorithm = 0;
+    std::uint16_t algorithm = 0;
+    bool delegated = false;                ///< then `steps` is a barrier, after which the transport makes the call
     std::shared_ptr<const program> steps;  ///< shared with a call in the background, which may outlast the cache
 };
+
+/// Throws if a schedule is wrong. It is passed in, so that only programs with an algorithm of their own compile it.
+using prover = void (*)(const blueprint&, int root);
 
 class planner {
 public:
     static constexpr std::size_t capacity = 128;
 
-    planner(group_shape group, const options& settings)
-        : group_(std::move(group)),
-          members_(static_cast<std::size_t>(group_.size)),
-          forced_(find_algorithm(settings.algorithm)),
-          reproducible_(settings.reproducible) {
-        std::iota(members_.begin(), members_.end(), 0);
-    }
+    [[gnu::cold]] planner(group_shape group, const options& settings)
+        : group_(std::move(group)), wires_(group_), choices_(group_, wires_, settings) {}
+
+    planner(const planner&) = delete;
+    planner& operator=(const planner&) = delete;
 
     /// Valid until the next call. Finding a recent shape allocates nothing.
-    const plan& plan_for(const call_shape& call, const block_counts& counts) {
+    const plan& plan_for(const call_shape& call, const block_counts& counts, prover prove = nullptr) {
         const auto matches = [&](const plan& known) {
             return known.shape == call && (!call.counted || known.counts == counts);
         };
@@ -55,46 +55,54 @@ public:
             if (matches(recent_[cursor_])) return recent_[cursor_];
             if (++cursor_ == recent_.size()) cursor_ = 0;
         }
-        return remember(call, counts);
-    }
-
-    [[nodiscard]] const algorithm_entry& algorithm_for(const call_shape& call) const {
-        if (reproducible_ && reduces(call.kind)) return choose_direct(call, group_);
-        if (call.algorithm != nullptr) return *call.algorithm;
-        // A variable must not change what a program computes, as it would with an operator that does not commute.
-        return forced_ != nullptr && call.order != arithmetic::rank_order ? *forced_ : choose_algorithm(call, group_);
+        return remember(call, counts, prove);
     }
 
     [[nodiscard]] const group_shape& shape() const { return group_; }
+    [[nodiscard]] const fabric& wires() const { return wires_; }
+    chooser& choices() { return choices_; }
 
 private:
-    [[gnu::noinline]] const plan& remember(const call_shape& call, const block_counts& counts) {
-        plan fresh{call, call.counted ? counts : block_counts{}, 0, nullptr};
+    struct proof {
+        const method* how;
+        call_kind kind;
+        int root;
+        friend bool operator==(const proof&, const proof&) = default;
+    };
+
+    /// Proving takes time that grows with the square of the ranks.
+    static constexpr int most_ranks_proved = 64;
+
+    [[gnu::noinline]] const plan& remember(const call_shape& call, const block_counts& counts, prover prove) {
+        if (const proof wanted{call.algorithm, call.kind, call.root};
+            prove != nullptr && group_.size <= most_ranks_proved && !proved_.contains(wanted)) {
+            prove(choices_.design_of(*call.algorithm, call.kind), call.root);
+            proved_.push_back(wanted);
+        }
+        plan fresh{call, call.counted ? counts : block_counts{}, 0, false, nullptr};
         if (is_pair(call.kind)) {
             fresh.steps = pair_program(call);
         } else {
-            const algorithm_entry& algorithm = algorithm_for(call);
-            fresh.algorithm = algorithm.id;
-            fresh.steps = collective_program(call, algorithm, fresh.counts);
+            plan_collective(fresh);
         }
         if (recent_.size() < capacity) recent_.push_back({});
         cursor_ = made_++ % capacity;
         return recent_[cursor_] = std::move(fresh);
     }
 
-    [[nodiscard]] std::shared_ptr<const program> collective_program(const call_shape& call,
-                                                                    const algorithm_entry& algorithm,
-                                                                    const block_counts& counts) const {
+    [[gnu::cold]] void plan_collective(plan& fresh) {
+        const call_shape& call = fresh.shape;
         std::size_t longest = call.block_bytes;
-        for (const std::size_t bytes : counts.input) longest = std::max(longest, bytes);
-        for (const std::size_t bytes : counts.output) longest = std::max(longest, bytes);
-        const slicing cut = choose_slicing(call, algorithm, group_, longest);
-        const bool adjoin = !call.counted && cut.window == 1 && longest * members_.size() <= group_.largest_message;
-        return share<const program>(resolve(algorithm.form_for(call.kind), call.kind, group(members_, group_.rank),
-                                            call.root, {call.in_place, adjoin}),
-                                    group_.rank, holdings_of(call.kind, group_.rank, group_.size, call.root),
-                                    block_layout{call.block_bytes, counts.input},
-                                    block_layout{call.block_bytes, counts.output}, cut);
+        for (const std::size_t bytes : fresh.counts.input) longest = std::max(longest, bytes);
+        for (const std::size_t bytes : fresh.counts.output) longest = std::max(longest, bytes);
+        const choice chosen = choices_.choose(call, longest);
+        const std::size_t each = chosen.how.delegated ? 0 : call.block_bytes;
+        fresh.algorithm = chosen.how.id();
+        fresh.delegated = chosen.how.delegated;
+        fresh.steps = share<const program>(
+            resolve(*chosen.design, group_.rank, call.root, {call.in_place, chosen.cut.blocks_adjoin}), group_.rank,
+            holdings_of(chosen.design->kind(), group_.rank, group_.size, call.root),
+            block_layout{each, fresh.counts.input}, block_layout{each, fresh.counts.output}, chosen.cut);
     }
 
     /// One action, which needs no algorithm. Its peer may be the rank itself.
@@ -110,9 +118,9 @@ private:
     }
 
     group_shape group_;
-    std::vector<int> members_;
-    const algorithm_entry* forced_;
-    bool reproducible_;
+    host_fabric wires_;
+    chooser choices_;
+    lean_vector<proof> proved_;
     lean_vector<plan> recent_;
     std::size_t cursor_ = 0;
     std::size_t made_ = 0;

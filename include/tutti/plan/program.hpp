@@ -29,6 +29,7 @@ struct slicing {
     std::size_t slice_bytes = 0;  ///< of each block; a multiple of `unit`
     std::size_t unit = 1;         ///< what is never cut in two
     int window = 1;               ///< a power of two
+    bool blocks_adjoin = false;   ///< as in `arrangement`
 };
 
 struct piece {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/algorithm/catalog.hpp"
+#include "tutti/algorithm/blueprint.hpp"
 #include "tutti/core/error.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/action.hpp"
@@ -83,10 +83,9 @@ private:
     lean_vector<cell> cells_;
 };
 
-/// Refuses steps that would take the planner or the engine out of bounds. The checker judges the rest.
-inline void check_bounds(const step_list& written, extent whole, int size) {
+/// Refuses steps that would take the engine out of bounds. The checker judges the rest.
+inline void check_ranks(const step_list& written, int size) {
     for (const step& each : written.steps) {
-        if (!whole.contains(each.data)) fail("the algorithm names an extent outside the data");
         for (const int rank : each.ranks) {
             if (rank < 0 || rank >= size) fail("the algorithm names rank ", rank, ", in a group of ", size);
             if (each.sends && rank == written.self) fail("the algorithm has rank ", rank, " send to itself");
@@ -112,24 +111,16 @@ struct arrangement {
     bool blocks_adjoin = false;  ///< equal blocks that go in one piece, so that one message can carry several
 };
 
-inline action_list resolve(form write, call_kind kind, group ranks, int root, arrangement buffers) {
-    const int self = ranks[ranks.self()];
-    const holdings held = holdings_of(kind, ranks.self(), ranks.size(), root);
-    step_list written{self, 0, {}};
-    schedule steps(written);
-    write(steps, ranks, held.whole, root);
-    check_bounds(written, held.whole, ranks.size());
-
-    const auto whole_blocks = [](const step& s) { return (s.data.begin | s.data.end) % block_units == 0; };
-    if (has_blocks(kind) && !std::all_of(written.steps.begin(), written.steps.end(), whole_blocks)) {
-        fail("the algorithm cuts a block of ", name_of(kind), " in two; it must move whole blocks");
-    }
+inline action_list resolve(const blueprint& design, int self, int root, arrangement buffers) {
+    const holdings held = holdings_of(design.kind(), self, design.size(), root);
+    step_list written = design.steps_of(self, root);
+    check_ranks(written, design.size());
     if (!buffers.blocks_adjoin) written.steps = cut_at_blocks(written.steps);
 
     lean_vector<extent> extents{held.whole, held.input, held.output};
     for (const step& each : written.steps) extents.push_back(each.data);
-    for (int block = 0; has_blocks(kind) && !buffers.blocks_adjoin && block < ranks.size(); ++block) {
-        extents.push_back(held.whole.part(block, ranks.size()));
+    for (int block = 0; has_blocks(design.kind()) && !buffers.blocks_adjoin && block < design.size(); ++block) {
+        extents.push_back(held.whole.part(block, design.size()));
     }
     const cell_grid grid(extents);
 

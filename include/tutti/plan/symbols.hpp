@@ -25,9 +25,16 @@ public:
 
     symbol combine(std::span<const symbol> parts) {
         if (parts.size() == 1) return parts[0];
-        for (const symbol part : parts) operands_.push_back(part);
+        std::uint32_t total = 0;
+        for (const symbol part : parts) total += weight(operands_.push_back(part));
         starts_.push_back(operands_.size());
+        weights_.push_back(total);
         return static_cast<symbol>(inputs_ + starts_.size() - 2);
+    }
+
+    /// How many inputs went into it.
+    [[nodiscard]] std::uint32_t weight(symbol value) const {
+        return value < inputs_ || value == no_symbol ? 1 : weights_[value - inputs_];
     }
 
     /// Whether both are the same inputs combined in the same order, and so have the same bits.
@@ -80,6 +87,7 @@ private:
     std::size_t inputs_;
     lean_vector<symbol> operands_;
     lean_vector<std::size_t> starts_{0};
+    lean_vector<std::uint32_t> weights_;
 };
 
 }  // namespace tutti::detail

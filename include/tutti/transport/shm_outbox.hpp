@@ -117,12 +117,15 @@ class shm_outbox {
 public:
     shm_outbox(std::span<std::byte> staging, std::size_t most_unread)
         : start_(staging.data()),
+          largest_(
+              std::max(std::min(warm_bytes, staging.size()), staging.size() - std::min(warm_bytes, staging.size()))),
           warm_(staging.first(std::min(warm_bytes, staging.size())), most_unread),
           spare_(staging.subspan(std::min(warm_bytes, staging.size())), most_unread),
           loans_(most_unread) {}
 
     /// Copies `data` in and says where it is, or returns false until more has been read. Each reader is then `held`.
     bool try_stage(std::span<const std::byte> data, std::size_t readers, std::uint64_t& offset) {
+        if (data.size() > largest_) fail("a message of ", data.size(), " bytes does not fit its staging space");
         std::byte* staged = warm_.try_reserve(data.size(), readers);
         spilled_ = staged == nullptr;
         if (spilled_) staged = spare_.try_reserve(data.size(), readers);
@@ -155,6 +158,7 @@ private:
     static constexpr std::size_t warm_bytes = 512 << 10;
 
     std::byte* start_;
+    std::size_t largest_;
     staging_ring warm_;
     staging_ring spare_;
     claim_queue loans_;  // marks are the engine's numbers

@@ -1,0 +1,116 @@
+// What runs a collective: one algorithm, or one for each level of a hierarchy.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tutti/algorithm/catalog.hpp"
+#include "tutti/core/error.hpp"
+
+namespace tutti {
+
+/// As a call's algorithm: leave the choice to TUTTI_ALGORITHM, or to the planner.
+struct automatic {};
+
+/// `Inner` inside each group of ranks and `Outer` between the groups, where every rank carries a share of what leaves
+/// its group. The groups are the hosts, or on one host the NVLink islands. Nested, in either place, it names three
+/// algorithms: inside each island, between the islands of a host, and between the hosts.
+template <class Inner, class Outer>
+struct hierarchical {};
+
+namespace detail {
+
+/// As a call's algorithm: the whole collective of the library under the transport.
+struct library_collective {};
+
+struct method {
+    static constexpr std::size_t most_levels = 3;
+
+    std::array<const algorithm_entry*, most_levels> levels{};  ///< from the innermost
+    std::size_t depth = 0;
+    bool by_leaders = false;  ///< one rank of each group carries all that leaves it, which takes fewer messages
+    bool delegated = false;   ///< to the library under the transport; it has no levels
+
+    [[nodiscard]] constexpr const algorithm_entry& outermost() const { return *levels[depth - 1]; }
+
+    [[nodiscard]] constexpr bool has_own_algorithm() const {
+        bool found = false;
+        for (std::size_t level = 0; level < depth; ++level) found = found || levels[level]->id == own_algorithm_id;
+        return found;
+    }
+
+    /// Goes into fingerprints: four bits for each level, and then the flags.
+    [[nodiscard]] constexpr std::uint16_t id() const {
+        unsigned bits = (by_leaders ? 1U << 12 : 0) | (delegated ? 1U << 13 : 0);
+        for (std::size_t level = 0; level < depth; ++level) bits |= unsigned{levels[level]->id} << (4 * level);
+        return static_cast<std::uint16_t>(bits);
+    }
+
+    friend bool operator==(const method&, const method&) = default;
+};
+
+consteval method nest(method inner, const method& outer) {
+    for (std::size_t level = 0; level < outer.depth; ++level, ++inner.depth) {
+        if (inner.depth < method::most_levels) inner.levels[inner.depth] = outer.levels[level];
+    }
+    return inner;
+}
+
+template <class Algorithm>
+inline constexpr method method_of{{&entry_of<Algorithm>}, 1};
+
+template <class Inner, class Outer>
+inline constexpr method method_of<hierarchical<Inner, Outer>> = nest(method_of<Inner>, method_of<Outer>);
+
+template <>
+inline constexpr method method_of<library_collective>{.delegated = true};
+
+/// In the form that `find_method` reads.
+[[gnu::cold]] inline std::string method_name(std::uint16_t id) {
+    if (id == method_of<library_collective>.id()) return "mpi";
+    std::string names;
+    for (unsigned rest = id & 0xfffU; rest != 0; rest >>= 4) {
+        names += concat(names.empty() ? "" : ",", algorithm_name(rest & 0xfU));
+    }
+    return id <= 0xf ? names : concat((id & 1U << 12) != 0 ? "leaders<" : "hierarchical<", names, ">");
+}
+
+/// What TUTTI_ALGORITHM asks for.
+struct method_wish {
+    enum class kind : std::uint8_t { any, any_hierarchy, exactly } wants = kind::any;
+    method exact{};
+};
+
+/// Reads "ring", "hierarchical", "hierarchical<ring, tree>" as C++ has it, or "ring+tree", which a shell leaves alone.
+[[gnu::cold]] inline method_wish find_method(std::string_view name, std::string_view setting = "TUTTI_ALGORITHM") {
+    using enum method_wish::kind;
+    std::string words = normalise(name);
+    if (words == "auto") return {any};
+    if (words == "hierarchical") return {any_hierarchy};
+    if (words == "mpi") return {exactly, method_of<library_collective>};
+    for (char& c : words) c = std::string_view("<>,+").find(c) == std::string_view::npos ? c : ' ';
+
+    method named;
+    bool nested = false;
+    bool understood = true;
+    for (const std::string_view word : split(words, ' ')) {
+        if (word == "hierarchical" || word == "leaders") {
+            nested = true;
+            named.by_leaders = named.by_leaders || word == "leaders";
+        } else if (const algorithm_entry* found = find_algorithm(word); found && named.depth < method::most_levels) {
+            named.levels[named.depth++] = found;
+        } else {
+            understood = understood && word.empty();
+        }
+    }
+    if (understood && named.depth >= (nested ? 2 : 1)) return {exactly, named};
+    std::string listed;
+    for (const algorithm_entry* entry : builtin_algorithms) listed += concat(entry->name, ", ");
+    fail(setting, " is \"", name, "\", but must be one of: auto, ", listed,
+         "mpi, hierarchical, or two or three algorithms from the inside out, as in ring+tree");
+}
+
+}  // namespace detail
+}  // namespace tutti

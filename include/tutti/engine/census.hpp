@@ -1,0 +1,110 @@
+// From what each rank says of its place to the graph of the whole job, which every rank works out alike.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/core/options.hpp"
+#include "tutti/core/record.hpp"
+#include "tutti/launch/roster.hpp"
+#include "tutti/os/files.hpp"
+#include "tutti/os/process.hpp"
+#include "tutti/plan/shape.hpp"
+#include "tutti/topology/survey.hpp"
+
+namespace tutti::detail {
+
+/// What a rank tells all others. Rank 0 adds the tuning table, so that no other needs the file or can have another.
+[[gnu::cold]] inline std::string census_return(abode self, const options& settings) {
+    std::string tuning;
+    if (self.rank == 0 && !settings.tuning.empty()) {
+        tuning = read_whole_file(settings.tuning, tuning_table::longest_file);
+        read_tuning(tuning, settings.tuning);
+    }
+    return record_writer()
+        .put(self)
+        .put_text(self.local_rank == 0 ? host_name() : "")
+        .put_text(survey(environment::of_this_process(), self.local_rank, settings.topology))
+        .put_text(tuning)
+        .bytes();
+}
+
+/// `returns` are in rank order. `network` is a literal that names what carries data where shared memory does not.
+[[gnu::cold]] inline group_shape shape_of_job(int rank, std::span<const std::string> returns, bool shares_memory,
+                                              std::string_view network) {
+    struct host_returns {
+        std::string name;
+        std::vector<std::string> surveys{};
+        std::vector<int> ranks{};
+    };
+    job_facts job;
+    lean_vector<host_returns> hosts;
+    lean_vector<seat> seats;
+    for (const std::string& bytes : returns) {
+        record_reader record(bytes);
+        const auto from = record.get<abode>();
+        const std::string_view name = record.get_text();
+        const auto self = static_cast<int>(seats.size());
+        if (from.rank != self || from.host < 0 || from.host > self) fail("a rank names a host that does not exist");
+        const int host =
+            from.host == self ? static_cast<int>(hosts.size()) : seats[static_cast<std::size_t>(from.host)].host;
+        if (from.host == self) hosts.push_back({concat(name)});
+        hosts[static_cast<std::size_t>(host)].surveys.push_back(concat(record.get_text()));
+        hosts[static_cast<std::size_t>(host)].ranks.push_back(self);
+        seats.push_back({host, no_part, self, shares_memory ? from.host : self, from.crowding});
+        if (const std::string_view table = record.get_text(); !table.empty())
+            job.tuning = read_tuning(table, "the table");
+    }
+    for (const host_returns& each : hosts) {
+        occupied_machine found = assemble(each.surveys);
+        seat_on_gpus(seats, each.ranks, found);
+        found.host.parts[0].name = each.name;
+        job.hosts.push_back(std::move(found.host));
+    }
+    return {rank, std::move(seats), share<const job_facts>(std::move(job)), network};
+}
+
+/// "on GPU 0, 1, 2, 3; NVLink islands: ranks 0-1 | ranks 2-3", for the ranks of one host in ascending order.
+[[gnu::cold]] inline std::string describe_devices(const group_shape& group, const std::vector<int>& ranks) {
+    std::string gpus;
+    std::string islands;
+    for (const int rank : ranks) {
+        const seat& place = group.seat_of(rank);
+        if (place.gpu == no_part) continue;
+        gpus += concat(gpus.empty() ? "on GPU " : ", ", group.host(place.host).at(place.gpu).index);
+        std::vector<int> together;
+        for (const int other : ranks) {
+            if (group.seat_of(other).island == place.island) together.push_back(other);
+        }
+        if (together[0] == rank) islands += concat(islands.empty() ? "" : " | ", name_ranks(together));
+    }
+    return gpus.empty() ? "no GPU" : concat(gpus, "; NVLink islands: ", islands);
+}
+
+/// Has rank 0 print the start-up summary of TUTTI_LOG=info. `addresses` is empty, or has an entry for each rank.
+[[gnu::cold]] inline void announce(const group_shape& world, std::string_view launcher,
+                                   std::span<const std::string> addresses, const options& settings) {
+    if (world.rank != 0 || settings.log < log_level::info) return;
+    const seating places = seating_of(world);
+    const std::string signature = signature_of(world, places);
+    std::string text = concat(world.size, world.size == 1 ? " rank on " : " ranks on ", places.hosts(),
+                              places.hosts() == 1 ? " host" : " hosts", ", from ", launcher, "; transport ",
+                              world.transports(), world.crowded() ? "; more ranks than cores" : "");
+    for (int host = 0; host < places.hosts(); ++host) {
+        std::vector<int> ranks;
+        for (int rank = 0; rank < world.size; ++rank) {
+            if (world.seat_of(rank).host == host) ranks.push_back(rank);
+        }
+        const std::string at = addresses.empty() ? "" : addresses[static_cast<std::size_t>(ranks[0])];
+        text += concat("\n  ", world.host(host).at(0).name, at.empty() ? "" : concat(" (", at, ")"), ": ",
+                       name_ranks(ranks), ", ", describe_devices(world, ranks));
+    }
+    std::size_t rows = 0;
+    for (const tuning_row& row : world.job->tuning.rows) rows += row.layout == signature ? 1U : 0U;
+    if (!world.job->tuning.rows.empty()) text += concat("\n  the tuning table has ", rows, " rows for ", signature);
+    log(settings.log, log_level::info, text);
+}
+
+}  // namespace tutti::detail

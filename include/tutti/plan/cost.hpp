@@ -1,0 +1,201 @@
+// The cost model: prices the very schedules that would run.
+//
+// A slice passes through the rounds one after the other, and a round lasts as long as its busiest processor or link.
+// Later slices follow at the pace of whatever is busiest over all rounds, or of the window if that is slower.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/plan/fabric.hpp"
+#include "tutti/plan/program.hpp"
+#include "tutti/plan/resolve.hpp"
+
+namespace tutti::detail {
+
+constexpr std::uint64_t scaled(std::uint64_t value, std::uint64_t times, std::uint64_t over) {
+    __extension__ using wide = unsigned __int128;
+    return static_cast<std::uint64_t>(wide{value} * times / over);
+}
+
+/// Time, as a function of the length of a slice.
+struct load {
+    /// Amounts of data are reckoned in this many parts of a block, which leaves room for the products.
+    static constexpr std::uint64_t block_parts = std::uint64_t{1} << 20;
+
+    picoseconds fixed = 0;
+    picoseconds fixed_by_blocks = 0;  ///< where each block is a message of its own
+    std::uint64_t growing = 0;        ///< time a kibibyte, times parts of a block
+
+    static std::uint64_t parts_in(extent data) { return (data.end - data.begin) / (block_units / block_parts); }
+
+    void add(const load& more, std::uint64_t times = 1, std::uint64_t over = 1) {
+        fixed += scaled(more.fixed, times, over);
+        fixed_by_blocks += scaled(more.fixed_by_blocks, times, over);
+        growing += scaled(more.growing, times, over);
+    }
+
+    void raise_to(const load& other) {
+        *this = {std::max(fixed, other.fixed), std::max(fixed_by_blocks, other.fixed_by_blocks),
+                 std::max(growing, other.growing)};
+    }
+
+    [[nodiscard]] picoseconds at(std::size_t slice_bytes, bool blocks_adjoin) const {
+        return (blocks_adjoin ? fixed : fixed_by_blocks) + scaled(growing, slice_bytes, block_parts * kibibyte);
+    }
+};
+
+/// All that the model needs of a schedule, for any size.
+struct profile {
+    load path;
+    load processor;
+    load link;
+
+    [[nodiscard]] picoseconds time(std::size_t block_bytes, const slicing& cut) const {
+        const picoseconds first = path.at(cut.slice_bytes, cut.blocks_adjoin);
+        if (block_bytes <= cut.slice_bytes) return first;
+        const picoseconds pace =
+            std::max(std::max(processor.at(cut.slice_bytes, false), link.at(cut.slice_bytes, false)),
+                     first / static_cast<picoseconds>(cut.window));
+        return first + scaled(pace, block_bytes - cut.slice_bytes, cut.slice_bytes);
+    }
+};
+
+/// Prices the schedules of all ranks of a small group. In a large one it takes a few hosts, and of a large host a few
+/// ranks, to stand for the rest.
+class pricer {
+public:
+    [[gnu::cold]] pricer(const blueprint& design, const group_shape& group, const seating& ranks, const fabric& wires)
+        : design_(&design),
+          group_(&group),
+          wires_(&wires),
+          host_taken_(group.job->hosts.size()),
+          link_round_(wires.links.size()),
+          link_total_(wires.links.size()) {
+        constexpr int small_group = 32;
+        const auto start = [&](int host) { return ranks.host_starts[static_cast<std::size_t>(host)]; };
+        int fewest = group.size + 1;
+        int most = 0;
+        for (int host = 0; host < ranks.hosts(); ++host) {
+            const int count = start(host + 1) - start(host);
+            if (group.size > small_group && count >= fewest && count <= most && host != ranks.hosts() / 2) continue;
+            fewest = std::min(fewest, count);
+            most = std::max(most, count);
+            take_host({&ranks.order[static_cast<std::size_t>(start(host))], static_cast<std::size_t>(count)});
+        }
+    }
+
+    [[gnu::cold]] profile run() {
+        profile found;
+        load path;
+        std::uint64_t busy_rounds = 0;
+        for (int round = 0; round < design_->rounds(); ++round) {
+            const load time = price_round(round);
+            path.add(time);
+            busy_rounds += time.fixed > 0 ? 1 : 0;
+        }
+        // A round in which no witness has work keeps other ranks as busy.
+        if (busy_rounds > 0) found.path.add(path, static_cast<std::uint64_t>(design_->rounds()), busy_rounds);
+        found.path.add({wires_->per_call, wires_->per_call, 0});
+        found.processor = slowest(&witness::total);
+        for (const std::uint64_t carried : link_total_) found.link.raise_to({0, 0, carried});
+        return found;
+    }
+
+private:
+    struct witness {
+        step_list written;
+        std::uint64_t stands_for = 1;
+        std::size_t next = 0;
+        load in_round{};
+        load total{};
+    };
+
+    /// The first and the last rank of a host stand for themselves, as a ring leaves the host through them alone.
+    [[gnu::cold]] void take_host(std::span<const int> ranks) {
+        constexpr std::size_t most_between = 6;
+        host_taken_[static_cast<std::size_t>(group_->seat_of(ranks[0]).host)] = true;
+        const std::size_t stride = std::max<std::size_t>((ranks.size() + most_between - 3) / most_between, 1);
+        for (std::size_t at = 0; at < ranks.size();) {
+            const std::size_t run = at == 0 || at + 1 == ranks.size() ? 1 : std::min(stride, ranks.size() - 1 - at);
+            check_ranks(witnesses_.push_back({design_->steps_of(ranks[at], 0), run}).written, group_->size);
+            at += run;
+        }
+    }
+
+    /// Ranks that share cores take as long as all their work together.
+    [[nodiscard]] load slowest(load witness::* which) const {
+        load most;
+        load all;
+        std::uint64_t ranks = 0;
+        for (const witness& each : witnesses_) {
+            most.raise_to(each.*which);
+            all.add(each.*which, each.stands_for);
+            ranks += each.stands_for;
+        }
+        load shared;
+        shared.add(all, static_cast<std::uint64_t>(group_->crowding), std::max<std::uint64_t>(ranks, 1) * a_core_each);
+        most.raise_to(shared);
+        return most;
+    }
+
+    load price_round(int round) {
+        latency_ = 0;
+        for (witness& each : witnesses_) {
+            each.in_round = {};
+            const lean_vector<step>& steps = each.written.steps;
+            for (; each.next < steps.size() && steps[each.next].round <= round; ++each.next)
+                price(each, steps[each.next]);
+            each.total.add(each.in_round);
+        }
+        load time = slowest(&witness::in_round);
+        for (const int index : touched_) {
+            const auto at = static_cast<std::size_t>(index);
+            time.raise_to({0, 0, link_round_[at]});
+            link_total_[at] += std::exchange(link_round_[at], 0);
+        }
+        touched_.clear();
+        if (latency_ > 0) time.add({latency_ + wires_->waiting_for_a_core, latency_ + wires_->waiting_for_a_core, 0});
+        return time;
+    }
+
+    void price(witness& rank, const step& one) {
+        const int self = rank.written.self;
+        const std::uint64_t amount = load::parts_in(one.data);
+        const std::uint64_t blocks = (one.data.end - one.data.begin + block_units - 1) / block_units;
+        bool written = false;
+        if (!one.sends && one.ranks.size() > 1) rank.in_round.growing += amount * wires_->reducing_a_kibibyte;
+        for (const int peer : one.ranks) {
+            if (peer == self) continue;
+            const int from = one.sends ? self : peer;
+            const int to = one.sends ? peer : self;
+            const tariff& way = wires_->between(from, to);
+            const effort& work = one.sends ? way.sending : way.receiving;
+            const bool again = one.sends && way.written_once && std::exchange(written, true);
+            rank.in_round.fixed += work.per_message;
+            rank.in_round.fixed_by_blocks += work.per_message * blocks;
+            rank.in_round.growing += again ? 0 : amount * work.per_kibibyte;
+            latency_ = std::max(latency_, way.latency);
+
+            if (!one.sends && host_taken_[static_cast<std::size_t>(group_->seat_of(peer).host)]) continue;
+            std::size_t first = touched_.size();
+            for (wires_->route(from, to, touched_); first < touched_.size(); ++first) {
+                const auto at = static_cast<std::size_t>(touched_[first]);
+                link_round_[at] += amount * rank.stands_for * wires_->links[at].per_kibibyte;
+            }
+        }
+    }
+
+    const blueprint* design_;
+    const group_shape* group_;
+    const fabric* wires_;
+    lean_vector<witness> witnesses_;
+    lean_vector<bool> host_taken_;
+    lean_vector<std::uint64_t> link_round_;
+    lean_vector<std::uint64_t> link_total_;
+    lean_vector<int> touched_;
+    picoseconds latency_ = 0;
+};
+
+}  // namespace tutti::detail

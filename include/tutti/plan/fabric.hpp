@@ -1,0 +1,124 @@
+// What it costs to move data between ranks. Times are whole picoseconds, so that every rank comes to the same choice
+// whatever its compiler makes of floating point.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/algorithm/blueprint.hpp"
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/plan/shape.hpp"
+
+namespace tutti::detail {
+
+using picoseconds = std::uint64_t;
+
+inline constexpr picoseconds nanosecond = 1000;
+inline constexpr picoseconds microsecond = 1000 * nanosecond;
+
+constexpr picoseconds time_per_kibibyte(bandwidth speed) { return kibibyte * microsecond / std::max(speed, 1U); }
+
+/// Time for which a rank's processor is busy.
+struct effort {
+    picoseconds per_message = 0;
+    picoseconds per_kibibyte = 0;
+};
+
+struct tariff {
+    picoseconds latency = 0;  ///< the rest of the time from a send to its receipt
+    effort sending;
+    effort receiving;
+    bool written_once = false;  ///< further readers of a message cost its sender only `per_message`
+};
+
+enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, between_sockets, network };
+
+/// One direction of something that all messages on it share.
+struct link {
+    link_kind kind;
+    picoseconds per_kibibyte;  ///< 0 where only processors set the pace
+};
+
+class fabric {
+public:
+    virtual ~fabric() = default;
+
+    [[nodiscard]] virtual const tariff& between(int from, int to) const = 0;
+
+    /// Appends the links that a message takes, as indices into `links`.
+    virtual void route(int from, int to, lean_vector<int>& taken) const = 0;
+
+    /// An order of the ranks that suits the algorithm which runs inside the islands.
+    [[nodiscard]] virtual seating arrange(const algorithm_entry& innermost) const = 0;
+
+    /// The most that a message may hold, where a rank has up to `fan` of them in a round.
+    [[nodiscard]] virtual std::size_t largest_piece(std::size_t fan) const = 0;
+
+    lean_vector<link> links;
+    picoseconds per_call = 0;
+    picoseconds reducing_a_kibibyte = 0;  ///< beyond receiving it: reading a rank's own values and storing the result
+    picoseconds waiting_for_a_core = 0;   ///< in each round
+};
+
+/// For data in host memory, which goes through shared memory or the network whatever joins the GPUs.
+/// docs/planning.md says how the figures were found.
+class host_fabric final : public fabric {
+public:
+    /// `group` must outlive the fabric.
+    [[gnu::cold]] explicit host_fabric(const group_shape& group) : group_(&group), seating_(seating_of(group)) {
+        constexpr bandwidth ten_gigabits = 1250;
+        constexpr picoseconds process_switch = 1500 * nanosecond;
+        per_call = 80 * nanosecond;
+        reducing_a_kibibyte = time_per_kibibyte(40'000);
+        if (group.crowded())
+            waiting_for_a_core = process_switch * static_cast<picoseconds>(group.crowding) / a_core_each;
+        links = {{link_kind::shared_memory, 0}, {link_kind::loopback, 0}};
+        for (const machine& host : group.job->hosts) {
+            bandwidth fastest = 0;
+            for (const part& each : host.parts) fastest = std::max(fastest, each.port);
+            const link port{link_kind::network, time_per_kibibyte(fastest > 0 ? fastest : ten_gigabits)};
+            links.push_back(port);
+            links.push_back(port);
+        }
+    }
+
+    [[nodiscard]] const tariff& between(int from, int to) const override {
+        static constexpr tariff shared_memory{100 * nanosecond,
+                                              {30 * nanosecond, time_per_kibibyte(25'000)},
+                                              {30 * nanosecond, time_per_kibibyte(20'000)},
+                                              true};
+        static constexpr tariff sockets{
+            3 * microsecond, {8 * microsecond, time_per_kibibyte(4'000)}, {2 * microsecond, time_per_kibibyte(6'000)}};
+        return group_->seat_of(from).circle == group_->seat_of(to).circle ? shared_memory : sockets;
+    }
+
+    void route(int from, int to, lean_vector<int>& taken) const override {
+        const seat& source = group_->seat_of(from);
+        const seat& target = group_->seat_of(to);
+        if (source.host == target.host) {
+            taken.push_back(source.circle == target.circle ? 0 : 1);
+        } else {
+            taken.push_back(2 + (2 * source.host));
+            taken.push_back(3 + (2 * target.host));
+        }
+    }
+
+    [[nodiscard]] seating arrange(const algorithm_entry& /*innermost*/) const override { return seating_; }
+
+    /// A round's pieces must fit the staging space of shared memory, and scratch space must stay small.
+    [[nodiscard]] std::size_t largest_piece(std::size_t fan) const override {
+        constexpr std::size_t smallest = 4 * kibibyte;
+        const bool near = group_->all_share_memory();
+        const std::size_t staged =
+            group_->largest_message / (near ? 2 : 1) / static_cast<std::size_t>(group_->largest_circle);
+        const std::size_t share = std::min(staged, 8 * mebibyte / fan) / smallest * smallest;
+        return std::clamp(share, smallest, near ? shared_piece : network_piece);
+    }
+
+private:
+    const group_shape* group_;
+    seating seating_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,163 @@
+// What the planner knows of a group: where each rank sits in the graph of the job. But for `rank`, `local_ranks` and
+// `pair_piece`, it is the same on every rank.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/algorithm/seating.hpp"
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/core/share.hpp"
+#include "tutti/core/sort.hpp"
+#include "tutti/plan/tuning.hpp"
+#include "tutti/topology/machine.hpp"
+
+namespace tutti::detail {
+
+inline constexpr std::size_t kibibyte = 1024;
+inline constexpr std::size_t mebibyte = 1024 * kibibyte;
+
+/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
+inline constexpr std::size_t shared_piece = 64 * kibibyte;
+inline constexpr std::size_t network_piece = 256 * kibibyte;
+
+/// Crowding is in ranks for every 100 cores.
+inline constexpr int a_core_each = 100;
+
+/// Islands and circles go by numbers that mean nothing but that equal ones are the same.
+struct seat {
+    int host = 0;
+    int gpu = no_part;
+    int island = 0;
+    int circle = 0;  ///< the ranks that it shares memory with
+    int crowding = a_core_each;
+};
+
+/// What all groups of a job have in common.
+struct job_facts {
+    lean_vector<machine> hosts;
+    tuning_table tuning;
+};
+
+struct group_shape {
+    /// `members` has a seat for each rank.
+    [[gnu::cold]] group_shape(int own_rank, lean_vector<seat> members, std::shared_ptr<const job_facts> facts,
+                              std::string_view between_circles)
+        : rank(own_rank),
+          size(static_cast<int>(members.size())),
+          seats(std::move(members)),
+          job(std::move(facts)),
+          network(between_circles),
+          pair_piece(lean_vector<std::size_t>::filled(seats.size(), network_piece)) {
+        lean_vector<int> in_circle;
+        for (int each = 0; each < size; ++each) {
+            const seat& place = seat_of(each);
+            if (place.host == seat_of(rank).host) local_ranks.push_back(each);
+            while (std::ssize(in_circle) <= place.circle) in_circle.push_back(0);
+            largest_circle = std::max(largest_circle, ++in_circle[static_cast<std::size_t>(place.circle)]);
+            crowding = std::max(crowding, place.crowding);
+        }
+    }
+
+    [[nodiscard]] const seat& seat_of(int member) const { return seats[static_cast<std::size_t>(member)]; }
+    [[nodiscard]] const machine& host(int index) const { return job->hosts[static_cast<std::size_t>(index)]; }
+    [[nodiscard]] bool all_share_memory() const { return largest_circle == size; }
+
+    /// Whether somewhere ranks outnumber their cores.
+    [[nodiscard]] bool crowded() const { return crowding > a_core_each; }
+
+    /// "shm", "tcp" or "shm+tcp"
+    [[nodiscard, gnu::cold]] std::string transports() const {
+        return all_share_memory() ? "shm" : concat(largest_circle > 1 ? "shm+" : "", network);
+    }
+
+    int rank;
+    int size;
+    lean_vector<seat> seats;
+    std::shared_ptr<const job_facts> job;
+    std::string_view network;  ///< a literal: the name of what carries data between circles
+    int largest_circle = 1;
+    int crowding = 0;
+    std::size_t largest_message = mebibyte;
+    std::vector<int> local_ranks;         ///< those on this rank's host, itself included
+    lean_vector<std::size_t> pair_piece;  ///< for each peer: the size of the pieces of a send or a receive
+};
+
+/// Gives the ranks of one host their GPUs and islands. A rank without a GPU keeps the island that it has.
+[[gnu::cold]] inline void seat_on_gpus(lean_vector<seat>& seats, std::span<const int> ranks,
+                                       const occupied_machine& on) {
+    const std::vector<int> island_of_part = islands_of(on.host);
+    std::vector<int> first_rank(island_of_part.size(), -1);
+    for (std::size_t i = 0; i < ranks.size(); ++i) {
+        seat& place = seats[static_cast<std::size_t>(ranks[i])];
+        place.gpu = on.gpu_of_rank[i];
+        if (place.gpu == no_part) continue;
+        int& first = first_rank[static_cast<std::size_t>(island_of_part[static_cast<std::size_t>(place.gpu)])];
+        place.island = first = first < 0 ? ranks[i] : first;
+    }
+}
+
+/// Nothing is known of where these ranks run, so each counts as a host of its own that may share its core.
+[[gnu::cold]] inline group_shape shape_of_strangers(int rank, int size) {
+    lean_vector<seat> seats;
+    for (int each = 0; each < size; ++each) seats.push_back({each, no_part, each, each, a_core_each + 1});
+    return {rank, seats, share<const job_facts>(job_facts{lean_vector<machine>(seats.size()), {}}), "own"};
+}
+
+/// The group of `members`, in that order. They are ranks of `whole`, and this rank is among them.
+[[gnu::cold]] inline group_shape part_of(const group_shape& whole, std::span<const int> members) {
+    lean_vector<seat> seats;
+    for (const int member : members) seats.push_back(whole.seat_of(member));
+    const auto rank = static_cast<int>(std::find(members.begin(), members.end(), whole.rank) - members.begin());
+    group_shape part(rank, std::move(seats), whole.job, whole.network);
+    part.largest_message = whole.largest_message;
+    return part;
+}
+
+/// Hosts, and the islands of a host, come in the order of their first ranks.
+[[gnu::cold]] inline seating seating_of(const group_shape& group) {
+    lean_vector<int> ranks;
+    for (int rank = 0; rank < group.size; ++rank) ranks.push_back(rank);
+    for (const auto set : {&seat::island, &seat::host}) {
+        lean_vector<int> first_rank;
+        for (int rank = group.size; rank-- > 0;) {
+            while (std::ssize(first_rank) <= group.seat_of(rank).*set) first_rank.push_back(0);
+            first_rank[static_cast<std::size_t>(group.seat_of(rank).*set)] = rank;
+        }
+        ranks = sorted_by(std::move(ranks), [&](int rank) {
+            return static_cast<std::uint32_t>(first_rank[static_cast<std::size_t>(group.seat_of(rank).*set)]);
+        });
+    }
+    seating made;
+    for (const int rank : ranks) {
+        const seat* before = made.order.empty() ? nullptr : &group.seat_of(made.order.back());
+        if (before == nullptr || before->island != group.seat_of(rank).island)
+            made.island_starts.push_back(made.size());
+        if (before == nullptr || before->host != group.seat_of(rank).host) made.host_starts.push_back(made.size());
+        made.order.push_back(rank);
+    }
+    made.island_starts.push_back(made.size());
+    made.host_starts.push_back(made.size());
+    return made;
+}
+
+/// What a tuning table knows a group by: "2x4/shm+tcp" is two hosts of four ranks, and "3+1/tcp" two unequal ones.
+[[gnu::cold]] inline std::string signature_of(const group_shape& group, const seating& ranks) {
+    lean_vector<int> sizes;
+    for (std::size_t host = 1; host < ranks.host_starts.size(); ++host) {
+        sizes.push_back(ranks.host_starts[host] - ranks.host_starts[host - 1]);
+    }
+    std::string text;
+    for (std::size_t first = 0, last = 0; first < sizes.size(); first = last) {
+        while (last < sizes.size() && sizes[last] == sizes[first]) ++last;
+        text += concat(first == 0 ? "" : "+", last - first > 1 ? concat(last - first, "x") : "", sizes[first]);
+    }
+    return concat(text, "/", group.transports());
+}
+
+}  // namespace tutti::detail
