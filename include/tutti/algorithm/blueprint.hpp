@@ -156,11 +156,13 @@ private:
         }
     }
 
-    /// The stretches of a lane that fall to each member of a group.
-    [[gnu::cold]] static lean_vector<lean_vector<extent>> shares_of(lane goods, std::size_t at, std::size_t members) {
+    /// The stretches of a lane that fall to each member of a group. Blocks stay apart, as each may be a message.
+    [[nodiscard, gnu::cold]] lean_vector<lean_vector<extent>> shares_of(lane goods, std::size_t at,
+                                                                        std::size_t members) const {
         lean_vector<lean_vector<extent>> shares(members);
         for (const consignment& each : goods) {
-            append(shares[static_cast<std::size_t>(each.unit_at(at, static_cast<int>(members)))], each.data);
+            lean_vector<extent>& share = shares[static_cast<std::size_t>(each.unit_at(at, static_cast<int>(members)))];
+            has_blocks(kind_) ? void(share.push_back(each.data)) : append(share, each.data);
         }
         return shares;
     }
