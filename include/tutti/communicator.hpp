@@ -9,11 +9,13 @@
 #include <memory>
 #include <ranges>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include "tutti/engine/settings.hpp"
 #include "tutti/front_door.hpp"
+#include "tutti/plan/explain.hpp"
 #include "tutti/request.hpp"
 #include "tutti/shared_buffer.hpp"
 
@@ -302,6 +304,17 @@ public:
     [[nodiscard]] shared_buffer<T> allocate(std::size_t count) {
         static_assert(std::is_trivially_copyable_v<T>, "tutti: elements must be trivially copyable");
         return shared_buffer<T>(door_.allocate(count, sizeof(T)));
+    }
+
+    /// What a collective on this many bytes of T would do, and why. Where each rank has a block, `bytes` is all of
+    /// them together. It makes no call, and gives the same answer on every rank.
+    template <class Algorithm = automatic, class T = float>
+    [[nodiscard]] plan_report plan(std::size_t bytes, std::string_view collective = "all_reduce") {
+        detail::call_shape call = detail::call_on(collective, bytes, sizeof(T), size());
+        if constexpr (!std::is_same_v<Algorithm, automatic>) call.algorithm = &detail::method_of<Algorithm>;
+        if (detail::half_float<T> && detail::reduces(call.kind)) call.order = detail::arithmetic::narrow;
+        detail::planner& plans = door_.group().plans();
+        return detail::report_on(plans.choices(), plans.wires(), call);
     }
 
     /// How long each later call may wait. With `tutti::forever` it still ends when a peer that it needs is gone.

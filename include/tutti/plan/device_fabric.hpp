@@ -1,0 +1,192 @@
+// What it costs to move data that lies in the GPUs' own memory. No figure here has been checked on a GPU: they are
+// data-sheet speeds less the usual protocol overheads, and docs/planning.md sets the results beside published ones.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <vector>
+
+#include "tutti/plan/embed.hpp"
+#include "tutti/plan/fabric.hpp"
+
+namespace tutti::detail {
+
+/// A message takes NVLink where its two GPUs have one between them or to the switch, else the PCIe tree, and between
+/// hosts each GPU's nearest network card. No GPU forwards for another.
+class device_fabric final : public fabric {
+public:
+    /// For a card that does not tell its speed, and for a host that lists none.
+    static constexpr bandwidth usual_port = 12'500;
+
+    /// `group` must outlive the fabric, and each of its ranks have a GPU.
+    [[gnu::cold]] explicit device_fabric(const group_shape& group)
+        : group_(&group), seating_(seating_of(group)), card_of_rank_(static_cast<std::size_t>(group.size)) {
+        per_call = 7 * microsecond;
+        reducing_a_kibibyte = time_per_kibibyte(1'000'000);
+        for (const machine& host : group.job->hosts) add_links(host);
+        for (std::size_t host = 0; host + 1 < seating_.host_starts.size(); ++host) {
+            deal_cards(run_of(seating_.host_starts, host));
+        }
+    }
+
+    [[nodiscard]] const tariff& between(int from, int to) const override {
+        constexpr effort work{100 * nanosecond, 0};
+        static constexpr tariff over_nvlink{1500 * nanosecond, work, work};
+        static constexpr tariff over_pcie{3 * microsecond, work, work};
+        static constexpr tariff over_network{10 * microsecond, work, work};
+        const seat& source = group_->seat_of(from);
+        const seat& target = group_->seat_of(to);
+        if (source.host != target.host) return over_network;
+        return nvlink_speed(source, target) > 0 ? over_nvlink : over_pcie;
+    }
+
+    void route(int from, int to, lean_vector<int>& taken) const override {
+        const seat& source = group_->seat_of(from);
+        const seat& target = group_->seat_of(to);
+        if (source.host != target.host) {
+            const int out = card_of_rank_[static_cast<std::size_t>(from)];
+            const int in = card_of_rank_[static_cast<std::size_t>(to)];
+            climb(source.host, source.gpu, out, taken);
+            taken.push_back(link_of(source.host, out) + port_out);
+            taken.push_back(link_of(target.host, in) + port_in);
+            climb(target.host, in, target.gpu, taken);
+        } else if (!fly(source, target, taken)) {
+            climb(source.host, source.gpu, target.gpu, taken);
+        }
+    }
+
+    [[nodiscard, gnu::cold]] seating arrange(const algorithm_entry& innermost) const override {
+        seating arranged = seating_;
+        nvlink_matrix last;
+        std::vector<int> order;
+        for (std::size_t island = 0; island + 1 < seating_.island_starts.size(); ++island) {
+            const std::span<const int> ranks = run_of(seating_.island_starts, island);
+            if (ranks.size() > embedder::most_members) continue;
+            if (const nvlink_matrix speeds = speeds_among(ranks); speeds != last) {
+                order = embedder::order_for(innermost, last = speeds);
+            }
+            auto place = arranged.order.begin() + seating_.island_starts[island];
+            for (const int member : order) *place++ = ranks[static_cast<std::size_t>(member)];
+        }
+        return arranged;
+    }
+
+    [[nodiscard]] std::size_t largest_piece(std::size_t fan) const override {
+        return std::clamp(std::bit_floor(256 * mebibyte / fan), 64 * kibibyte, 4 * mebibyte);
+    }
+
+private:
+    /// Each part has four links, and after a host's parts each NVLink has two.
+    enum slot : std::uint8_t { up, down, port_out, port_in, slots };
+
+    [[nodiscard]] std::span<const int> run_of(const std::vector<int>& starts, std::size_t index) const {
+        return {seating_.order.data() + starts[index], seating_.order.data() + starts[index + 1]};
+    }
+
+    [[nodiscard]] int link_of(int host, int part) const {
+        return first_link_[static_cast<std::size_t>(host)] + (slots * part);
+    }
+
+    void add_both_ways(link_kind kind, bandwidth speed, bandwidth usable_percent) {
+        const link each{kind, speed == 0 ? 0 : time_per_kibibyte(speed) * 100 / usable_percent};
+        links.push_back(each);
+        links.push_back(each);
+    }
+
+    void add_links(const machine& host) {
+        first_link_.push_back(static_cast<int>(links.size()));
+        for (const part& each : host.parts) {
+            const bool processor = each.kind == part_kind::socket || each.kind == part_kind::numa_node;
+            add_both_ways(processor ? link_kind::between_sockets : link_kind::pcie, each.uplink, 75);
+            add_both_ways(link_kind::network, each.port > 0 ? each.port : usual_port, 90);
+        }
+        for (const nvlink& each : host.nvlinks) add_both_ways(link_kind::nvlink, each.speed, 80);
+    }
+
+    /// Each rank gets the nearest card, and of those the one on which its share is largest. Part 0 stands in for none.
+    void deal_cards(std::span<const int> ranks) {
+        const int host = group_->seat_of(ranks[0]).host;
+        const machine& graph = group_->host(host);
+        std::vector<int> users(graph.parts.size(), 1);
+        const auto share = [&](int card) {
+            const auto others = static_cast<picoseconds>(users[static_cast<std::size_t>(card)]);
+            return links[static_cast<std::size_t>(link_of(host, card)) + port_out].per_kibibyte * others;
+        };
+        lean_vector<int> way;
+        for (const int rank : ranks) {
+            int& best = card_of_rank_[static_cast<std::size_t>(rank)];
+            std::size_t shortest = ~std::size_t{0};
+            for (int card = 1; card < std::ssize(graph.parts); ++card) {
+                if (graph.at(card).kind != part_kind::network_card) continue;
+                way.clear();
+                climb(host, group_->seat_of(rank).gpu, card, way);
+                if (way.size() > shortest || (way.size() == shortest && share(card) >= share(best))) continue;
+                shortest = way.size();
+                best = card;
+            }
+            ++users[static_cast<std::size_t>(best)];
+        }
+    }
+
+    /// Through the tree, in which a parent comes before its children.
+    void climb(int host, int from, int to, lean_vector<int>& taken) const {
+        while (from != to) {
+            int& lower = from > to ? from : to;
+            taken.push_back(link_of(host, lower) + (from > to ? up : down));
+            lower = group_->host(host).at(lower).parent;
+        }
+    }
+
+    /// The NVLink from one part to another, or -1. `no_part` stands for the switch.
+    [[nodiscard]] int nvlink_between(int host, int from, int to) const {
+        const machine& graph = group_->host(host);
+        const auto is = [&](int end, int wanted) {
+            return wanted == no_part ? graph.at(end).kind == part_kind::nvswitch : end == wanted;
+        };
+        int index = link_of(host, static_cast<int>(graph.parts.size()));
+        for (const nvlink& each : graph.nvlinks) {
+            if (is(each.from, from) && is(each.to, to)) return index;
+            if (is(each.from, to) && is(each.to, from)) return index + 1;
+            index += 2;
+        }
+        return -1;
+    }
+
+    /// Returns whether there is a way over NVLink.
+    bool fly(const seat& source, const seat& target, lean_vector<int>& taken) const {
+        if (source.gpu == target.gpu) return true;
+        const int direct = nvlink_between(source.host, source.gpu, target.gpu);
+        const int out = direct >= 0 ? direct : nvlink_between(source.host, source.gpu, no_part);
+        const int in = direct >= 0 ? direct : nvlink_between(source.host, no_part, target.gpu);
+        if (out < 0 || in < 0) return false;
+        taken.push_back(out);
+        if (in != out) taken.push_back(in);
+        return true;
+    }
+
+    /// Up to a factor, and 0 where there is no NVLink. Ranks on one GPU are as close as can be.
+    [[nodiscard]] bandwidth nvlink_speed(const seat& source, const seat& target) const {
+        lean_vector<int> way;
+        if (!fly(source, target, way)) return 0;
+        picoseconds slowest = 1;
+        for (const int index : way) slowest = std::max(slowest, links[static_cast<std::size_t>(index)].per_kibibyte);
+        return static_cast<bandwidth>(kibibyte * microsecond / slowest);
+    }
+
+    [[nodiscard]] nvlink_matrix speeds_among(std::span<const int> ranks) const {
+        nvlink_matrix speeds;
+        for (const int from : ranks) {
+            lean_vector<bandwidth>& row = speeds.push_back({});
+            for (const int to : ranks) row.push_back(nvlink_speed(group_->seat_of(from), group_->seat_of(to)));
+        }
+        return speeds;
+    }
+
+    const group_shape* group_;
+    seating seating_;
+    std::vector<int> card_of_rank_;
+    std::vector<int> first_link_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,190 @@
+// A choice in a form that people can read: its levels, the traffic that it causes, and what it was chosen over.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "tutti/core/time.hpp"
+#include "tutti/plan/choose.hpp"
+
+namespace tutti {
+
+/// What a communicator would do for a call.
+struct plan_report {
+    std::string algorithm;    ///< as TUTTI_ALGORITHM takes it
+    std::size_t piece_bytes;  ///< the most that one message holds of a block
+    duration predicted;       ///< by the cost model; 0 for the MPI library's own collective
+    std::string text;         ///< what `tutti plan` prints
+};
+
+namespace detail {
+
+struct traffic {
+    std::uint64_t in_all = 0;        ///< bytes, with each message counted once
+    std::uint64_t on_busiest = 0;  ///< one way
+};
+
+inline constexpr std::array link_names{"shared memory", "loopback", "NVLink", "PCIe", "between sockets", "network"};
+
+struct explanation {
+    call_shape call;
+    choice chosen;
+    std::array<traffic, link_names.size()> by_link{};
+    lean_vector<choice> ranked{};  ///< all that the model weighs, fastest first
+};
+
+/// Three significant digits of `value` / `unit`, and no point after a whole number.
+[[gnu::cold]] inline std::string in_units(std::uint64_t value, std::uint64_t unit) {
+    std::uint64_t scale = 100;
+    while (scale > 1 && value / unit * scale >= 1000) scale /= 10;
+    const std::uint64_t rounded = (scaled(value, 2 * scale, unit) + 1) / 2;
+    if (rounded % scale == 0) return concat(rounded / scale);
+    return concat(rounded / scale, ".", concat(scale + (rounded % scale)).substr(1));
+}
+
+[[gnu::cold]] inline std::string name_bytes(std::uint64_t bytes) {
+    std::uint64_t unit = 1;
+    for (const char* name : {" B", " KiB", " MiB", " GiB"}) {
+        if (bytes < unit * kibibyte) return in_units(bytes, unit) + name;
+        unit *= kibibyte;
+    }
+    return in_units(bytes, unit) + " TiB";
+}
+
+[[gnu::cold]] inline std::string name_time(picoseconds time) {
+    if (time < 1000 * microsecond) return in_units(time, microsecond) + " us";
+    return time < 1'000'000 * microsecond ? in_units(time, 1000 * microsecond) + " ms"
+                                          : in_units(time, 1'000'000 * microsecond) + " s";
+}
+
+/// "allreduce", "all-reduce" and "All_Reduce" are one name. Returns `call_kind::send` for none.
+[[gnu::cold]] inline call_kind find_collective(std::string_view name) {
+    const auto squeezed = [](std::string_view text) {
+        std::string letters = normalise(text);
+        std::erase(letters, '_');
+        return letters;
+    };
+    std::size_t kind = 0;
+    while (kind < collective_kinds && squeezed(name_of(static_cast<call_kind>(kind))) != squeezed(name)) ++kind;
+    return static_cast<call_kind>(kind);
+}
+
+/// A call on `bytes` in all, as nccl-tests counts them: where each rank has a block, all blocks together.
+[[gnu::cold]] inline call_shape call_on(std::string_view collective, std::size_t bytes, std::size_t element_bytes, int ranks) {
+    const call_kind kind = find_collective(collective);
+    if (kind == call_kind::send) {
+        std::string listed;
+        for (std::size_t each = 0; each < collective_kinds; ++each) listed += concat(each == 0 ? "" : ", ", name_of(static_cast<call_kind>(each)));
+        fail("the collective is \"", collective, "\", but must be one of: ", listed);
+    }
+    const std::size_t block = kind == call_kind::barrier ? 0 : bytes / (has_blocks(kind) ? static_cast<std::size_t>(ranks) : 1);
+    return {.block_bytes = block / element_bytes * element_bytes,
+            .unit = reduces(kind) ? static_cast<std::uint32_t>(element_bytes) : 1,
+            .kind = kind};
+}
+
+/// Follows every message of every rank, where the model takes a sample.
+[[gnu::cold]] inline void count_traffic(explanation& into, const fabric& wires) {
+    lean_vector<std::uint64_t> carried(wires.links.size());
+    lean_vector<int> way;
+    for (int rank = 0; rank < into.chosen.design->size(); ++rank) {
+        for (const step& each : into.chosen.design->steps_of(rank, 0).steps) {
+            const std::uint64_t bytes = (scaled(each.data.end - each.data.begin, 2 * into.call.block_bytes, block_units) + 1) / 2;
+            for (std::size_t i = 0; each.sends && i < each.ranks.size(); ++i) {
+                way.clear();
+                wires.route(rank, each.ranks[i], way);
+                std::array<bool, link_names.size()> seen{};
+                for (const int index : way) {
+                    const link& taken = wires.links[static_cast<std::size_t>(index)];
+                    const auto kind = static_cast<std::size_t>(taken.kind);
+                    if (taken.per_kibibyte == 0 && taken.kind > link_kind::loopback) continue;
+                    traffic& sum = into.by_link[kind];
+                    sum.in_all += std::exchange(seen[kind], true) ? 0 : bytes;
+                    carried[static_cast<std::size_t>(index)] += taken.per_kibibyte > 0 ? bytes : 0;
+                    sum.on_busiest = std::max(sum.on_busiest, carried[static_cast<std::size_t>(index)]);
+                }
+            }
+        }
+    }
+}
+
+[[gnu::cold]] inline explanation explain(chooser& choices, const fabric& wires, const call_shape& call) {
+    explanation made{call, choices.choose(call, call.block_bytes)};
+    if (!made.chosen.how.delegated) count_traffic(made, wires);
+    for (const method& how : choices.candidates(call)) {
+        choice* next = &made.ranked.push_back(choices.priced(how, call, call.block_bytes));
+        for (; next != made.ranked.begin() && next->time < next[-1].time; --next) std::swap(*next, next[-1]);
+    }
+    return made;
+}
+
+/// "reduce_scatter by ring inside each island (4 groups of 2)"
+[[gnu::cold]] inline std::string describe_phase(const blueprint& design, const blueprint::phase& pass) {
+    using joins = level::joins;
+    const level& here = design.levels()[pass.level];
+    const joins below = pass.level == 0 ? joins::everyone : design.levels()[pass.level - 1].into;
+    const std::string_view units = pass.level == 0 ? "ranks" : (below == joins::island ? "islands" : "hosts");
+    const int least = *std::min_element(here.sizes.begin(), here.sizes.end());
+    std::string text = concat(name_of(pass.does), " by ", here.algorithm->name, " among ",
+                              least < here.largest() ? concat(least, " to ") : "", here.largest(), " ", units);
+    if (here.into != joins::everyone) {
+        constexpr std::array which{" in each ", " in the root's ", " in each other "};
+        text += concat(name_in(which, pass.in), here.into == joins::island ? "island" : "host");
+    }
+    if (pass.level > 0) text += design.by_leaders() ? ", through one rank of each" : ", a share through every rank";
+    return text;
+}
+
+[[gnu::cold]] inline std::string padded(std::string text, std::size_t width) {
+    text.resize(std::max(text.size() + 1, width), ' ');
+    return text;
+}
+
+[[gnu::cold]] inline std::string describe(const explanation& shown, std::string_view layout) {
+    constexpr std::array sources{"the cost model", "the tuning table", "name"};
+    constexpr std::size_t most_alternatives = 8;
+    const choice& chosen = shown.chosen;
+    const blueprint& design = *chosen.design;
+    const std::size_t bytes = shown.call.block_bytes * (has_blocks(shown.call.kind) ? static_cast<std::size_t>(design.size()) : 1);
+    std::string text = concat(name_of(shown.call.kind), " of ", name_bytes(bytes), " on ", design.size(),
+                              design.size() == 1 ? " rank (" : " ranks (", layout, ")\n\n", method_name(chosen.how.id()),
+                              ", chosen by ", name_in(sources, chosen.by));
+    if (chosen.how.delegated) return text + "\n";
+    text += concat(": predicted ", name_time(chosen.time), "\n");
+    for (std::size_t i = 0; i < design.phases().size(); ++i) {
+        const int end = i + 1 < design.phases().size() ? design.phases()[i + 1].first_round : design.rounds();
+        const int rounds = end - design.phases()[i].first_round;
+        text += concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ", rounds, rounds == 1 ? " step\n" : " steps\n");
+    }
+    if (chosen.cut.window > 1) {
+        text += concat("  in slices of ", name_bytes(chosen.cut.slice_bytes), ", ", chosen.cut.window,
+                       " at a time, and messages of up to ", name_bytes(chosen.piece), "\n");
+    }
+
+    text += concat("\n", padded("link", 18), padded("bytes in all", 16), "on the busiest, one way\n");
+    for (std::size_t kind = 0; kind < link_names.size(); ++kind) {
+        const auto [in_all, on_busiest] = shown.by_link[kind];
+        if (in_all == 0) continue;
+        text += concat(padded(link_names[kind], 18), padded(name_bytes(in_all), 16), on_busiest > 0 ? name_bytes(on_busiest) : "-", "\n");
+    }
+
+    text += concat("\n", padded("algorithm", 52), "predicted\n");
+    for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
+        const choice& other = shown.ranked[i];
+        if (i >= most_alternatives && other.how.depth > 1) continue;
+        text += concat(padded(method_name(other.how.id()), 52), name_time(other.time), other.how == chosen.how ? "  <- chosen\n" : "\n");
+    }
+    return text;
+}
+
+[[gnu::cold]] inline plan_report report_on(chooser& choices, const fabric& wires, const call_shape& call) {
+    const explanation found = explain(choices, wires, call);
+    return {method_name(found.chosen.how.id()), found.chosen.piece, duration(static_cast<double>(found.chosen.time) * 1e-12),
+            describe(found, choices.signature())};
+}
+
+}  // namespace detail
+}  // namespace tutti
