@@ -1,0 +1,67 @@
+#include "topo/xml_file.hpp"
+
+#include <algorithm>
+#include <tutti/core/error.hpp>
+#include <tutti/topology/pasted.hpp>
+
+#include "topo/naming.hpp"
+
+namespace tutti::tools {
+namespace {
+
+/// pugixml would take a non-breaking space for a letter, and its offsets into UTF-16 would not give lines.
+std::string narrow_text(std::string_view bytes) {
+    if (bytes.find('\0') != std::string_view::npos) return detail::to_ascii(bytes);
+    std::string text(bytes);
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+        if (text[i] == '\xc2' && text[i + 1] == '\xa0') text[i] = text[i + 1] = ' ';
+    }
+    return text;
+}
+
+struct depth_gauge : pugi::xml_tree_walker {
+    pugi::xml_node too_deep;
+
+    bool for_each(pugi::xml_node& node) override {
+        if (depth() >= xml_file::deepest_nesting) too_deep = node;
+        return too_deep.empty();
+    }
+};
+
+}  // namespace
+
+xml_file::xml_file(std::string_view bytes, std::string_view name) : name_(name), text_(narrow_text(bytes)) {
+    const auto parsed = document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
+    if (parsed.status != pugi::status_ok) {
+        refuse_line(line_at(parsed.offset), detail::concat("the XML is cut off or damaged: ", parsed.description()));
+    }
+    if (!root().next_sibling().empty()) refuse(root().next_sibling(), "a file may hold only one root element");
+    if (depth_gauge gauge; !document_.traverse(gauge)) {
+        refuse(gauge.too_deep, detail::concat("elements nest deeper than the limit of ", deepest_nesting));
+    }
+}
+
+std::size_t xml_file::line_at(std::ptrdiff_t offset) const {
+    const std::string_view before = std::string_view(text_).substr(0, static_cast<std::size_t>(offset));
+    return static_cast<std::size_t>(std::ranges::count(before, '\n')) + 1;
+}
+
+void xml_file::refuse_line(std::size_t line, std::string_view cause) const {
+    detail::fail(name_, ", line ", line, ": ", printable(cause));
+}
+
+void xml_file::refuse(pugi::xml_node element, std::string_view cause) const { refuse_line(line_of(element), cause); }
+
+int xml_file::number(pugi::xml_node element, const char* attribute, int least, int most, int otherwise) const {
+    const std::string_view text = detail::trim(element.attribute(attribute).value());
+    if (text.empty()) return otherwise;
+    const auto value = detail::parse_number<int>(text);
+    if (!value || *value < least || *value > most) {
+        refuse(element, detail::concat(attribute, " is \"", text.substr(0, 40), "\", but must be a whole number from ",
+                                       least, " to ", most));
+    }
+    return *value;
+}
+
+}  // namespace tutti::tools
