@@ -8,7 +8,10 @@
 #include <vector>
 
 #include "bench/bench.hpp"
+#include "bench/tune.hpp"
+#include "plan/plan.hpp"
 #include "run/job.hpp"
+#include "topo/topo.hpp"
 
 namespace {
 
@@ -59,10 +62,50 @@ void add_bench(CLI::App& app, bench_options& bench) {
     command->add_option("--algorithm", bench.algorithm, "Overrides TUTTI_ALGORITHM");
     command->add_option("-J,--output_file", bench.json_file, "Also write the results to this file as JSON");
     command->add_flag("--json", bench.json, "Print JSON instead of the table");
+    CLI::Option* tune =
+        command->add_flag("--tune", bench.tune, "Time every algorithm, and save the fastest for each size");
+    tune->excludes("--algorithm", "-d", "-o", "-r", "-R", "-J", "-n", "-w", "-m", "-N", "-c", "-a", "-u");
+    command->add_option("--table", bench.table, "Where to save them (TUTTI_TUNING, or tutti-tuning.txt)")->needs(tune);
+    add_count("--passes", bench.passes, 1, 1000, "Timings of each finalist, of which the median counts")->needs(tune);
     command->add_option("-g,--ngpus", "Only 1: a process is one rank")->check(CLI::IsMember({"1"}));
     command->add_option("-t,--nthreads", "Only 1")->check(CLI::IsMember({"1"}));
     command->add_option("-z,--blocking", "No effect: every call blocks")->check(CLI::IsMember({"0", "1"}));
     command->footer("Start it as any job: tutti run -n 2 tutti bench all_reduce -b 8 -e 128M -f 2");
+}
+
+CLI::App* add_topo(CLI::App& app, topo_options& topo) {
+    CLI::App* command = app.add_subcommand("topo", "Draw this host, or the one that a file describes");
+    command->add_option("file", topo.file, "Output of nvidia-smi topo -m, or NCCL's XML; - reads standard input");
+    CLI::Option* dot = command->add_flag("--dot", topo.dot, "Print it for Graphviz");
+    CLI::Option* json = command->add_flag("--json", topo.json, "Print it as JSON")->excludes(dot);
+    command->add_flag("--matrix", topo.matrix, "Print it as a matrix for TUTTI_TOPOLOGY")->excludes(dot, json);
+    return command;
+}
+
+CLI::App* add_plan(CLI::App& app, plan_options& plan) {
+    CLI::App* command = app.add_subcommand("plan", "Show how a job would run a collective, and what it would cost");
+    const CLI::Range count(1, most_planned_ranks);
+    command->add_option("collective", plan.collective, "Any but send_recv")->capture_default_str();
+    command->add_option_function<std::string>(
+        "-b,--bytes", [&plan](const std::string& text) { plan.bytes = parse_size(text); },
+        "Of float32; K, M and G are powers of 1024 (25M)");
+    command->add_option("--topology", plan.topology, "A file as for tutti topo (TUTTI_TOPOLOGY, or this host)");
+    command->add_option("--hosts", plan.hosts, "How many such hosts")->check(count)->capture_default_str();
+    command->add_option("--ranks", plan.ranks, "On each host, as in 4 or 3+1 (one for each GPU, or else each core)")
+        ->delimiter('+')
+        ->allow_extra_args(false)
+        ->check(count);
+    command->add_option("--gpus", plan.gpus, "Those in use, as in 0,1,4,5 (all)")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    command->add_option("--network", plan.gigabits, "Gigabits a second of each network card")
+        ->check(CLI::Range(0.01, 100'000.0));
+    command->add_flag("--host-memory", plan.host_memory, "The data is not in the GPUs' memory");
+    command->add_option("--algorithm", plan.algorithm, "Overrides TUTTI_ALGORITHM");
+    CLI::Option* steps = command->add_option("--steps", plan.steps_of, "Also list the steps of this rank")
+                             ->check(CLI::NonNegativeNumber);
+    command->add_flag("--json", plan.json, "Print JSON")->excludes(steps);
+    return command;
 }
 
 /// `rest` is empty, or starts with "--": tutti's own if no word came before it, else one of the program's arguments.
@@ -82,6 +125,10 @@ int dispatch(int argc, char** argv) {
     bench_options bench;
     const CLI::App* run = add_run(app, job);
     add_bench(app, bench);
+    topo_options topo;
+    const CLI::App* draw = add_topo(app, topo);
+    plan_options plan;
+    const CLI::App* explain = add_plan(app, plan);
     try {
         // CLI11 is not shown what follows "--": a subcommand would hand it back to its parent.
         char** const end = argv + argc;
@@ -91,7 +138,10 @@ int dispatch(int argc, char** argv) {
     } catch (const CLI::ParseError& problem) {
         return app.exit(problem) == 0 ? 0 : bad_usage;
     }
-    return run->parsed() ? run_job(job) : run_bench(bench);
+    if (run->parsed()) return run_job(job);
+    if (draw->parsed()) return run_topo(topo);
+    if (explain->parsed()) return run_plan(plan);
+    return bench.tune ? run_tuning(bench) : run_bench(bench);
 }
 
 }  // namespace

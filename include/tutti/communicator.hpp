@@ -313,8 +313,7 @@ public:
         detail::call_shape call = detail::call_on(collective, bytes, sizeof(T), size());
         if constexpr (!std::is_same_v<Algorithm, automatic>) call.algorithm = &detail::method_of<Algorithm>;
         if (detail::half_float<T> && detail::reduces(call.kind)) call.order = detail::arithmetic::narrow;
-        detail::planner& plans = door_.group().plans();
-        return detail::report_on(plans.choices(), plans.wires(), call);
+        return detail::report_on(door_.group().plans(), call);
     }
 
     /// How long each later call may wait. With `tutti::forever` it still ends when a peer that it needs is gone.

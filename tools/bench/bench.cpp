@@ -24,11 +24,7 @@ constexpr std::array<std::string_view, 10> collectives{"all_reduce", "reduce",  
 
 /// "allreduce", "all-reduce" and nccl-tests' "alltoall" are accepted too.
 call_kind find_collective(std::string_view name) {
-    const auto squeezed = [](std::string_view text) {
-        std::string letters = detail::normalise(text);
-        std::erase(letters, '_');
-        return letters;
-    };
+    using detail::squeezed;
     const auto* found = std::ranges::find(collectives, squeezed(name), squeezed);
     return static_cast<call_kind>(
         detail::one_of("the collective", found == collectives.end() ? name : *found, collectives));
@@ -61,11 +57,6 @@ public:
     benchmark(const bench_options& options, const sweep& plan, communicator& world)
         : options_(&options), plan_(&plan), world_(&world), prints_(world.rank() == 0 && !options.json) {
         const std::size_t room = plan.sizes.back() + (static_cast<std::size_t>(options.unalign) * sizeof(double));
-        const auto installed = detail::installed_memory();
-        if (2 * room > installed / static_cast<std::size_t>(world.local_size())) {
-            fail("two buffers of ", room, " bytes for each of ", world.local_size(),
-                 " ranks do not fit this host's memory");
-        }
         for (std::size_t i = 0; i < buffers_.size(); ++i) {
             if (options.allocate != 0) shared_[i] = world.allocate<std::byte>(room);
             if (options.allocate == 0) ordinary_[i].resize(room);
@@ -178,15 +169,24 @@ std::string collective_names() {
     return listed;
 }
 
+communicator join_bench(const bench_options& options, std::size_t buffer_bytes) {
+    tutti::options settings;
+    if (options.timeout > 0) settings.timeout = std::chrono::seconds(options.timeout);
+    communicator world = init(settings);
+    if (2 * buffer_bytes > detail::installed_memory() / static_cast<std::size_t>(world.local_size())) {
+        fail("two buffers of ", buffer_bytes, " bytes for each of ", world.local_size(),
+             " ranks do not fit this host's memory");
+    }
+    return world;
+}
+
 int run_bench(const bench_options& options) {
     const sweep plan(options);
     if (!options.algorithm.empty()) {
         detail::find_method(options.algorithm, "--algorithm");
         setenv("TUTTI_ALGORITHM", options.algorithm.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
     }
-    tutti::options settings;
-    if (options.timeout > 0) settings.timeout = std::chrono::seconds(options.timeout);
-    communicator world = init(settings);
+    communicator world = join_bench(options, plan.sizes.back());
 
     // Appending tries the path before the long part without losing what is there.
     const bool saves = world.rank() == 0 && !options.json_file.empty();

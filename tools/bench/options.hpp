@@ -31,6 +31,9 @@ struct bench_options {
     std::string algorithm;
     std::string json_file;
     bool json = false;
+    bool tune = false;
+    std::string table;
+    int passes = 7;
 };
 
 /// "8", "64K", "1.5M", "2GiB": powers of 1024, up to 1024G.

@@ -105,6 +105,9 @@ std::optional<Number> parse_number(std::string_view text) {
     return shift < 0 ? static_cast<double>(*whole) / scale : static_cast<double>(*whole) * scale;
 }
 
+/// "1 host" or "2 hosts"
+inline std::string counted(int count, std::string_view noun) { return concat(count, " ", noun, count == 1 ? "" : "s"); }
+
 /// "rank 2" or "ranks 0-1, 3", from ranks in ascending order.
 inline std::string name_ranks(std::span<const int> ranks) {
     std::string out = ranks.size() == 1 ? "rank " : "ranks ";

@@ -89,9 +89,8 @@ namespace tutti::detail {
     if (world.rank != 0 || settings.log < log_level::info) return;
     const seating places = seating_of(world);
     const std::string signature = signature_of(world, places);
-    std::string text = concat(world.size, world.size == 1 ? " rank on " : " ranks on ", places.hosts(),
-                              places.hosts() == 1 ? " host" : " hosts", ", from ", launcher, "; transport ",
-                              world.transports(), world.crowded() ? "; more ranks than cores" : "");
+    std::string text = concat(counted(world.size, "rank"), " on ", counted(places.hosts(), "host"), ", from ", launcher,
+                              "; transport ", world.transports(), world.crowded() ? "; more ranks than cores" : "");
     for (int host = 0; host < places.hosts(); ++host) {
         std::vector<int> ranks;
         for (int rank = 0; rank < world.size; ++rank) {

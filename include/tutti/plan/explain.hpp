@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "tutti/core/time.hpp"
-#include "tutti/plan/choose.hpp"
+#include "tutti/plan/planner.hpp"
 
 namespace tutti {
 
@@ -23,7 +23,7 @@ struct plan_report {
 namespace detail {
 
 struct traffic {
-    std::uint64_t in_all = 0;        ///< bytes, with each message counted once
+    std::uint64_t in_all = 0;      ///< bytes, with each message counted once
     std::uint64_t on_busiest = 0;  ///< one way
 };
 
@@ -60,27 +60,32 @@ struct explanation {
                                           : in_units(time, 1'000'000 * microsecond) + " s";
 }
 
-/// "allreduce", "all-reduce" and "All_Reduce" are one name. Returns `call_kind::send` for none.
+/// "allreduce", "all-reduce" and "All_Reduce" are one name.
+inline std::string squeezed(std::string_view name) {
+    std::string letters = normalise(name);
+    std::erase(letters, '_');
+    return letters;
+}
+
+/// Returns `call_kind::send` for a name that is not known.
 [[gnu::cold]] inline call_kind find_collective(std::string_view name) {
-    const auto squeezed = [](std::string_view text) {
-        std::string letters = normalise(text);
-        std::erase(letters, '_');
-        return letters;
-    };
     std::size_t kind = 0;
     while (kind < collective_kinds && squeezed(name_of(static_cast<call_kind>(kind))) != squeezed(name)) ++kind;
     return static_cast<call_kind>(kind);
 }
 
 /// A call on `bytes` in all, as nccl-tests counts them: where each rank has a block, all blocks together.
-[[gnu::cold]] inline call_shape call_on(std::string_view collective, std::size_t bytes, std::size_t element_bytes, int ranks) {
+[[gnu::cold]] inline call_shape call_on(std::string_view collective, std::size_t bytes, std::size_t element_bytes,
+                                        int ranks) {
     const call_kind kind = find_collective(collective);
     if (kind == call_kind::send) {
         std::string listed;
-        for (std::size_t each = 0; each < collective_kinds; ++each) listed += concat(each == 0 ? "" : ", ", name_of(static_cast<call_kind>(each)));
+        for (std::size_t each = 0; each < collective_kinds; ++each)
+            listed += concat(each == 0 ? "" : ", ", name_of(static_cast<call_kind>(each)));
         fail("the collective is \"", collective, "\", but must be one of: ", listed);
     }
-    const std::size_t block = kind == call_kind::barrier ? 0 : bytes / (has_blocks(kind) ? static_cast<std::size_t>(ranks) : 1);
+    const std::size_t block =
+        kind == call_kind::barrier ? 0 : bytes / (has_blocks(kind) ? static_cast<std::size_t>(ranks) : 1);
     return {.block_bytes = block / element_bytes * element_bytes,
             .unit = reduces(kind) ? static_cast<std::uint32_t>(element_bytes) : 1,
             .kind = kind};
@@ -92,7 +97,8 @@ struct explanation {
     lean_vector<int> way;
     for (int rank = 0; rank < into.chosen.design->size(); ++rank) {
         for (const step& each : into.chosen.design->steps_of(rank, 0).steps) {
-            const std::uint64_t bytes = (scaled(each.data.end - each.data.begin, 2 * into.call.block_bytes, block_units) + 1) / 2;
+            const std::uint64_t bytes =
+                (scaled(each.data.end - each.data.begin, 2 * into.call.block_bytes, block_units) + 1) / 2;
             for (std::size_t i = 0; each.sends && i < each.ranks.size(); ++i) {
                 way.clear();
                 wires.route(rank, each.ranks[i], way);
@@ -143,21 +149,26 @@ struct explanation {
     return text;
 }
 
-[[gnu::cold]] inline std::string describe(const explanation& shown, std::string_view layout) {
+[[gnu::cold]] inline std::string describe(const explanation& shown, const group_shape& group, std::string_view memory) {
     constexpr std::array sources{"the cost model", "the tuning table", "name"};
     constexpr std::size_t most_alternatives = 8;
     const choice& chosen = shown.chosen;
     const blueprint& design = *chosen.design;
-    const std::size_t bytes = shown.call.block_bytes * (has_blocks(shown.call.kind) ? static_cast<std::size_t>(design.size()) : 1);
-    std::string text = concat(name_of(shown.call.kind), " of ", name_bytes(bytes), " on ", design.size(),
-                              design.size() == 1 ? " rank (" : " ranks (", layout, ")\n\n", method_name(chosen.how.id()),
-                              ", chosen by ", name_in(sources, chosen.by));
+    const seating places = seating_of(group);
+    const std::size_t bytes =
+        shown.call.block_bytes * (has_blocks(shown.call.kind) ? static_cast<std::size_t>(design.size()) : 1);
+    std::string text =
+        concat(name_of(shown.call.kind), " of ", name_bytes(bytes), " in ", memory, ", on ",
+               counted(group.size, "rank"), " on ", counted(places.hosts(), "host"),
+               group.seat_of(0).gpu == no_part ? "" : concat(" in ", counted(places.islands(), "NVLink island")),
+               "\n\n", method_name(chosen.how.id()), ", chosen by ", name_in(sources, chosen.by));
     if (chosen.how.delegated) return text + "\n";
     text += concat(": predicted ", name_time(chosen.time), "\n");
     for (std::size_t i = 0; i < design.phases().size(); ++i) {
         const int end = i + 1 < design.phases().size() ? design.phases()[i + 1].first_round : design.rounds();
         const int rounds = end - design.phases()[i].first_round;
-        text += concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ", rounds, rounds == 1 ? " step\n" : " steps\n");
+        text +=
+            concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ", counted(rounds, "step"), "\n");
     }
     if (chosen.cut.window > 1) {
         text += concat("  in slices of ", name_bytes(chosen.cut.slice_bytes), ", ", chosen.cut.window,
@@ -168,22 +179,24 @@ struct explanation {
     for (std::size_t kind = 0; kind < link_names.size(); ++kind) {
         const auto [in_all, on_busiest] = shown.by_link[kind];
         if (in_all == 0) continue;
-        text += concat(padded(link_names[kind], 18), padded(name_bytes(in_all), 16), on_busiest > 0 ? name_bytes(on_busiest) : "-", "\n");
+        text += concat(padded(link_names[kind], 18), padded(name_bytes(in_all), 16),
+                       on_busiest > 0 ? name_bytes(on_busiest) : "-", "\n");
     }
 
     text += concat("\n", padded("algorithm", 52), "predicted\n");
     for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
         const choice& other = shown.ranked[i];
         if (i >= most_alternatives && other.how.depth > 1) continue;
-        text += concat(padded(method_name(other.how.id()), 52), name_time(other.time), other.how == chosen.how ? "  <- chosen\n" : "\n");
+        text += concat(padded(method_name(other.how.id()), 52), name_time(other.time),
+                       other.how == chosen.how ? "  <- chosen\n" : "\n");
     }
     return text;
 }
 
-[[gnu::cold]] inline plan_report report_on(chooser& choices, const fabric& wires, const call_shape& call) {
-    const explanation found = explain(choices, wires, call);
-    return {method_name(found.chosen.how.id()), found.chosen.piece, duration(static_cast<double>(found.chosen.time) * 1e-12),
-            describe(found, choices.signature())};
+[[gnu::cold]] inline plan_report report_on(planner& plans, const call_shape& call) {
+    const explanation found = explain(plans.choices(), plans.wires(), call);
+    return {method_name(found.chosen.how.id()), found.chosen.piece,
+            duration(static_cast<double>(found.chosen.time) * 1e-12), describe(found, plans.shape(), "host memory")};
 }
 
 }  // namespace detail

@@ -19,6 +19,7 @@ struct tuning_row {
     method how;
     std::size_t piece = 0;
     std::string microseconds;  ///< for the reader; it also shows that the line is whole
+    int line = 0;
 };
 
 struct tuning_table {
@@ -77,7 +78,7 @@ struct tuning_table {
             }
             begun = true;
         } else if (begun && !words.empty()) {
-            table.rows.push_back(read_tuning_row(words, where));
+            table.rows.push_back(read_tuning_row(words, where)).line = number;
         }
     }
     if (!begun) fail(file_name, " is not a table from tutti bench --tune: it has no line \"tutti-tuning 1\"");

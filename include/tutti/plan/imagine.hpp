@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tutti/plan/shape.hpp"
+#include "tutti/topology/survey.hpp"
+
+namespace tutti::detail {
+
+/// The world of a job that has not started, as its rank 0 would find it: hosts like `host`, with these many ranks.
+[[gnu::cold]] inline group_shape imagine_job(const machine& host, std::span<const int> ranks_on_host,
+                                             const tuning_table& tuning = {}) {
+    job_facts job{{}, tuning};
+    lean_vector<seat> seats;
+    occupied_machine occupied;
+    for (const int count : ranks_on_host) {
+        const auto index = static_cast<int>(job.hosts.size());
+        std::vector<int> ranks = counting(count);
+        for (int& rank : ranks) {
+            rank = static_cast<int>(seats.size());
+            seats.push_back({index, no_part, rank, index});
+        }
+        if (occupied.gpu_of_rank.size() != ranks.size()) occupied = occupy(host, count);
+        seat_on_gpus(seats, ranks, occupied);
+        job.hosts.push_back(occupied.host);
+    }
+    return {0, std::move(seats), share<const job_facts>(std::move(job)), "tcp"};
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,205 @@
+#include "bench/tune.hpp"
+
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <deque>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <tutti/tutti.hpp>
+
+#include "bench/bench.hpp"
+#include "bench/table_file.hpp"
+
+namespace tutti::tools {
+namespace {
+
+using detail::call_kind;
+using detail::concat;
+
+struct contender {
+    detail::choice plan;
+    std::int64_t calls = 1;       ///< in one timing
+    std::vector<double> times{};  ///< microseconds a call, on the slowest rank
+
+    [[nodiscard]] double time() const {
+        std::vector<double> sorted = times;
+        std::ranges::sort(sorted);
+        return sorted[sorted.size() / 2];
+    }
+
+    [[nodiscard]] std::string name() const { return detail::method_name(plan.how.id()); }
+    [[nodiscard]] double predicted() const { return static_cast<double>(plan.time) / detail::microsecond; }
+};
+
+/// All methods run in the heats, with the piece that the model gives each. The best few, with each size of piece, and
+/// the model's own choice are then timed afresh, so that a lucky heat wins nothing. Every time is the same on all
+/// ranks, so all take the same turns.
+class contest {
+public:
+    contest(communicator& world, const detail::call_shape& call, std::span<float> in, std::span<float> out)
+        : world_(&world), engine_(&detail::insider::door_of(world).group()) {
+        auto add = sum;
+        if (reduces(call.kind)) {
+            call_ = detail::typed_call<call_kind::all_reduce, automatic, float>(add, engine_->processor());
+        }
+        call_.shape = call;
+        call_.shape.in_place = !has_blocks(call.kind);
+        call_.output = std::as_writable_bytes(out).data();
+        call_.input = call_.shape.in_place ? call_.output : std::as_bytes(in).data();
+    }
+
+    /// Fills `heats` and `finalists`, each fastest first.
+    void run(int passes) {
+        constexpr std::size_t qualifiers = 4;
+        constexpr std::size_t smallest_piece = 16 << 10;
+        detail::chooser& choices = engine_->plans().choices();
+        const detail::call_shape call = call_.shape;
+        automatic_ = choices.choose(call, call.block_bytes);
+        for (const detail::method& how : choices.candidates(call))
+            heats.push_back({choices.priced(how, call, call.block_bytes)});
+        race(heats, 3);
+
+        finalists.push_back({automatic_});
+        for (const contender& fast : std::span(heats).first(std::min(qualifiers, heats.size()))) {
+            for (std::size_t piece = choices.largest_piece(*fast.plan.design);; piece /= 2) {
+                const contender next{choices.priced(fast.plan.how, call, call.block_bytes, piece)};
+                if (std::ranges::none_of(finalists,
+                                         [&](const contender& known) { return same(known.plan, next.plan); }))
+                    finalists.push_back(next);
+                if (piece / 2 < smallest_piece) break;
+            }
+        }
+        race(finalists, passes);
+    }
+
+    [[nodiscard]] const contender& models_choice() const {
+        return *std::ranges::find_if(finalists, [&](const contender& each) { return same(each.plan, automatic_); });
+    }
+
+    std::vector<contender> heats;
+    std::vector<contender> finalists;
+
+private:
+    static bool same(const detail::choice& a, const detail::choice& b) {
+        return a.how == b.how && a.cut.slice_bytes == b.cut.slice_bytes;
+    }
+
+    /// They take turns, so that a noisy moment falls on all alike.
+    void race(std::vector<contender>& field, int passes) {
+        constexpr double microseconds_a_timing = 4000;
+        for (contender& each : field) {
+            time_once(each);
+            each.calls = std::llround(std::clamp(microseconds_a_timing / time_once(each), 1.0, 10'000.0));
+        }
+        for (int pass = 0; pass < passes; ++pass) {
+            for (contender& each : field) each.times.push_back(time_once(each));
+        }
+        std::ranges::stable_sort(field, {}, &contender::time);
+    }
+
+    double time_once(const contender& each) {
+        call_.shape.algorithm = lasting(each.plan.how);
+        call_.shape.piece = static_cast<std::uint32_t>(each.plan.piece);
+        world_->barrier();
+        const auto start = std::chrono::steady_clock::now();
+        for (std::int64_t i = 0; i < each.calls; ++i) engine_->run(call_);
+        const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+        return world_->all_reduce(elapsed.count() / static_cast<double>(each.calls), max);
+    }
+
+    /// The planner knows a method by its address.
+    static const detail::method* lasting(const detail::method& how) {
+        static std::deque<detail::method> kept;
+        const auto found = std::ranges::find(kept, how);
+        return found != kept.end() ? &*found : &kept.emplace_back(how);
+    }
+
+    communicator* world_;
+    detail::native_engine* engine_;
+    detail::call call_;
+    detail::choice automatic_;
+};
+
+nlohmann::ordered_json to_json(const contender& each) {
+    return {{"algorithm", each.name()},
+            {"piece", each.plan.piece},
+            {"time_us", each.time()},
+            {"predicted_us", each.predicted()}};
+}
+
+nlohmann::ordered_json to_json(const contest& held, call_kind kind, std::size_t bytes) {
+    nlohmann::ordered_json row{
+        {"collective", name_of(kind)}, {"size", bytes}, {"automatic", to_json(held.models_choice())}};
+    for (const contender& each : held.finalists) row["finalists"].push_back(to_json(each));
+    for (const contender& each : held.heats) row["heats"].push_back(to_json(each));
+    return row;
+}
+
+void print_row(const contest& held, call_kind kind, std::size_t bytes) {
+    const contender& best = held.finalists.front();
+    const contender& model = held.models_choice();
+    std::printf("%-14s %10zu  %-42s %10.2f  %-42s %10.2f %10.2f\n", std::string(name_of(kind)).c_str(), bytes,
+                best.name().c_str(), best.time(), model.name().c_str(), model.time(), model.predicted());
+    static_cast<void>(std::fflush(stdout));
+}
+
+std::vector<call_kind> collectives_to_tune(std::string_view name) {
+    using enum call_kind;
+    std::vector all{all_reduce, reduce_scatter, all_gather, broadcast, reduce, barrier};
+    if (detail::normalise(name) == "all") return all;
+    if (std::ranges::count(all, detail::find_collective(name)) == 1) return {detail::find_collective(name)};
+    detail::fail("--tune takes all_reduce, reduce_scatter, all_gather, broadcast, reduce, barrier or all, and not \"",
+                 name, "\"");
+}
+
+}  // namespace
+
+int run_tuning(const bench_options& options) {
+    const std::vector<call_kind> kinds = collectives_to_tune(options.collective);
+    const std::vector<std::size_t> sizes = sizes_to_time(options);
+    const std::string named(detail::environment::of_this_process().get("TUTTI_TUNING"));
+    const std::string path = options.table.empty() ? (named.empty() ? "tutti-tuning.txt" : named) : options.table;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread yet
+    for (const char* steering : {"TUTTI_TUNING", "TUTTI_ALGORITHM", "TUTTI_REPRODUCIBLE"}) unsetenv(steering);
+    communicator world = join_bench(options, sizes.back());
+
+    const bool prints = world.rank() == 0 && !options.json;
+    const std::string layout = detail::insider::door_of(world).group().plans().choices().signature();
+    std::optional<table_file> file;
+    if (world.rank() == 0) file.emplace(path);
+    if (prints) {
+        std::printf("# tutti bench --tune on %s; times in microseconds\n%-14s %10s  %-42s %10s  %-42s %10s %10s\n",
+                    layout.c_str(), "# collective", "size", "fastest", "time", "the model's choice", "time",
+                    "predicted");
+    }
+    std::vector<float> in((sizes.back() / sizeof(float)) + 1);
+    std::vector<float> out(in.size());
+    nlohmann::ordered_json results = nlohmann::ordered_json::array();
+    for (const call_kind kind : kinds) {
+        std::vector<detail::tuning_row> rows;
+        for (const std::size_t size : sizes) {
+            const detail::call_shape call = detail::call_on(name_of(kind), size, sizeof(float), world.size());
+            const std::size_t bytes =
+                call.block_bytes * (has_blocks(kind) ? static_cast<std::size_t>(world.size()) : 1);
+            if (!rows.empty() && rows.back().bytes == bytes) continue;
+            contest held(world, call, in, out);
+            held.run(options.passes);
+            const contender& best = held.finalists.front();
+            rows.push_back({layout, kind, bytes, best.plan.how, best.plan.piece,
+                            detail::in_units(static_cast<std::uint64_t>(best.time() * 1000), 1000)});
+            results.push_back(to_json(held, kind, bytes));
+            if (prints) print_row(held, kind, bytes);
+        }
+        if (file) file->save(rows);
+    }
+    if (prints) std::printf("# Saved. To use it, set TUTTI_TUNING=%s\n", path.c_str());
+    if (world.rank() == 0 && options.json) {
+        std::printf("%s\n",
+                    nlohmann::ordered_json{{"format", 1}, {"layout", layout}, {"results", results}}.dump(2).c_str());
+    }
+    if (std::fflush(stdout) != 0) detail::fail_system("write the results");
+    return 0;
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,147 @@
+#include "plan/plan.hpp"
+
+#include <cstdio>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <thread>
+#include <tutti/plan/device_fabric.hpp>
+#include <tutti/plan/explain.hpp>
+#include <tutti/plan/imagine.hpp>
+
+#include "topo/load.hpp"
+
+namespace tutti::tools {
+namespace {
+
+using detail::concat;
+using detail::fail;
+
+/// Numbers the chosen GPUs first, which is where ranks go.
+void put_first(detail::machine& host, const std::vector<int>& chosen) {
+    const std::vector<int> gpus = gpus_of(host);
+    for (const int index : chosen) {
+        if (std::ranges::count(chosen, index) > 1) fail("--gpus names GPU ", index, " twice");
+        if (std::ranges::none_of(gpus, [&](int gpu) { return host.at(gpu).index == index; }))
+            fail("--gpus names GPU ", index, ", which the host does not have");
+    }
+    for (const int gpu : gpus) {
+        int& index = host.parts[static_cast<std::size_t>(gpu)].index;
+        const auto place = static_cast<int>(std::ranges::find(chosen, index) - chosen.begin());
+        index = place < std::ssize(chosen) ? place : place + index;
+    }
+}
+
+void set_ports(detail::machine& host, double gigabits) {
+    const auto is_card = [](const detail::part& each) { return each.kind == detail::part_kind::network_card; };
+    if (std::ranges::none_of(host.parts, is_card)) host.parts.push_back({detail::part_kind::network_card, 0});
+    for (detail::part& each : host.parts) {
+        if (is_card(each)) each.port = static_cast<detail::bandwidth>(gigabits * 125);
+    }
+}
+
+std::vector<int> ranks_on_hosts(const plan_options& options, int gpus) {
+    std::vector<int> counts = options.ranks;
+    if (counts.size() > 1 && options.hosts != 1 && options.hosts != std::ssize(counts)) {
+        fail("--hosts is ", options.hosts, ", but --ranks has counts for ", counts.size());
+    }
+    if (counts.empty()) counts = {gpus > 0 ? gpus : std::max(static_cast<int>(std::thread::hardware_concurrency()), 1)};
+    if (counts.size() == 1) counts = std::vector(static_cast<std::size_t>(options.hosts), counts[0]);
+    const std::int64_t total = std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
+    if (total > most_planned_ranks) fail("that is ", total, " ranks, and the limit is ", most_planned_ranks);
+    if (gpus > 0 && std::ranges::max(counts) > gpus) {
+        fail("--ranks puts ", std::ranges::max(counts), " ranks on a host with ", gpus, " GPUs");
+    }
+    return counts;
+}
+
+std::string describe_steps(const detail::blueprint& design, int rank) {
+    const auto point = [&](std::uint64_t units) {
+        return has_blocks(design.kind()) ? concat(units / detail::block_units)
+                                         : detail::in_units(100 * units, detail::block_units);
+    };
+    std::string text = concat("\nthe steps of rank ", rank, ", on each slice\n");
+    for (const detail::step& each : design.steps_of(rank, 0).steps) {
+        std::string peers;
+        for (const int peer : each.ranks) peers += concat(" ", peer);
+        const std::string what = has_blocks(design.kind())
+                                     ? concat("blocks ", point(each.data.begin), "-", point(each.data.end - 1))
+                                     : concat(point(each.data.begin), "-", point(each.data.end), "%");
+        const char* const taking = each.ranks.size() > 1 ? "reduce from" : "receive from";
+        text += concat("  ", detail::padded(concat(each.round + 1), 5), detail::padded(what, 18),
+                       each.sends ? "send to" : taking, peers, "\n");
+    }
+    return text;
+}
+
+std::string to_json(const detail::explanation& shown, const detail::group_shape& world, std::size_t bytes) {
+    using json = nlohmann::ordered_json;
+    const auto microseconds = [](detail::picoseconds time) { return static_cast<double>(time) / detail::microsecond; };
+    json levels = json::array();
+    for (const auto& pass : shown.chosen.design->phases()) levels.push_back(describe_phase(*shown.chosen.design, pass));
+    json links = json::object();
+    for (std::size_t kind = 0; kind < detail::link_names.size(); ++kind) {
+        const auto [in_all, on_busiest] = shown.by_link[kind];
+        if (in_all > 0) links[detail::link_names[kind]] = {{"bytes", in_all}, {"busiest", on_busiest}};
+    }
+    json others = json::array();
+    for (const detail::choice& other : shown.ranked) {
+        others.push_back(
+            {{"algorithm", detail::method_name(other.how.id())}, {"predicted_us", microseconds(other.time)}});
+    }
+    return json{{"format", 1},
+                {"collective", name_of(shown.call.kind)},
+                {"bytes", bytes},
+                {"ranks", world.size},
+                {"hosts", world.job->hosts.size()},
+                {"algorithm", detail::method_name(shown.chosen.how.id())},
+                {"piece", shown.chosen.piece},
+                {"predicted_us", microseconds(shown.chosen.time)},
+                {"levels", levels},
+                {"links", links},
+                {"alternatives", others}}
+               .dump(2) +
+           "\n";
+}
+
+}  // namespace
+
+int run_plan(const plan_options& options) {
+    tutti::options settings = detail::with_variables({}, detail::environment::of_this_process());
+    if (!options.algorithm.empty()) settings.algorithm = options.algorithm;
+    if (detail::find_method(settings.algorithm, options.algorithm.empty() ? "TUTTI_ALGORITHM" : "--algorithm")
+            .exact.delegated) {
+        fail("the MPI library's own collective has no plan to show");
+    }
+    const bool no_gpus = options.topology.empty() && detail::normalise(settings.topology) == "none";
+    detail::machine host =
+        no_gpus ? detail::machine{} : load_machine(options.topology.empty() ? settings.topology : options.topology);
+    put_first(host, options.gpus);
+    if (options.gigabits > 0) set_ports(host, options.gigabits);
+
+    const auto gpus = static_cast<int>(options.gpus.empty() ? gpus_of(host).size() : options.gpus.size());
+    const bool on_gpus = gpus > 0 && !options.host_memory;
+    detail::tuning_table table;
+    if (!on_gpus && !settings.tuning.empty())
+        table = detail::read_tuning(detail::read_whole_file(settings.tuning, detail::tuning_table::longest_file),
+                                    settings.tuning);
+    const detail::group_shape world = imagine_job(host, ranks_on_hosts(options, gpus), table);
+    if (options.steps_of >= world.size)
+        fail("--steps is ", options.steps_of, ", but ranks go from 0 to ", world.size - 1);
+
+    std::unique_ptr<detail::fabric> wires = std::make_unique<detail::host_fabric>(world);
+    if (on_gpus) wires = std::make_unique<detail::device_fabric>(world);
+    detail::chooser choices(world, *wires, settings);
+    const detail::explanation shown =
+        explain(choices, *wires, detail::call_on(options.collective, options.bytes, sizeof(float), world.size));
+
+    std::string text = describe(shown, world, on_gpus ? "GPU memory" : "host memory");
+    if (options.steps_of >= 0) text += describe_steps(*shown.chosen.design, options.steps_of);
+    if (on_gpus) text += "\nThese are a model's predictions. No GPU has checked them.\n";
+    for (const std::string& doubt : host.doubts) text += concat("Note: ", doubt, "\n");
+    if (options.json) text = to_json(shown, world, options.bytes);
+    if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) detail::fail_system("write the plan");
+    return 0;
+}
+
+}  // namespace tutti::tools
