@@ -14,13 +14,15 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
 
 /// UTF-16 or UTF-8 as ASCII, with a blank for anything else, and with "\n" for each kind of line end.
 [[gnu::cold]] inline std::string to_ascii(std::string_view bytes) {
+    constexpr std::string_view en_dash = "\xe2\x80\x93";  // as a blank, it would make two columns of "0-19"
     const bool wide = bytes.size() >= 2 && (bytes[0] == 0 || bytes[1] == 0 || (bytes[0] ^ bytes[1]) == 1) &&
                       bytes.find('\0') != std::string_view::npos;
     const std::size_t low = wide && (bytes[0] == 0 || bytes[0] == '\xfe') ? 1 : 0;
     std::string text;
     char previous = 0;
     for (std::size_t i = 0; i + (wide ? 1 : 0) < bytes.size(); i += wide ? 2 : 1) {
-        const char c = wide && bytes[i + 1 - low] != 0 ? ' ' : bytes[i + low];
+        char c = wide && bytes[i + 1 - low] != 0 ? ' ' : bytes[i + low];
+        if (c == '\xe2' && !wide && bytes.substr(i).starts_with(en_dash)) c = '-', i += 2;
         if (c == '\r' || (c == '\n' && previous != '\r')) text += '\n';
         if (c != '\r' && c != '\n') text += c > ' ' && c <= '~' ? c : ' ';
         previous = c;
@@ -34,8 +36,8 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
         const char c = text[i];
         std::size_t last = i + 1;
         while (c == '[' && (is_digit(text[last]) || text[last] == ';')) ++last;
-        while (c == '[' && text[last] == 'm' && i <= last) text[i++] = ' ';
-        if (i > last) i = last;
+        const bool code = c == '[' && (text[last] == 'm' || text[last] == 'K');
+        for (std::size_t j = i; code && j <= last; ++j) text[j] = ' ';
         const bool in_list = i > 0 && is_digit(text[i - 1]) && is_digit(text[i + 1]);
         if (c == ',' ? !in_list : std::string_view("|>`\"'*;").find(c) != std::string_view::npos) text[i] = ' ';
     }

@@ -1,0 +1,154 @@
+#include <cctype>
+#include <random>
+#include <tutti/topology/matrix.hpp>
+
+#include "support/catch.hpp"
+#include "topology/samples.hpp"
+
+using namespace test;
+using tutti::detail::machine;
+
+namespace {
+
+machine from_matrix(const std::string& text) { return tutti::detail::read_matrix(text, "m.txt"); }
+
+std::string shape_of(const std::string& text) {
+    const machine host = from_matrix(text);
+    return paths_of(host) + links_of(host);
+}
+
+/// The shape, or else the error.
+std::string outcome_of(const std::string& text) {
+    try {
+        return shape_of(text);
+    } catch (const tutti::error& refusal) {
+        return refusal.what();
+    }
+}
+
+}  // namespace
+
+TEST_CASE("a matrix gives the tree that its distances imply, and its NVLinks") {
+    const machine host = from_matrix(chain_matrix);
+    CHECK(paths_of(host) ==
+          "numa0/bridge0/switch0/switch1/gpu0\nnuma0/bridge0/switch0/switch2/gpu1\nnuma0/bridge0/gpu2\n"
+          "numa4/bridge1/gpu3\nnuma0/bridge0/switch0/switch1/card0\nnuma4/bridge2/card1\n");
+    CHECK(links_of(host) == "gpu0-gpu1 x2 50000;gpu1-gpu2 x3 75000;");
+    CHECK(part_named(host, "card1").name == "ibP1s0");
+    CHECK(part_named(host, "numa4").uplink == tutti::detail::between_sockets);
+    CHECK_THAT(doubts_of(host), says("PCIe is taken as 16 GB/s") && says("each NVLink is taken as 25 GB/s"));
+}
+
+TEST_CASE("a matrix reads the same however it was pasted") {
+    const std::string& plain = chain_matrix;
+    std::string lower = plain;
+    for (char& c : lower) c = static_cast<char>(std::tolower(c));
+    const std::string other_table = " GPU0 GPU1\nGPU0 X OK\nGPU1 OK X\n";
+    for (const std::string& text : {
+             replaced(plain, "\t", "   "),
+             replaced(plain, "\t", "\xc2\xa0"),
+             replaced(plain, "\t", R"(",")"),
+             replaced(plain, "-", "\xe2\x80\x93"),
+             replaced(plain, "\n", "\r\n"),
+             replaced(plain, "\n", "\r"),
+             replaced(plain, "\n", "\n\n"),
+             replaced(plain, "\n", "\n> "),
+             replaced(plain, "\n", "\n[12:00:01] 0: "),
+             replaced(plain, "SYS", "SOC"),
+             replaced(plain, "\tGPU0", "\t\x1b[4mGPU0"),
+             replaced(plain, "NV", "[01;31m[KNV"),
+             replaced(plain, "NIC0\tNIC1\tCPU", "NIC0NIC1CPU"),
+             replaced(plain, "N/A\n", "N/A\t0000:17:00.0\n"),
+             replaced(replaced(plain, "\t", " | "), "ID\n", "ID\n|---|:-:|\n"),
+             "\xef\xbb\xbf" + plain.substr(1),
+             "Why is GPU0 PHB to GPU2?\n```\nme@box:~$ nvidia-smi topo -m\n" + plain + "```\nGPU3 is idle.",
+             other_table + plain + other_table,
+             lower,
+             as_utf16(replaced(plain, "\n", "\r\n"), false),
+             as_utf16(plain, true),
+         }) {
+        INFO(text);
+        CHECK(outcome_of(text) == shape_of(plain));
+    }
+}
+
+TEST_CASE("a row with more NVLinks than a GPU has means an NVSwitch") {
+    CHECK(links_of(from_matrix(grouped_matrix(3, 3, "NV12"))) ==
+          "gpu0-nvswitch0 x12 300000;gpu1-nvswitch0 x12 300000;gpu2-nvswitch0 x12 300000;");
+    CHECK_THAT(links_of(from_matrix(grouped_matrix(4, 4, "NV6"))), says("gpu2-gpu3 x6") && !says("nvswitch"));
+    CHECK_THAT(links_of(from_matrix(grouped_matrix(6, 3, "NV18"))), says("gpu2-nvswitch0") && says("gpu3-nvswitch1"));
+    CHECK_THAT(doubts_of(from_matrix(grouped_matrix(2, 2, "NV18"))), says("Two GPUs on an NVSwitch"));
+    CHECK(links_of(from_matrix("GPU0 GPU1 GPU2\nGPU0 X NV18 NV9\nGPU1 NV18 X NV9\nGPU2 NV9 NV9 X\n")) ==
+          "gpu0-nvswitch0 x18 450000;gpu1-nvswitch0 x18 450000;gpu2-nvswitch0 x9 225000;");
+}
+
+TEST_CASE("the count of NVLinks decides which speeds a matrix is given") {
+    const auto speeds = [](int gpus, const std::string& cell) {
+        const machine host = from_matrix(grouped_matrix(gpus, gpus, cell));
+        return tutti::detail::concat(part_named(host, "gpu0").uplink, " ", host.nvlinks[0].speed);
+    };
+    CHECK(speeds(5, "NV1") == "16000 20000");
+    CHECK(speeds(2, "NV4") == "32000 56248");
+    CHECK(speeds(4, "NV2") == "16000 50000");
+    CHECK(speeds(4, "NV4") == "32000 100000");
+    CHECK(speeds(8, "NV18") == "64000 450000");
+}
+
+TEST_CASE("where NVLink hides the path, affinity tells the NUMA node") {
+    CHECK(paths_of(from_matrix("GPU0 GPU1 GPU2 CPU Affinity\nGPU0 X NV1 NV1 0-7\nGPU1 NV1 X NV1 8-15\n"
+                               "GPU2 NV1 NV1 X 0-7\n")) ==
+          "numa0/bridge0/gpu0\nnuma1/bridge1/gpu1\nnuma0/bridge2/gpu2\n");
+}
+
+TEST_CASE("a card that is near to everything does not pull distant GPUs together") {
+    const machine host = from_matrix("GPU0 GPU1 efa0\nGPU0 X SYS NODE\nGPU1 SYS X NODE\nefa0 NODE NODE X\n");
+    CHECK(paths_of(host) == "numa0/bridge0/gpu0\nnuma1/bridge1/gpu1\nnuma0/bridge2/card0\n");
+    CHECK_THAT(doubts_of(host), says("fit no tree"));
+}
+
+TEST_CASE("a matrix that is cut off or contradicts itself is refused with its line") {
+    const std::string& good = chain_matrix;
+    const std::array<std::array<std::string, 2>, 16> cases{{
+        {"", "line 1: found no row"},
+        {good.substr(0, good.find("GPU3\tSYS")), "line 4: the matrix is cut off after 3 of its 6 rows"},
+        {good.substr(0, good.find("\tNV2")), "line 2: GPU0 has only 1 cells"},
+        {good.substr(good.find('\n') + 1), "line 1: the line of titles above this row is missing"},
+        {replaced(good, "GPU1\tNV2", "GPU1\tNV1"), "line 3: GPU1 to GPU0 is NV1, but line 2 says NV2"},
+        {replaced(good, "\tNV3\t X", "\tNV0\t X"), "line 4: GPU2 has 1 cells such as NV2, PIX or SYS before \"NV0\""},
+        {replaced(good, "GPU2\tPHB", "GPU2\tX"), "line 4: GPU2 is row 3, so that column and no other must hold X"},
+        {replaced(good, "GPU2", "GPU1"), "line 4: GPU1 cannot follow GPU1"},
+        {replaced(good, "\tNIC1", "\tNIC7"), "line 7: line 1 has no column NIC1"},
+        {replaced(good, "PIX", "NV1"), "line 6: NVLink joins NIC0 and GPU0"},
+        {good + good, "line 20: this row is outside the matrix"},
+        {"GPU0 GPU1 CPU Affinity\nGPU0 X NV1 10-19\nGPU1 NV1 X 1", "line 3: the row of GPU1 is cut off"},
+        {"GPU0 GPU1 GPU2\nGPU0 X PIX PIX\nGPU1 PIX X SYS\nGPU2 PIX SYS X\n",
+         "line 4: GPU2 to GPU0 cannot be PIX while GPU1 to GPU2 is SYS"},
+        {"GPU0 GPU1 GPU2\nGPU0 X NV18 NV18\nGPU1 NV18 X SYS\nGPU2 NV18 SYS X\n", "line 2: GPU0 has more NVLinks"},
+        {grouped_matrix(257, 1, ""), "line 2: the matrix has more than the limit of 256 devices"},
+        {good + std::string(1 << 20, ' '), "larger than the limit of 1048576 bytes"},
+    }};
+    for (const auto& [text, complaint] : cases) CHECK_THAT(outcome_of(text), says("m.txt") && says(complaint));
+}
+
+TEST_CASE("a matrix that is cut or damaged anywhere is refused, or gives the same GPUs and NVLinks") {
+    const machine whole = from_matrix(chain_matrix);
+    const std::size_t table_end = chain_matrix.rfind(" X \t") + 2;
+    for (std::size_t length = 0; length < chain_matrix.size(); ++length) {
+        INFO(length);
+        CHECK_THAT(outcome_of(chain_matrix.substr(0, length)),
+                   says(length < table_end ? "m.txt, line " : shape_of(chain_matrix)));
+    }
+    std::mt19937 random(3);
+    for (int trial = 0; trial < 3000; ++trial) {
+        std::string text = chain_matrix;
+        const std::size_t at = random() % table_end;
+        const std::size_t lost = random() % 6;
+        const char stray = trial % 2 == 0 ? text[random() % table_end] : static_cast<char>(random());
+        text.replace(at, lost, random() % 2, stray);
+        INFO(text);
+        if (outcome_of(text).starts_with("tutti: m.txt, line ")) continue;
+        const machine read = from_matrix(text);
+        REQUIRE(links_of(read) == links_of(whole));
+        REQUIRE(gpus_of(read).size() == 4);
+    }
+}

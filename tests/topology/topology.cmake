@@ -1,0 +1,22 @@
+# Included from tests/CMakeLists.txt, to whose folder the paths are relative.
+set(tests_of_topology topology/detect_test.cpp topology/matrix_test.cpp topology/nvml_double.cpp
+                      topology/survey_test.cpp)
+target_sources(tutti-tests PRIVATE ${tests_of_topology})
+set_source_files_properties(${tests_of_topology} PROPERTIES UNITY_GROUP tests_of_topology)
+
+if(TARGET tutti-command AND TARGET tutti-train)
+  add_library(tutti-nvml-double MODULE topology/nvml_double.cpp)
+  tutti_own_target(tutti-nvml-double)
+  set_target_properties(tutti-nvml-double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 UNITY_BUILD OFF
+                                                     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/doubles)
+  target_include_directories(tutti-nvml-double PRIVATE .)
+  target_compile_options(tutti-nvml-double PRIVATE -O0)
+  add_dependencies(tutti-tests tutti-nvml-double)
+
+  # With the other tests of programs, which compile the JSON library already.
+  target_sources(tutti-tests PRIVATE tools/topo_test.cpp)
+  set_source_files_properties(tools/topo_test.cpp PROPERTIES UNITY_GROUP tests_of_programs)
+  target_link_libraries(tutti-tests PRIVATE tutti-topo)
+  target_compile_definitions(tutti-tests PRIVATE TUTTI_DOUBLES="${PROJECT_BINARY_DIR}/doubles"
+                                                 TUTTI_SHARED_TOPOLOGIES="${PROJECT_SOURCE_DIR}/../shared/topologies")
+endif()
