@@ -21,7 +21,7 @@ enum class timing : bool { blocking, background };
 template <class Transport>
 class front_door {
 public:
-    /// `home` is null over a user's own transport.
+    /// `home` is null over any transport but the native one.
     front_door(std::shared_ptr<session> home, std::unique_ptr<engine<Transport>> group)
         : owned_(new owned{std::move(home), std::move(group), {}}) {}
 
@@ -55,15 +55,23 @@ public:
         }
     }
 
+    /// Any other transport of tutti's brings its own `split_group`, and may bring its own `allocate_in`.
     front_door split(int colour, int key) {
-        static_assert(std::same_as<Transport, native_transport>, "tutti: split needs a communicator from tutti::init");
-        return {home(), split_group(group(), home(), colour, key)};
+        if constexpr (std::same_as<Transport, native_transport>) {
+            return {home(), split_group(group(), home(), colour, key)};
+        } else {
+            static_assert(requires { split_group(group(), colour, key); },
+                          "tutti: a communicator over your own transport cannot be split");
+            return {nullptr, split_group(group(), colour, key)};
+        }
     }
 
     shm_allocation allocate(std::size_t count, std::size_t element_bytes) {
-        static_assert(std::same_as<Transport, native_transport>,
-                      "tutti: allocate needs a communicator from tutti::init");
-        return allocate_shared(group(), *home(), count, element_bytes);
+        if constexpr (std::same_as<Transport, native_transport>) {
+            return allocate_shared(group(), *home(), count, element_bytes);
+        } else {
+            return allocate_in(group(), count, element_bytes);
+        }
     }
 
     /// For making calls, which a forked child may not.

@@ -20,7 +20,8 @@
 namespace tutti::detail {
 
 /// Runs asynchronous calls. One thread at a time drives them all: a caller that waits for one, or else a worker that
-/// starts at first use. So waiting costs no hand-off, and a blocked call never holds up a pending one.
+/// starts at first use. So waiting costs no hand-off, and a blocked call never holds up a pending one. Over a
+/// transport that allows no thread there is no worker, and calls move only while a caller waits.
 template <class Transport>
 class background final : public call_queue {
     struct job : completion {
@@ -37,6 +38,9 @@ class background final : public call_queue {
 public:
     background(Transport& wire, workspace& room, ledger& books, bool crowded)
         : wire_(&wire), room_(&room), books_(&books), crowded_(crowded), patience_(wire, books) {
+        if constexpr (tended_transport<Transport>) {
+            if (!wire.allows_thread()) return;
+        }
         worker_.start<&background::work>("tutti-async", *this);
     }
 

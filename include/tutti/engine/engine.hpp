@@ -28,7 +28,7 @@ public:
         : books_(shape.rank, shape.size, std::move(links)),
           wire_(std::move(wire)),
           plans_(shape, settings),
-          timeout_(settings.timeout),
+          settings_(settings),
           processor_(best_instruction_set()) {}
 
     engine(const engine&) = delete;
@@ -37,6 +37,9 @@ public:
     [[gnu::cold]] ~engine() {
         later_.reset();
         books_.leave();
+        if constexpr (tended_transport<Transport>) {
+            if (books_.failed()) wire_.abandon();
+        }
     }
 
     /// On the caller's thread. With nothing in the background, it takes no lock and allocates nothing.
@@ -49,10 +52,9 @@ public:
     /// Where `receive` is in place, it overwrites only what `send` is done with.
     void run(const call& send, const call& receive) {
         if (busy()) return finish(submit(send, receive));
-        const plan send_plan = plan_for(send);  // a copy, as the next plan may evict it
-        const plan& receive_plan = plan_for(receive);
-        execution<Transport> out(wire_, room_, number(send, send_plan));
-        execution<Transport> in(wire_, room_, number(receive, receive_plan));
+        const exchange both(*this, send, receive);
+        execution<Transport> out(wire_, room_, both.out);
+        execution<Transport> in(wire_, room_, both.in);
         if (receive.shape.in_place) in.trail(out);
         drive(std::array{&out, &in});
     }
@@ -83,12 +85,20 @@ public:
         busy() ? later_->pause_for([&] { change(wire_); }) : change(wire_);
     }
 
+    /// For a group that is built on this one. Until that is gone, this one may make only blocking collective calls,
+    /// and only while the other is at rest.
+    Transport& lend_transport() {
+        later_.reset();
+        return wire_;
+    }
+
     void abort() { books_.fail_here("called abort()"); }
 
     [[nodiscard]] const group_shape& shape() const { return plans_.shape(); }
     [[nodiscard]] instruction_set processor() const { return processor_; }
-    [[nodiscard]] duration timeout() const { return timeout_; }
-    void set_timeout(duration timeout) { timeout_ = timeout; }
+    [[nodiscard]] const options& settings() const { return settings_; }
+    [[nodiscard]] duration timeout() const { return settings_.timeout; }
+    void set_timeout(duration timeout) { settings_.timeout = timeout; }
     ledger& books() { return books_; }
     planner& plans() { return plans_; }
 
@@ -96,9 +106,27 @@ public:
     block_counts& counts() { return counts_; }
 
 private:
+    /// Both halves are planned before either is numbered, so that a refusal changes nothing.
+    struct exchange {
+        exchange(engine& group, const call& send, const call& receive)
+            : send_plan(group.plan_for(send)),
+              in(group.prepare(receive)),
+              out(group.number(send, send_plan)) {}
+
+        plan send_plan;  // a copy, as the next plan may evict it
+        order in;
+        order out;
+    };
+
     const plan& plan_for(const call& what) {
         books_.throw_if_failed();
+        if constexpr (tended_transport<Transport>) or_fail_group([&] { wire_.require_usable(); });
         try {
+            if constexpr (delegating_transport<Transport>) {
+                call_shape offered = what.shape;
+                offered.delegable = !what.shape.counted && !what.part_of && Transport::can_make(whole_of(what));
+                return plans_.plan_for(offered, counts_, what.prove);
+            }
             return plans_.plan_for(what.shape, counts_, what.prove);
         } catch (const error& flaw) {
             throw reported_by(shape().rank, error(concat("the algorithm for ", name_of(what.shape.kind), " on ",
@@ -108,7 +136,7 @@ private:
 
     /// The number comes last: a call that gets one is made.
     order number(const call& what, const plan& how) {
-        return {&what, &how, books_.issue(what.known_as(), what.shape.root), timeout_};
+        return {&what, &how, books_.issue(what.known_as(), what.shape.root), timeout()};
     }
 
     order prepare(const call& what) { return number(what, plan_for(what)); }
@@ -120,10 +148,9 @@ private:
     }
 
     completions submit(const call& send, const call& receive) {
-        const plan send_plan = plan_for(send);
-        const plan& receive_plan = plan_for(receive);
-        const auto out = later_->submit(number(send, send_plan), nullptr, nullptr);
-        return {out, later_->submit(number(receive, receive_plan), out, receive.shape.in_place ? out.get() : nullptr)};
+        const exchange both(*this, send, receive);
+        const auto out = later_->submit(both.out, nullptr, nullptr);
+        return {out, later_->submit(both.in, out, receive.shape.in_place ? out.get() : nullptr)};
     }
 
     void finish(const completions& calls) {
@@ -171,7 +198,7 @@ private:
     ledger books_;
     Transport wire_;
     planner plans_;
-    duration timeout_;
+    options settings_;
     instruction_set processor_;
     block_counts counts_;
     workspace room_;

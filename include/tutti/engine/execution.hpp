@@ -3,8 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-
+#include <optional>
 #include <span>
+#include <type_traits>
 
 #include "tutti/core/copy.hpp"
 #include "tutti/core/time.hpp"
@@ -26,6 +27,10 @@ struct order {
     call_id id;
     duration timeout;
 };
+
+inline whole_call whole_of(const call& what) {
+    return {what.shape.kind, what.type, what.op, what.shape.root, what.input, what.output, what.shape.block_bytes};
+}
 
 /// One call under way. It never waits: `advance` does what can be done now, and someone else decides what to do when
 /// that is nothing. Sends run in their order and receipts in theirs, each waiting only for what it conflicts with.
@@ -50,7 +55,11 @@ public:
                  given.what->type,
                  given.how->algorithm,
                  has_root(id_.kind) ? id_.peer : 0},
-          timeout_(given.timeout) {}
+          timeout_(given.timeout) {
+        if constexpr (delegating_transport<Transport>) {
+            if (given.how->delegated) delegated_ = whole_of(*given.what);
+        }
+    }
 
     /// For a receive into the buffer that `sender` sends from.
     void trail(const execution& sender) { trailed_ = &sender; }
@@ -70,10 +79,19 @@ public:
             lent_ = false;
             moved = true;
         }
+        if constexpr (delegating_transport<Transport>) {
+            if (in_library() && wire_->try_make(*delegated_)) {
+                delegated_.reset();
+                moved = true;
+            }
+        }
         return moved;
     }
 
-    [[nodiscard]] bool done() const { return sends_.done() && receipts_.done() && !lent_; }
+    [[nodiscard]] bool done() const { return steps_done() && !is_delegated(); }
+
+    /// Whether the ranks have compared their calls, and the rest is up to the transport's own collective.
+    [[nodiscard]] bool in_library() const { return is_delegated() && steps_done(); }
 
     /// Copies out what has arrived for a receipt that still waits for more. The writers get their space back, which
     /// is what makes a transport with bounded space as safe as the one that the checker assumes.
@@ -107,6 +125,21 @@ public:
 
 private:
     using source_state = workspace::source_state;
+
+    [[nodiscard]] bool steps_done() const { return sends_.done() && receipts_.done() && !lent_; }
+
+    [[nodiscard]] bool is_delegated() const {
+        if constexpr (delegating_transport<Transport>) return delegated_.has_value();
+        return false;
+    }
+
+    /// The steps of a delegated call move no data, and yet must show a difference in length.
+    [[nodiscard]] std::size_t declared_bytes(const task& step) const {
+        if constexpr (delegating_transport<Transport>) {
+            if (delegated_) return delegated_->block_bytes;
+        }
+        return step.block_bytes;
+    }
 
     static void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
         if (to != from) copy_bytes(to, from, bytes);
@@ -145,17 +178,11 @@ private:
         const task& next = sends_.current();
         const parcel message{way_,
                              next.ranks,
-                             {print_, weight_read_by(next), next.block_bytes},
+                             {print_, weight_read_by(next), declared_bytes(next)},
                              {address(sends_, next.reads), sends_.part().bytes},
                              next.lendable ? sends_.position() : no_loan};
-        if constexpr (lending_transport<Transport>) {
-            lent_ = lent_ || next.lendable;
-            if (!wire_->try_share(message, served_)) return false;
-        } else {
-            for (; served_ < message.to.size(); ++served_) {
-                if (!wire_->try_send({way_, message.to[served_]}, message.label, message.data)) return false;
-            }
-        }
+        if constexpr (lending_transport<Transport>) lent_ = lent_ || next.lendable || tended_transport<Transport>;
+        if (!try_serve(*wire_, message, served_)) return false;
         served_ = 0;
         bytes_sent_ += message.data.size();
         sends_.next();
@@ -217,7 +244,7 @@ private:
     void try_source(std::size_t i, std::span<std::byte> room) {
         arrival found;
         if (!wire_->try_receive(source_route(i), room, found)) return;
-        const std::size_t block_bytes = receipts_.current().block_bytes;
+        const std::size_t block_bytes = declared_bytes(receipts_.current());
         if (found.label.call != print_ || found.label.block_bytes != block_bytes || found.data.size() != room.size()) {
             fail_mismatch(wire_->rank(), {print_, 0, block_bytes}, source_route(i).peer, found.label);
         }
@@ -262,6 +289,7 @@ private:
     bool gathering_ = false;
     bool lands_in_target_ = false;
     bool lent_ = false;
+    [[no_unique_address]] std::conditional_t<delegating_transport<Transport>, std::optional<whole_call>, std::false_type> delegated_;
 };
 
 }  // namespace tutti::detail

@@ -45,11 +45,11 @@ private:
     static constexpr int most_spins = 512;
     static constexpr std::chrono::milliseconds longest_yield{2};
     static constexpr std::chrono::milliseconds first_nap{1};
-    static constexpr std::chrono::milliseconds longest_nap{watched_transport<Transport> ? 1000 : 1};
     /// A peer's data socket may close a moment before its control link tells why.
     static constexpr std::chrono::seconds grace{1};
 
     [[gnu::noinline]] void wait_longer(calls stalled, const deadline& wake) {
+        if constexpr (tended_transport<Transport>) nap_ = wire_->tend();
         if (stage_ == stage::awake) {
             stage_ = stage::yielding;
             yield_until_ = deadline(longest_yield);
@@ -90,8 +90,9 @@ private:
         if constexpr (watched_transport<Transport>) {
             const bool ended = books_->has_ended(peer);
             const path from = wire_->path_from(peer);
-            if (from == path::closed && broken_by_.endless()) broken_by_ = deadline(grace);
-            return from != path::open && (ended || (from == path::closed && broken_by_.passed()));
+            const bool doubtful = from == path::closed || (from == path::unknown && books_->has_died(peer));
+            if (doubtful && broken_by_.endless()) broken_by_ = deadline(grace);
+            return (ended && (from == path::immediate || from == path::closed)) || (doubtful && broken_by_.passed());
         } else {
             return false;
         }
@@ -105,11 +106,16 @@ private:
             wake = std::min(wake, call->limit());
         }
         if (!broken_by_.passed()) wake = std::min(wake, broken_by_);
-        books_->bell().sleep(ticket_, wake.left(fresh_ticket_ ? first_nap : longest_nap));
+        if (nap_.count() == 0) return static_cast<void>(sched_yield());
+        books_->bell().sleep(ticket_, wake.left(fresh_ticket_ && first_nap < nap_ ? first_nap : nap_));
     }
 
     void judge(execution<Transport>& call) {
         const bool late = call.limit().passed();
+        if (late && call.in_library()) {
+            fail("the library's own collective did not finish ", call.id().text(), " in ",
+                 name_duration(call.timeout()), ", though every rank had begun it");
+        }
         std::vector<int> blamed;
         for_each_awaited_rank(call, [&](int peer) {
             const bool lost = std::find(lost_.begin(), lost_.end(), peer) != lost_.end();
@@ -139,6 +145,7 @@ private:
     stage stage_ = stage::awake;
     bool fresh_ticket_ = false;
     std::uint32_t ticket_ = 0;
+    std::chrono::nanoseconds nap_ = unattended_time<Transport>;
     deadline yield_until_;
     deadline broken_by_;
     std::vector<int> lost_;

@@ -14,7 +14,7 @@
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
-#include "tutti/health/monitor.hpp"
+#include "tutti/health/courier.hpp"
 
 namespace tutti::detail {
 
@@ -36,14 +36,15 @@ struct call_id {
 };
 
 struct member {
-    int world_rank = 0;
+    int world_rank = 0;              ///< as its courier numbers it
     std::uint64_t group_number = 0;  ///< what that rank calls this group
     std::string whereabouts;         ///< "h1, pid 4242"
+    std::shared_ptr<courier> control{};
 };
 
-/// The control side of a group. Without a monitor, as over a user's own transport, no rank can tell another anything.
+/// The control side of a group. A member with no courier, as over a user's own transport, can be told nothing.
 struct group_links {
-    std::shared_ptr<monitor> control;
+    std::shared_ptr<courier> control;  ///< if one reaches all members
     std::shared_ptr<inbox> box = share<inbox>();
     lean_vector<member> members;
 };
@@ -55,7 +56,13 @@ public:
         : rank_(rank),
           links_(std::move(links)),
           issued_((2 * static_cast<std::size_t>(size)) + 1),
-          finished_(issued_.size()) {}
+          finished_(issued_.size()) {
+        while (std::ssize(links_.members) < size) links_.members.push_back({});
+        for (member& each : links_.members) {
+            if (links_.control) each.control = links_.control;
+        }
+        if (const auto& own = member_at(rank).control) bell_ = &own->room().bell();
+    }
 
     call_id issue(call_kind kind, int peer) {
         call_id id{kind, peer, 0};
@@ -101,19 +108,30 @@ public:
     [[nodiscard]] bool failed() const { return failed_; }
 
     [[nodiscard]] bool has_ended(int peer) const {
-        return links_.control && links_.control->room().has_ended(member_at(peer).world_rank);
+        const member& other = member_at(peer);
+        return other.control && other.control->room().has_ended(other.world_rank);
+    }
+
+    /// Whether it has ended without a farewell.
+    [[nodiscard, gnu::cold]] bool has_died(int peer) {
+        if (!has_ended(peer)) return false;
+        links_.box->read_farewells(farewells_);
+        for (const farewell& last : farewells_) {
+            if (last.from == peer) return false;
+        }
+        return true;
     }
 
     /// "rank 2 (h1, pid 4242)", or "ranks 2-3".
     [[nodiscard, gnu::cold]] std::string name(const std::vector<int>& ranks) const {
-        if (ranks.size() != 1 || !links_.control) return name_ranks(ranks);
+        if (ranks.size() != 1 || member_at(ranks[0]).whereabouts.empty()) return name_ranks(ranks);
         return concat("rank ", ranks[0], " (", member_at(ranks[0]).whereabouts, ")");
     }
 
     void offer(int peer, const memory_offer& memory) const { send(peer, std::nullopt, memory); }
 
     [[nodiscard]] const group_links& links() const { return links_; }
-    doorbell& bell() { return links_.control ? links_.control->room().bell() : lone_bell_; }
+    doorbell& bell() { return *bell_; }
 
 private:
     [[nodiscard]] const member& member_at(int rank) const { return links_.members[static_cast<std::size_t>(rank)]; }
@@ -125,7 +143,7 @@ private:
 
     void send(int peer, std::optional<farewell> last_word, const memory_offer& memory) const {
         const member& to = member_at(peer);
-        links_.control->send(to.world_rank, {to.group_number, rank_, std::move(last_word), memory});
+        if (to.control) to.control->send(to.world_rank, {to.group_number, rank_, std::move(last_word), memory});
     }
 
     [[gnu::cold]] void say_farewell() {
@@ -158,6 +176,7 @@ private:
     }
 
     doorbell lone_bell_;
+    doorbell* bell_ = &lone_bell_;
     int rank_;
     group_links links_;
     lean_vector<std::uint64_t> issued_;

@@ -26,12 +26,19 @@ public:
 
     /// Numbers start at 0 and are never used again, so a notice for a group that is gone reaches nobody.
     [[gnu::cold]] opened_inbox open_inbox() {
+        opened_inbox opened{next_number_++, share<inbox>()};
+        forward_to(opened);
+        return opened;
+    }
+
+    /// For as long as someone else holds that same `box` pointer, or a copy of it.
+    [[gnu::cold]] void forward_to(const opened_inbox& opened) {
         const std::lock_guard lock(mutex_);
         for (opened_inbox* each = inboxes_.begin(); each != inboxes_.end();) {
             const bool abandoned = each->box.use_count() == 1;
             each = abandoned ? inboxes_.erase(each) : each + 1;
         }
-        return inboxes_.push_back({next_number_++, share<inbox>()});
+        inboxes_.push_back(opened);
     }
 
     [[gnu::cold]] void deliver(const notice& news) {
@@ -56,7 +63,7 @@ private:
     lean_vector<std::atomic<bool>> ended_;
     std::mutex mutex_;
     lean_vector<opened_inbox> inboxes_;
-    std::uint64_t next_number_ = 0;
+    std::atomic<std::uint64_t> next_number_ = 0;
 };
 
 }  // namespace tutti::detail

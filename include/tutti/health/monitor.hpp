@@ -11,7 +11,7 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
-#include "tutti/health/mailroom.hpp"
+#include "tutti/health/courier.hpp"
 #include "tutti/os/channel.hpp"
 #include "tutti/os/poller.hpp"
 #include "tutti/os/thread.hpp"
@@ -27,7 +27,7 @@ struct control_link {
 /// Watches a rank's control links from the side. They carry no data, so a notice never queues behind any, and a link
 /// that closes means that its peer has ended. The thread sleeps until something happens, and runs only where there
 /// are sockets to watch.
-class monitor {
+class monitor final : public courier {
 public:
     static constexpr std::size_t longest_notice = 1 << 20;
 
@@ -49,7 +49,7 @@ public:
     monitor(const monitor&) = delete;
     monitor& operator=(const monitor&) = delete;
 
-    [[gnu::cold]] ~monitor() {
+    [[gnu::cold]] ~monitor() override {
         if (watch_) {
             eventfd_write(watch_->stop.get(), 1);
             thread_.join();
@@ -61,8 +61,7 @@ public:
         }
     }
 
-    /// Never waits. Any thread may call it.
-    [[gnu::cold]] void send(int peer, const notice& news) {
+    [[gnu::cold]] void send(int peer, const notice& news) override {
         control_link& link = links_[static_cast<std::size_t>(peer)];
         if (link.in_process) return link.in_process->deliver(news);
         const std::lock_guard lock(mutex_);
@@ -74,7 +73,7 @@ public:
         }
     }
 
-    [[nodiscard]] mailroom& room() const { return *room_; }
+    [[nodiscard]] mailroom& room() const override { return *room_; }
 
     /// Null where there are no sockets.
     [[nodiscard]] const socket_alarms* alarms() const { return watch_ ? &watch_->alarms : nullptr; }

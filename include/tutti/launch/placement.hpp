@@ -19,6 +19,7 @@ enum class venue : std::uint8_t {
     address,      ///< rank 0 listens at `place` and `port`
     torch_store,  ///< torchrun listens there, and rank 0 leaves its own address in that store
     file,         ///< rank 0 leaves its address in the file `place`
+    pmix,         ///< rank 0 publishes its address with the launcher, under the key `place`
     exchange,     ///< the user passes it on
 };
 
@@ -103,6 +104,9 @@ struct placement {
         const auto own_port = static_cast<int>(15000 + (digest(self.job) % 10000));
         return {venue::address, master.empty() ? first_slurm_host(slurm_hosts) : std::string(master),
                 static_cast<std::uint16_t>(port.value_or(own_port))};
+    }
+    if (master.empty() && source.kind == launcher_kind::open_mpi && variables.has("PMIX_NAMESPACE")) {
+        return {venue::pmix, concat("tutti-", digest(self.job))};
     }
     if (master.empty()) {
         fail("this job of ", self.size, " ranks (from ", self.launcher, ") may span hosts, and nothing says where ",

@@ -13,6 +13,7 @@
 #include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
 #include "tutti/launch/placement.hpp"
+#include "tutti/launch/pmix.hpp"
 #include "tutti/launch/reminder.hpp"
 #include "tutti/launch/torch_store.hpp"
 
@@ -27,6 +28,18 @@ class rendezvous {
 public:
     rendezvous(const placement& self, exchange_function exchange, duration timeout)
         : self_(&self), exchange_(std::move(exchange)), timeout_(timeout), limit_(timeout) {}
+
+    rendezvous(const rendezvous&) = delete;
+    rendezvous& operator=(const rendezvous&) = delete;
+
+    /// A contact that a failed start left published would be in the way of the next.
+    [[gnu::cold]] ~rendezvous() {
+        try {
+            timeout_ = grace;
+            withdraw();
+        } catch (const error&) {  // NOLINT(bugprone-empty-catch): start-up is failing already
+        }
+    }
 
     [[nodiscard]] const deadline& limit() const { return limit_; }
     [[nodiscard]] std::uint64_t job() const { return digest(self_->job); }
@@ -49,6 +62,10 @@ public:
         std::copy_n(addresses.begin(), std::min(addresses.size(), own.addresses.size()), own.addresses.begin());
         if (point.kind == venue::torch_store) store().set(store_key, own.text());
         if (point.kind == venue::exchange) exchanged(own);
+        if (point.kind == venue::pmix) {
+            pmix_request::make(pmix_request::verb::publish, point.place, own.text(), limit_);
+            published_ = true;
+        }
         if (point.kind == venue::file) {
             require_usable_contact_path(point.place);
             file_.emplace(point.place, own);
@@ -56,7 +73,11 @@ public:
     }
 
     /// For rank 0, once everyone has come.
-    void withdraw() { file_.reset(); }
+    [[gnu::cold]] void withdraw() {
+        file_.reset();
+        if (std::exchange(published_, false))
+            pmix_request::make(pmix_request::verb::withdraw, self_->meeting.place, "", deadline(timeout_));
+    }
 
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
     [[gnu::cold]] dialler::answer find_root(reminder& patience) {
@@ -80,6 +101,8 @@ public:
 
 private:
     static constexpr std::string_view store_key = "/tutti/contact";
+    /// So that a look-up at the last moment does not blame the launcher for a rank 0 that never came.
+    static constexpr std::chrono::seconds grace{1};
 
     [[nodiscard]] socket_address local_address() const {
         return socket_address::local(digest(concat(geteuid(), "/", self_->job, "/", self_->meeting.place)));
@@ -127,6 +150,9 @@ private:
         }
         if (kind == venue::file) text = read_file(place);
         if (kind == venue::torch_store) text = store().get(store_key);
+        if (kind == venue::pmix && !limit_.passed()) {
+            text = pmix_request::make(pmix_request::verb::look_up, place, "", std::max(limit_, deadline(grace)));
+        }
         if (kind == venue::exchange && exchange_) text = exchanged({});
         if (const auto root = contact::parse(text); root && root->name != std::exchange(root_name_, root->name)) {
             dial = dialler(root->ways(), job(), root->name);
@@ -147,6 +173,7 @@ private:
     deadline limit_;
     std::optional<torch_store> store_;
     std::optional<contact_file> file_;
+    bool published_ = false;
     std::uint64_t root_name_ = 0;
     std::string problem_ = "it has not left its address at the meeting point";
 };

@@ -1,6 +1,7 @@
 // What the engine asks of whatever moves data between ranks.
 #pragma once
 
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -48,6 +49,9 @@ inline constexpr std::size_t lane_count = 2;
 /// Loans are numbered by the engine, in ascending order within a call.
 inline constexpr std::int64_t no_loan = std::numeric_limits<std::int64_t>::max();
 
+/// As a loan: the transport reads no buffer of the call any more, but has data that leaves only while it is called.
+inline constexpr std::int64_t still_owed = no_loan - 1;
+
 /// A message to several ranks.
 struct parcel {
     lane way;
@@ -66,6 +70,19 @@ concept lending_transport = transport<T> && requires(T& t, route way, const parc
     t.release(way);
 };
 
+/// `try_share`, over any transport.
+template <class Transport>
+bool try_serve(Transport& wire, const parcel& message, std::size_t& served) {
+    if constexpr (lending_transport<Transport>) {
+        return wire.try_share(message, served);
+    } else {
+        for (; served < message.to.size(); ++served) {
+            if (!wire.try_send({message.way, message.to[served]}, message.label, message.data)) return false;
+        }
+        return true;
+    }
+}
+
 enum class direction : std::uint8_t { in, out };
 
 /// What is known of data on its way from a peer.
@@ -73,6 +90,7 @@ enum class path : std::uint8_t {
     immediate,  ///< all that the peer has sent can be received now
     open,       ///< more may be in flight
     closed,     ///< nothing more will come
+    unknown,    ///< the transport cannot tell
 };
 
 /// A transport that rings the rank's doorbell when a route can move again, so that waits need not poll.
@@ -83,6 +101,41 @@ concept watched_transport = transport<T> && requires(T& t, route way, direction 
     { t.watch(way, which) } -> std::same_as<int>;
     { t.path_from(peer) } -> std::same_as<path>;
     t.abandon();
+};
+
+/// How long a waiting rank may sleep where nothing would wake it.
+inline constexpr std::chrono::nanoseconds polling_time = std::chrono::milliseconds(1);
+
+template <class T>
+inline constexpr std::chrono::nanoseconds unattended_time = watched_transport<T> ? std::chrono::seconds(1) : polling_time;
+
+/// A transport with parts that ring no doorbell, or with a library under it that has rules of its own.
+/// `tend` is called while the rank waits, whatever for, and returns how long the next call of it may be put off.
+/// `require_usable` throws if no call may start, and `allows_thread` says whether a thread of tutti's may move data.
+template <class T>
+concept tended_transport = watched_transport<T> && requires(T& t, const T& fixed) {
+    { t.tend() } -> std::same_as<std::chrono::nanoseconds>;
+    { fixed.allows_thread() } -> std::same_as<bool>;
+    fixed.require_usable();
+};
+
+/// A collective with equal blocks, as a library would make it.
+struct whole_call {
+    call_kind kind;
+    element type;
+    operation op;
+    int root;
+    const std::byte* input;
+    std::byte* output;
+    std::size_t block_bytes;
+};
+
+/// A transport that can make some collectives by itself. `can_make` looks only at what ranks agree on. `try_make` is
+/// repeated until it returns true, on all ranks, once they are known to be making the same call.
+template <class T>
+concept delegating_transport = transport<T> && requires(T& t, const whole_call& call) {
+    { T::can_make(call) } -> std::same_as<bool>;
+    { t.try_make(call) } -> std::same_as<bool>;
 };
 
 }  // namespace detail

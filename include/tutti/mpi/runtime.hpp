@@ -1,0 +1,103 @@
+// MPI starts and ends once in a process, and a link outlasts its group. So this state is global.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+
+#include <unistd.h>
+
+#include "tutti/mpi/link.hpp"
+
+namespace tutti::detail {
+
+class mpi_runtime {
+public:
+    /// Never destroyed: a communicator with static storage may go after it.
+    static mpi_runtime& get() {
+        static auto* const one = new mpi_runtime;
+        return *one;
+    }
+
+    /// Starts MPI unless the program has, and then also ends it when the process exits.
+    [[gnu::cold]] void start() {
+        const std::lock_guard lock(mutex_);
+        if (flag(MPI_Initialized)) return;
+        int provided = 0;
+        check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+        starter_ = getpid();
+        on_exit([](int status, void*) { get().end_at_exit(status); }, nullptr);
+    }
+
+    [[gnu::cold]] static void require_running() {
+        if (!flag(MPI_Initialized)) fail("MPI has not been started. Call MPI_Init first, or use tutti::mpi::init.");
+        if (flag(MPI_Finalized)) fail("MPI_Finalize has been called, and MPI cannot start again");
+    }
+
+    /// The link over `comm`. It closes with the last copy of the pointer, or when MPI ends.
+    [[gnu::cold]] std::shared_ptr<mpi_link> adopt(MPI_Comm comm, duration timeout) {
+        const std::lock_guard lock(mutex_);
+        if (!std::exchange(hooked_, true)) hook_finalize();
+        free_unused();
+        const auto link = links_.push_back(share<mpi_link>(comm, timeout));
+        return {link.get(), [kept = link](mpi_link* closing) mutable {
+                    closing->close();
+                    kept.reset();
+                }};
+    }
+
+    /// For a start that timed out, and left MPI with a collective that may never end.
+    void give_up_finalize() { starter_ = 0; }
+
+private:
+    static bool flag(int (*ask)(int*)) {
+        int set = 0;
+        ask(&set);
+        return set != 0;
+    }
+
+    /// The attributes of MPI_COMM_SELF are deleted first thing in MPI_Finalize, while MPI still works.
+    static void hook_finalize() {
+        const auto on_delete = [](MPI_Comm, int, void*, void*) {
+            get().close_all();
+            return MPI_SUCCESS;
+        };
+        int key = 0;
+        check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr), "MPI_Comm_create_keyval");
+        check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
+        check_mpi(MPI_Comm_free_keyval(&key), "MPI_Comm_free_keyval");
+    }
+
+    void free_unused() {
+        for (auto* each = links_.begin(); each != links_.end();)
+            each = each->use_count() == 1 && (*each)->try_free() ? links_.erase(each) : each + 1;
+    }
+
+    /// Returns whether the other ranks have closed theirs too.
+    [[gnu::cold]] bool close_all() {
+        const std::lock_guard lock(mutex_);
+        duration patience = forever;
+        for (const auto& link : links_) {
+            link->close();
+            patience = std::min(patience, link->patience());
+        }
+        return poll_until(deadline(patience), [&] {
+            bool all = true;
+            for (const auto& link : links_) all = link->try_free() && all;
+            return all;
+        });
+    }
+
+    /// MPI_Finalize waits for every rank, with no limit. Leaving it out makes the launcher end the job instead.
+    void end_at_exit(int status) {
+        if (status == 0 && getpid() == starter_ && !flag(MPI_Finalized) && close_all()) MPI_Finalize();
+    }
+
+    std::mutex mutex_;
+    lean_vector<std::shared_ptr<mpi_link>> links_;
+    std::atomic<pid_t> starter_ = 0;
+    bool hooked_ = false;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,100 @@
+// Groups over MPI: the world, composed with the shared memory of each host, and its parts after a split.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/engine/census.hpp"
+#include "tutti/engine/native_world.hpp"
+#include "tutti/engine/own_calls.hpp"
+#include "tutti/mpi/introduction.hpp"
+#include "tutti/mpi/transport.hpp"
+
+namespace tutti::detail {
+
+using mpi_engine = engine<mpi_transport>;
+
+/// Each group has a link of its own, so all call it number 0.
+[[gnu::cold]] inline std::unique_ptr<mpi_engine> group_over(const std::shared_ptr<mpi_link>& link,
+                                                            const std::vector<std::string>& whereabouts,
+                                                            const group_shape& shape, const options& settings) {
+    group_links links{link, link->room().open_inbox().box, {}};
+    for (const std::string& each : whereabouts)
+        links.members.push_back({static_cast<int>(links.members.size()), 0, each});
+    return std::make_unique<mpi_engine>(mpi_transport(link), shape, std::move(links), settings);
+}
+
+/// MPI_Comm_split has no timeout, so it comes after a call that has one, and that shows every rank to be here.
+[[gnu::cold]] inline std::unique_ptr<mpi_engine> split_group(mpi_engine& parent, int colour, int key) {
+    const std::vector<int> members = ranks_of_colour(from_every_rank(parent, split_wish{colour, key, 0}), colour);
+    const group_shape shape = part_of(parent.shape(), members);
+    std::vector<std::string> whereabouts;
+    for (const int rank : members) {
+        const std::string& known = parent.books().links().members[static_cast<std::size_t>(rank)].whereabouts;
+        const bool clear = rank == std::ssize(whereabouts) || known.starts_with("world rank ");
+        whereabouts.push_back(clear ? known : concat("world rank ", rank, ", ", known));
+    }
+    return parent.or_fail_group([&] {
+        MPI_Comm part = MPI_COMM_NULL;
+        check_mpi(MPI_Comm_split(parent.lend_transport().link().comm(), members[0], shape.rank, &part), "MPI_Comm_split");
+        return group_over(mpi_runtime::get().adopt(part, parent.timeout()), whereabouts, shape, parent.settings());
+    });
+}
+
+struct mpi_world {
+    native_world host;  ///< the ranks that share memory with this one
+    std::unique_ptr<mpi_engine> all;
+};
+
+/// A host is what it is in native start-up: the ranks that reach each other's Unix sockets. MPI goes by names, which
+/// containers may share without sharing anything else.
+[[gnu::cold]] inline mpi_world connect_over_mpi(MPI_Comm given, const options& settings) {
+    mpi_introduction meeting(given, settings.timeout);
+    const int self = meeting.link()->rank();
+    const card own = card::of_this_rank(settings);
+    doorman door({.owner = own.name}, 0);
+    lean_vector<card> cards;
+    lean_vector<core_share> cores;
+    std::vector<std::string> whereabouts;
+    for (const std::string& record : meeting.from_every_rank([&] {
+             if (const int code = door.listen(socket_address::local(own.name))) fail_system("open a Unix socket", code);
+             return own.encode();
+         })) {
+        cores.push_back(cards.push_back(card::decode(record)).cores);
+        whereabouts.push_back(cards.back().whereabouts);
+    }
+    require_same_settings(cards);
+
+    const bool shares_memory = settings.transport == transport_choice::automatic;
+    abode place{self, self, 0, crowding_of(own.cores, cores)};
+    const std::vector<std::string> census = meeting.from_every_rank([&] {
+        for (int rank = self; rank-- > 0;) {
+            if (!on_this_host(cards[static_cast<std::size_t>(rank)].name)) continue;
+            place.host = rank;
+            ++place.local_rank;
+        }
+        return census_return(place, settings);
+    });
+    door.close();
+    announce(shape_of_job(self, census, shares_memory, "mpi"), "MPI", {}, settings);
+    const group_shape shape = shape_of_job(self, census, false, "mpi");
+
+    const placement on_host{.rank = shares_memory ? place.local_rank : 0,
+                            .size = shares_memory ? static_cast<int>(shape.local_ranks.size()) : 1,
+                            .job = concat(cards[static_cast<std::size_t>(place.host)].name)};
+    auto all = group_over(meeting.link(), whereabouts, shape, settings);
+    const options plain{.timeout = settings.timeout, .topology = "none", .log = log_level::off};
+    return {all->or_fail_group([&] {
+                try {
+                    return connect_processes(on_host, plain, nullptr);
+                } catch (const error& failure) {
+                    fail("could not connect to the ranks of its host, counted from 0: ", cause_of(failure));
+                }
+            }),
+            std::move(all)};
+}
+
+}  // namespace tutti::detail
