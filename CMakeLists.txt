@@ -15,6 +15,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+include(cmake/mpi.cmake)
 include(cmake/parts.cmake)
 tutti_add_part(tools TUTTI_BUILD_TOOLS CLI11 nlohmann_json pugixml)
 tutti_add_part(examples TUTTI_BUILD_EXAMPLES CLI11 ZLIB)

@@ -60,8 +60,9 @@ public:
         if constexpr (std::same_as<Transport, native_transport>) {
             return {home(), split_group(group(), home(), colour, key)};
         } else {
-            static_assert(requires { split_group(group(), colour, key); },
-                          "tutti: a communicator over your own transport cannot be split");
+            static_assert(
+                requires { split_group(group(), colour, key); },
+                "tutti: a communicator over your own transport cannot be split");
             return {nullptr, split_group(group(), colour, key)};
         }
     }

@@ -28,7 +28,7 @@ using collective = detail::library_collective;
     if (between_groups != 0) detail::fail("wrap: this is an intercommunicator; merge it with MPI_Intercomm_merge");
     if (comm != MPI_COMM_SELF) detail::require_matching_launcher(variables);
 
-    auto [host, all] = detail::connect_over_mpi(comm, settings);
+    auto [host, all] = detail::join_over_mpi(comm, settings);
     return compose(detail::communicator_of(std::move(host)),
                    basic_communicator(detail::front_door<detail::mpi_transport>(nullptr, std::move(all))));
 }

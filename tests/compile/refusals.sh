@@ -10,6 +10,12 @@ cat >"$work/prelude.hpp" <<'END'
 #include <tutti/tutti.hpp>
 struct point { float x, y; };
 struct no_forms {};
+struct wire {
+  int rank(), size();
+  bool try_send(tutti::route, const tutti::envelope&, std::span<const std::byte>);
+  bool try_receive(tutti::route, std::span<std::byte>, tutti::arrival&);
+};
+extern tutti::basic_communicator<wire> own;
 extern tutti::communicator world;
 extern std::vector<int> integers;
 extern std::vector<float> floats;
@@ -51,4 +57,5 @@ refused 'the same element type' 'world.all_gather(integers, floats)'
 refused 'into a temporary' 'world.all_reduce(std::vector<int>(3), tutti::sum)'
 refused 'must not be a temporary' '(void)world.async_send(std::vector<int>(3), 0)'
 refused 'a range of integers' 'world.all_gather(floats, floats, constants)'
+refused 'cannot be split' '(void)own.split(0, 0)'
 refused 'needs a static function' 'world.all_reduce<no_forms>(floats, tutti::sum)'

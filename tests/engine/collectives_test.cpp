@@ -1,196 +1,25 @@
-// Seeded random calls against a serial reference. Every rank draws the same calls, and works out its own result.
-#include <numeric>
-#include <random>
+// The suite of random calls over every transport but MPI, for which see tests/mpi.
+#include <tutti/compose.hpp>
 
-#include "support/data.hpp"
-#include "support/ranks.hpp"
+#include "engine/handshake_transport.hpp"
+#include "engine/random_calls.hpp"
 
 using namespace test;
-using tutti::detail::call_kind;
 
 namespace {
 
-using part = std::span<std::uint32_t>;
-using counts = std::vector<std::size_t>;
-
-constexpr std::size_t most_elements = 700'000;
-constexpr std::uint32_t guard = 0xdeadbeef;
-
-std::size_t total_before(const counts& blocks, std::size_t rank) {
-    return std::accumulate(blocks.begin(), blocks.begin() + static_cast<std::ptrdiff_t>(rank), std::size_t{0});
+std::vector<std::string> algorithms_for(bool has_levels) {
+    std::vector<std::string> names(algorithms.begin(), algorithms.end());
+    if (has_levels) names.insert(names.end(), hierarchies.begin(), hierarchies.end());
+    return names;
 }
-
-#define CALL(name, ...) (background_ ? world_->async_##name(__VA_ARGS__).wait() : world_->name(__VA_ARGS__))
-
-class random_calls {
-public:
-    random_calls(communicator& world, unsigned seed)
-        : world_(&world),
-          rank_(static_cast<std::size_t>(world.rank())),
-          size_(static_cast<std::size_t>(world.size())),
-          shared_(world.allocate<std::uint32_t>((2 * most_elements) + 64)),
-          ordinary_(shared_.size()),
-          common_(seed),
-          own_(seed + static_cast<unsigned>(world.rank()) + 1) {}
-
-    void make(call_kind kind) {
-        ++salt_;
-        root_ = static_cast<int>(common_() % size_);
-        in_place_ = own_() % 2 == 0;
-        counted_ = common_() % 2 == 0;
-        background_ = own_() % 4 == 0;
-        free_ = own_() % 3 == 0 ? part(shared_) : part(ordinary_);
-        guards_.clear();
-        try {
-            run(kind);
-            for (const std::uint32_t* each : guards_) EXPECT(*each == guard);
-        } catch (const std::exception& failure) {
-            throw std::runtime_error(concat("call ", salt_, ", ", name_of(kind), in_place_ ? " in place" : "",
-                                            counted_ ? " with counts" : "", ": ", failure.what()));
-        }
-    }
-
-private:
-    /// From nothing to several slices, with fewer elements than ranks among them.
-    std::size_t draw_count(std::size_t most) {
-        const std::array limits{std::size_t{1}, size_ + 1, std::size_t{40}, std::size_t{5000}, most / 8, most};
-        const std::size_t limit = limits[common_() % limits.size()];
-        return common_() % limit;
-    }
-
-    counts draw_blocks() {
-        counts blocks(size_, draw_count(most_elements / size_));
-        for (std::size_t& block : blocks) block = counted_ ? draw_count(most_elements / size_) : block;
-        return blocks;
-    }
-
-    /// At any alignment, and between two guards.
-    part take(std::size_t count) {
-        const std::size_t start = 1 + (own_() % 16);
-        const part taken = free_.subspan(start, count);
-        for (const std::size_t at : {start - 1, start + count}) guards_.push_back(&(free_[at] = guard));
-        free_ = free_.subspan(start + count + 1);
-        std::ranges::fill(taken, 0U);
-        return taken;
-    }
-
-    [[nodiscard]] part fill(part data) const {
-        for (std::size_t i = 0; i < data.size(); ++i) data[i] = word(world_->rank(), i, salt_);
-        return data;
-    }
-
-    [[nodiscard]] bool holds(part data, std::size_t from, std::size_t first = 0) const {
-        for (std::size_t i = 0; i < data.size(); ++i) {
-            if (data[i] != word(static_cast<int>(from), first + i, salt_)) return false;
-        }
-        return true;
-    }
-
-    [[nodiscard]] bool holds_sum(part data, std::size_t first = 0) const {
-        const words sums = sum_over(world_->size(), first + data.size(), salt_);
-        return std::ranges::equal(data, std::span(sums).subspan(first));
-    }
-
-    void run(call_kind kind) {
-        if (kind == call_kind::all_to_all) return all_to_all();
-        if (kind == call_kind::all_gather || kind == call_kind::gather) return collect(kind);
-        if (has_blocks(kind)) return spread(kind);
-        if (kind == call_kind::barrier) return CALL(barrier);
-        const part in = fill(take(draw_count(most_elements)));
-        const bool at_root = world_->rank() == root_;
-        if (kind == call_kind::broadcast) {
-            CALL(broadcast, in, root_);
-            EXPECT(holds(in, static_cast<std::size_t>(root_)));
-        } else if (kind == call_kind::reduce) {
-            CALL(reduce, in, tutti::sum, root_);
-            EXPECT(at_root ? holds_sum(in) : holds(in, rank_));
-        } else {
-            const part out = in_place_ ? in : take(in.size());
-            const int from = tutti::detail::wrap(world_->rank() - root_, world_->size());
-            if (kind == call_kind::send) CALL(send_recv, in, (world_->rank() + root_) % world_->size(), out, from);
-            if (kind == call_kind::all_reduce) CALL(all_reduce, in, out, tutti::sum);
-            EXPECT(kind == call_kind::send ? holds(out, static_cast<std::size_t>(from)) : holds_sum(out));
-            EXPECT(in_place_ || holds(in, rank_));
-        }
-    }
-
-    void collect(call_kind kind) {
-        const counts blocks = draw_blocks();
-        const bool receives = kind == call_kind::all_gather || world_->rank() == root_;
-        const part out = take(receives ? total_before(blocks, size_) : 0);
-        const part in =
-            fill(in_place_ && receives ? out.subspan(total_before(blocks, rank_), blocks[rank_]) : take(blocks[rank_]));
-        if (kind == call_kind::all_gather) counted_ ? CALL(all_gather, in, out, blocks) : CALL(all_gather, in, out);
-        if (kind == call_kind::gather)
-            counted_ ? CALL(gather, in, out, receives ? blocks : counts{}, root_) : CALL(gather, in, out, root_);
-        for (std::size_t from = 0; receives && from < size_; ++from)
-            EXPECT(holds(out.subspan(total_before(blocks, from), blocks[from]), from));
-        EXPECT(holds(in, rank_));
-    }
-
-    void spread(call_kind kind) {
-        const counts blocks = draw_blocks();
-        const bool sends = kind == call_kind::reduce_scatter || world_->rank() == root_;
-        const std::size_t first = total_before(blocks, rank_);
-        const part in = fill(take(sends ? total_before(blocks, size_) : 0));
-        const part out = in_place_ && sends ? in.subspan(first, blocks[rank_]) : take(blocks[rank_]);
-        if (kind == call_kind::scatter) {
-            counted_ ? CALL(scatter, in, out, blocks, root_) : CALL(scatter, in, out, root_);
-            EXPECT(holds(out, static_cast<std::size_t>(root_), first));
-        } else {
-            counted_ ? CALL(reduce_scatter, in, out, blocks, tutti::sum) : CALL(reduce_scatter, in, out, tutti::sum);
-            EXPECT(holds_sum(out, first));
-        }
-        const std::size_t after = sends ? first + blocks[rank_] : 0;
-        EXPECT(in_place_ && sends ? holds(in.first(first), rank_) && holds(in.subspan(after), rank_, after)
-                                  : holds(in, rank_));
-    }
-
-    void all_to_all() {
-        const bool symmetric = !counted_ || common_() % 2 == 0;
-        std::vector<counts> sent(size_, draw_blocks());
-        for (std::size_t from = 0; counted_ && from < size_; ++from) {
-            sent[from] = draw_blocks();
-            for (std::size_t to = 0; symmetric && to < from; ++to) sent[from][to] = sent[to][from];
-        }
-        counts received(size_);
-        for (std::size_t from = 0; from < size_; ++from) received[from] = sent[from][rank_];
-        const part in = fill(take(total_before(sent[rank_], size_)));
-        const part out = in_place_ && symmetric ? in : take(total_before(received, size_));
-        counted_ ? CALL(all_to_all, in, out, sent[rank_], received) : CALL(all_to_all, in, out);
-        for (std::size_t from = 0; from < size_; ++from) {
-            EXPECT(holds(out.subspan(total_before(received, from), received[from]), from,
-                         total_before(sent[from], rank_)));
-        }
-    }
-
-    communicator* world_;
-    std::size_t rank_;
-    std::size_t size_;
-    tutti::shared_buffer<std::uint32_t> shared_;
-    words ordinary_;
-    std::mt19937 common_;
-    std::mt19937 own_;  // for what ranks need not agree on
-    part free_;
-    std::vector<const std::uint32_t*> guards_;
-    int salt_ = 0;
-    int root_ = 0;
-    bool in_place_ = false;
-    bool counted_ = false;
-    bool background_ = false;
-};
 
 void try_every_algorithm(const layout& where) {
     auto seed = static_cast<unsigned>(100 * where.host_of_rank.size());
-    for (const char* algorithm : algorithms) {
+    for (const std::string& algorithm : algorithms_for(where.over == medium::hosts)) {
         ++seed;
-        on_ranks(where.with("TUTTI_ALGORITHM", algorithm), [&](communicator& world) {
-            random_calls calls(world, seed);
-            for (int round = 0; round < 10; ++round) {
-                for (int kind = 0; kind <= static_cast<int>(call_kind::send); ++kind)
-                    calls.make(static_cast<call_kind>(kind));
-            }
-        });
+        on_ranks(where.with("TUTTI_ALGORITHM", algorithm),
+                 [&](communicator& world) { random_calls(world, seed).make_rounds(10); });
     }
 }
 
@@ -207,10 +36,45 @@ TEST_CASE("every call matches the reference on hosts with unequal ranks in any o
 }
 
 TEST_CASE("every call matches the reference on more ranks than a route has slots for") {
-    on_ranks(processes(19), [](communicator& world) {
-        random_calls calls(world, 19);
-        for (int call = 0; call < 60; ++call) calls.make(static_cast<call_kind>(call % 10));
-    });
+    on_ranks(processes(19), [](communicator& world) { random_calls(world, 19).make_rounds(6); });
+}
+
+TEST_CASE("every call matches the reference over a user's transport that buffers nothing") {
+    unsigned seed = 1000;
+    for (const std::string& algorithm : algorithms_for(false)) {
+        ++seed;
+        handshake_transport::board board;
+        on_ranks(threads(5).with("TUTTI_ALGORITHM", algorithm), [&](communicator& native) {
+            tutti::basic_communicator world(handshake_transport(board, native.rank(), native.size()));
+            random_calls(world, seed).make_rounds(3);
+        });
+    }
+}
+
+TEST_CASE("every call matches the reference with a user's transport composed inside shared memory") {
+    unsigned seed = 2000;
+    for (const std::string& algorithm : algorithms_for(true)) {
+        ++seed;
+        std::array<handshake_transport::board, 2> boards;
+        on_ranks(threads(5).with("TUTTI_ALGORITHM", algorithm), [&](communicator& native) {
+            const int side = native.rank() % 2;
+            const handshake_transport inner(boards.at(static_cast<std::size_t>(side)), native.rank() / 2, 3 - side);
+            auto world = tutti::compose(tutti::basic_communicator(inner), std::move(native));
+            random_calls(world, seed).make_rounds(2);
+        });
+    }
+}
+
+TEST_CASE("every call matches the reference with shared memory composed inside TCP") {
+    unsigned seed = 3000;
+    for (const std::string& algorithm : algorithms_for(true)) {
+        ++seed;
+        on_ranks(processes(5).with("TUTTI_ALGORITHM", algorithm), [&](communicator& native) {
+            set_variables({{"TUTTI_TRANSPORT", "tcp"}});
+            auto world = tutti::compose(native.split(native.rank() % 2, -native.rank()), start());
+            random_calls(world, seed).make_rounds(2);
+        });
+    }
 }
 
 TEST_CASE("one range as both in and out stands for this rank's block of it") {

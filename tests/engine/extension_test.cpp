@@ -1,7 +1,7 @@
-// A user's own algorithm and transport.
-#include <mutex>
-#include <optional>
+// A user's own algorithm and transport, and communicators composed of two.
+#include <tutti/compose.hpp>
 
+#include "engine/handshake_transport.hpp"
 #include "support/data.hpp"
 #include "support/ranks.hpp"
 
@@ -24,49 +24,18 @@ struct forgetful {
     }
 };
 
-/// The least helpful transport that the concept allows: a send is done only when its receiver has taken it.
-class handshake_transport {
-public:
-    struct offer {
-        tutti::envelope label;
-        std::span<const std::byte> data;
-        bool taken = false;
-    };
+using composed = tutti::basic_communicator<tutti::composed_transport<tutti::native_transport, tutti::native_transport>>;
 
-    struct board {
-        std::mutex mutex;
-        std::map<std::tuple<tutti::lane, int, int>, offer> offers;
-    };
+/// Even and odd ranks, each in reverse order.
+composed by_parity(communicator& world) {
+    auto inner = world.split(world.rank() % 2, -world.rank());
+    return tutti::compose(std::move(inner), std::move(world));
+}
 
-    handshake_transport(board& shared, int rank, int size) : board_(&shared), rank_(rank), size_(size) {}
-
-    [[nodiscard]] int rank() const { return rank_; }
-    [[nodiscard]] int size() const { return size_; }
-
-    bool try_send(tutti::route to, const tutti::envelope& label, std::span<const std::byte> data) {
-        const std::lock_guard lock(board_->mutex);
-        const auto posted = board_->offers.try_emplace({to.way, rank_, to.peer}, offer{label, data}).first;
-        if (!posted->second.taken) return false;
-        board_->offers.erase(posted);
-        return true;
-    }
-
-    bool try_receive(tutti::route from, std::span<std::byte> landing, tutti::arrival& found) {
-        const std::lock_guard lock(board_->mutex);
-        const auto posted = board_->offers.find({from.way, from.peer, rank_});
-        if (posted == board_->offers.end() || std::exchange(posted->second.taken, true)) return false;
-        found = {posted->second.label, landing.first(std::min(landing.size(), posted->second.data.size()))};
-        std::copy_n(posted->second.data.begin(), found.data.size(), landing.begin());
-        return true;
-    }
-
-private:
-    board* board_;
-    int rank_;
-    int size_;
-};
-
-static_assert(tutti::transport<handshake_transport>);
+template <class Communicator>
+tutti::detail::seating levels_of(Communicator& world) {
+    return seating_of(tutti::detail::insider::door_of(world).shape());
+}
 
 }  // namespace
 
@@ -91,29 +60,73 @@ TEST_CASE("the user's own algorithm is refused if it is wrong") {
     });
 }
 
-TEST_CASE("every algorithm runs over a user's transport that buffers nothing") {
-    const std::string algorithm = GENERATE(from_range(algorithms));
+TEST_CASE("inner groups inside a host are its islands") {
+    on_ranks(threads(5), [](communicator& native) {
+        auto world = by_parity(native);
+        EXPECT(levels_of(world).order == std::vector{0, 2, 4, 1, 3});
+        EXPECT(levels_of(world).islands() == 2 && world.local_size() == 5);
+        EXPECT(world.split(tutti::by_island).all_reduce(world.rank(), tutti::sum) == (world.rank() % 2 == 0 ? 6 : 4));
+    });
+}
+
+TEST_CASE("inner groups of ranks whose hosts are unknown are the hosts, and keep their traffic to themselves") {
+    std::array<int, 2> carried{};
     handshake_transport::board board;
-    on_ranks(threads(5), [&](communicator& native) {
-        tutti::basic_communicator world(handshake_transport(board, native.rank(), 5), {.algorithm = algorithm});
-        constexpr std::size_t block = 400'000;
-        const auto own = static_cast<std::size_t>(world.rank()) * block;
-        const words total = sum_over(5, 5 * block);
-        words data = words_of(world.rank(), total.size());
-        words out(data.size());
-        world.async_all_reduce(data, out, tutti::sum).wait();
-        EXPECT(out == total);
-        out = data;
-        world.reduce_scatter(out, out, tutti::sum);
-        world.all_gather(out, out);
-        EXPECT(out == total);
-        out = data;
-        world.reduce(out, tutti::sum, 2);
-        world.broadcast(out, 2);
-        EXPECT(out == total);
-        world.send_recv(data, (world.rank() + 1) % 5, data, (world.rank() + 4) % 5);
-        world.all_to_all(data, data);
-        for (std::size_t from = 0; from < 5; ++from)
-            EXPECT(data[from * block] == word(static_cast<int>(from + 4) % 5, own));
+    on_ranks(threads(4), [&](communicator& native) {
+        auto world = tutti::compose(native.split(native.rank() / 2, 0),
+                                    tutti::basic_communicator(handshake_transport(board, native.rank(), 4)));
+        EXPECT(levels_of(world).hosts() == 2 && world.local_rank() == world.rank() % 2);
+        for (int& count : carried) {
+            native.barrier();
+            if (world.rank() == 0) count = board.carried;
+            native.barrier();
+            std::array data{world.rank()};
+            world.send_recv(data, world.rank() ^ 1, data, world.rank() ^ 1);
+            EXPECT(data[0] == (world.rank() ^ 1));
+        }
+        EXPECT(world.rank() != 0 || carried[0] == carried[1]);
+        words data = words_of(world.rank(), 300'000);
+        world.all_reduce<tutti::hierarchical<tutti::ring, tutti::tree>>(data, tutti::sum);
+        EXPECT(data == sum_over(4, data.size()));
+    });
+}
+
+TEST_CASE("compose refuses inner groups that reach outside the outer one") {
+    on_ranks(threads(4), [](communicator& world) {
+        auto half = world.split(world.rank() / 2, 0);
+        expect_error([&] { static_cast<void>(tutti::compose(std::move(world), std::move(half))); },
+                     "has 4 ranks, but the outer one has 2", {0, 1});
+    });
+}
+
+TEST_CASE("a composed communicator names a rank that dies, aborts or leaves by its outer number") {
+    const std::string fate = GENERATE("went away", "called abort()", "left before");
+    on_ranks(GENERATE(processes(4), tcp(4)), [&](communicator& native) {
+        auto world = by_parity(native);
+        world.barrier();
+        if (world.rank() == 3 && fate == "went away") std::this_thread::sleep_for(200ms), die();
+        if (world.rank() == 3 && fate == "called abort()") std::this_thread::sleep_for(200ms), world.abort();
+        if (world.rank() != 3) expect_error([&] { world.barrier(); }, fate, {3});
+    });
+}
+
+TEST_CASE("the outer control channel names a rank that ends while a user's inner transport waits for it") {
+    handshake_transport::board board;
+    on_ranks(threads(2), [&](communicator& native) {
+        const handshake_transport inner(board, native.rank(), 2);
+        auto world = tutti::compose(tutti::basic_communicator(inner), std::move(native));
+        // As when a process is killed: its links close, and no farewell comes first.
+        const auto& links = tutti::detail::insider::door_of(world).group().books().links();
+        if (world.rank() == 0) links.members[1].control->room().mark_ended(1);
+        std::array data{0};
+        expect_error([&] { world.recv(data, 1 - world.rank()); }, "went away", {1});
+    });
+}
+
+TEST_CASE("an allocation that fails in one inner group fails on every rank") {
+    on_ranks(threads(4), [](communicator& native) {
+        auto world = by_parity(native);
+        expect_error([&] { static_cast<void>(world.allocate<char>(world.rank() == 3 ? SIZE_MAX : 1)); },
+                     "cannot allocate", {3});
     });
 }

@@ -70,6 +70,14 @@ TEST_CASE("a process never runs alone in silence when more was asked for") {
     CHECK(place("SLURM_NTASKS=4 RANK=0 WORLD_SIZE=1").size == 1);
 }
 
+TEST_CASE("Open MPI's ranks on several hosts meet through PMIx unless they are told where") {
+    const std::string spread = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 PMIX_NAMESPACE=7";
+    CHECK(place(spread).meeting.kind == venue::pmix);
+    CHECK(place(spread).meeting.place != place(spread + "8").meeting.place);
+    CHECK(place(spread + " MASTER_ADDR=h0").meeting.kind == venue::address);
+    CHECK(place(spread, "file:/shared/meet").meeting.kind == venue::file);
+}
+
 TEST_CASE("a job across hosts with no address says at once what to set") {
     const std::string spread = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2";
     CHECK_THROWS_WITH(place(spread), says("TUTTI_RENDEZVOUS=HOST:PORT") && says("-x"));

@@ -12,3 +12,10 @@ endif()
 
 add_executable(consumer first.cpp second.cpp)
 target_link_libraries(consumer PRIVATE tutti::tutti)
+
+# Only the target is on trial here: tests/mpi compiles the header behind it.
+find_program(mpi_compiler mpicxx)
+if(mpi_compiler)
+  add_executable(mpi-consumer with_mpi.cpp)
+  target_link_libraries(mpi-consumer PRIVATE tutti::mpi)
+endif()

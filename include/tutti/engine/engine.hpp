@@ -109,9 +109,7 @@ private:
     /// Both halves are planned before either is numbered, so that a refusal changes nothing.
     struct exchange {
         exchange(engine& group, const call& send, const call& receive)
-            : send_plan(group.plan_for(send)),
-              in(group.prepare(receive)),
-              out(group.number(send, send_plan)) {}
+            : send_plan(group.plan_for(send)), in(group.prepare(receive)), out(group.number(send, send_plan)) {}
 
         plan send_plan;  // a copy, as the next plan may evict it
         order in;

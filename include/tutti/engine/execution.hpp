@@ -289,7 +289,8 @@ private:
     bool gathering_ = false;
     bool lands_in_target_ = false;
     bool lent_ = false;
-    [[no_unique_address]] std::conditional_t<delegating_transport<Transport>, std::optional<whole_call>, std::false_type> delegated_;
+    [[no_unique_address]] std::conditional_t<delegating_transport<Transport>, std::optional<whole_call>,
+                                             std::false_type> delegated_;
 };
 
 }  // namespace tutti::detail

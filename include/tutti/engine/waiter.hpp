@@ -113,8 +113,9 @@ private:
     void judge(execution<Transport>& call) {
         const bool late = call.limit().passed();
         if (late && call.in_library()) {
-            fail("the library's own collective did not finish ", call.id().text(), " in ",
-                 name_duration(call.timeout()), ", though every rank had begun it");
+            throw error(concat(call.id().text(), " waited ", name_duration(call.timeout()),
+                               " in the library's own collective, which does not tell for whom"),
+                        counting(wire_->size()));
         }
         std::vector<int> blamed;
         for_each_awaited_rank(call, [&](int peer) {
@@ -160,7 +161,10 @@ template <class Transport>
     try {
         throw;
     } catch (const error& failure) {
-        thrown = std::make_exception_ptr(books.fail(failure));
+        const bool blames_nobody = failure.ranks().empty();
+        thrown = std::make_exception_ptr(
+            blames_nobody ? books.fail_here(concat("failed in the middle of a call: ", cause_of(failure)))
+                          : books.fail(failure));
     } catch (const std::exception& failure) {
         books.fail_here(concat("threw in the middle of a call: ", failure.what()));
     } catch (...) {

@@ -98,7 +98,8 @@ private:
 
     void begin_slice(const whole_call& call) {
         const std::size_t blocks = has_blocks(call.kind) ? ranks() : 1;
-        length_ = std::min(call.block_bytes - done_, std::max(slice_bytes / blocks / alignment, std::size_t{1}) * alignment);
+        length_ =
+            std::min(call.block_bytes - done_, std::max(slice_bytes / blocks / alignment, std::size_t{1}) * alignment);
         const std::size_t half = ((blocks * length_ / alignment) + 1) * alignment;
         std::byte* const in = slice_->fit(2 * half);
         result_ = call.kind == call_kind::broadcast ? in : in + half;
@@ -116,10 +117,13 @@ private:
         switch (call.kind) {
             case call_kind::all_reduce: return MPI_Iallreduce(in, result_, count, type, op, comm, request);
             case call_kind::reduce: return MPI_Ireduce(in, result_, count, type, op, call.root, comm, request);
-            case call_kind::reduce_scatter: return MPI_Ireduce_scatter_block(in, result_, count, type, op, comm, request);
+            case call_kind::reduce_scatter:
+                return MPI_Ireduce_scatter_block(in, result_, count, type, op, comm, request);
             case call_kind::broadcast: return MPI_Ibcast(in, count, MPI_BYTE, call.root, comm, request);
-            case call_kind::all_gather: return MPI_Iallgather(in, count, MPI_BYTE, result_, count, MPI_BYTE, comm, request);
-            case call_kind::all_to_all: return MPI_Ialltoall(in, count, MPI_BYTE, result_, count, MPI_BYTE, comm, request);
+            case call_kind::all_gather:
+                return MPI_Iallgather(in, count, MPI_BYTE, result_, count, MPI_BYTE, comm, request);
+            case call_kind::all_to_all:
+                return MPI_Ialltoall(in, count, MPI_BYTE, result_, count, MPI_BYTE, comm, request);
             default: return MPI_Ibarrier(comm, request);
         }
     }

@@ -52,7 +52,8 @@ public:
             own.put<char>(1).put_text(text);
         } catch (const error& failure) {
             const int self = link_->rank();
-            put_error(own.put<char>(0), error(concat("start-up failed on rank ", self, ": ", cause_of(failure)), {self}));
+            put_error(own.put<char>(0),
+                      error(concat("start-up failed on rank ", self, ": ", cause_of(failure)), {self}));
         }
         std::vector<std::string> all = all_gather(own.bytes());
         for (std::string& each : all) {
@@ -90,7 +91,8 @@ private:
         auto* const letters = reinterpret_cast<char*>(texts.fit(static_cast<std::size_t>(total)));
         own.copy(letters + starts[link_->rank()], own.size());
         complete(texts, "MPI_Iallgatherv", [&](MPI_Request* request) {
-            return MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, letters, lengths, starts, MPI_BYTE, link_->comm(), request);
+            return MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, letters, lengths, starts, MPI_BYTE, link_->comm(),
+                                   request);
         });
         std::vector<std::string> all(size);
         for (std::size_t rank = 0; rank < size; ++rank)

@@ -39,7 +39,8 @@ using mpi_engine = engine<mpi_transport>;
     }
     return parent.or_fail_group([&] {
         MPI_Comm part = MPI_COMM_NULL;
-        check_mpi(MPI_Comm_split(parent.lend_transport().link().comm(), members[0], shape.rank, &part), "MPI_Comm_split");
+        check_mpi(MPI_Comm_split(parent.lend_transport().link().comm(), members[0], shape.rank, &part),
+                  "MPI_Comm_split");
         return group_over(mpi_runtime::get().adopt(part, parent.timeout()), whereabouts, shape, parent.settings());
     });
 }
@@ -86,15 +87,26 @@ struct mpi_world {
                             .size = shares_memory ? static_cast<int>(shape.local_ranks.size()) : 1,
                             .job = concat(cards[static_cast<std::size_t>(place.host)].name)};
     auto all = group_over(meeting.link(), whereabouts, shape, settings);
-    const options plain{.timeout = settings.timeout, .topology = "none", .log = log_level::off};
-    return {all->or_fail_group([&] {
-                try {
-                    return connect_processes(on_host, plain, nullptr);
-                } catch (const error& failure) {
-                    fail("could not connect to the ranks of its host, counted from 0: ", cause_of(failure));
-                }
-            }),
-            std::move(all)};
+    try {
+        const options plain{.timeout = settings.timeout, .topology = "none", .log = log_level::off};
+        return {connect_processes(on_host, plain, nullptr), std::move(all)};
+    } catch (const error& failure) {
+        const error blamed(concat("start-up failed between ", name_ranks(shape.local_ranks),
+                                  ", which share a host and count from 0 here: ", cause_of(failure)),
+                           shape.local_ranks);
+        all->books().fail(blamed);
+        throw error(blamed);
+    }
+}
+
+[[gnu::cold]] inline mpi_world join_over_mpi(MPI_Comm given, const options& settings) {
+    int rank = 0;
+    check_mpi(MPI_Comm_rank(given, &rank), "MPI_Comm_rank");
+    try {
+        return connect_over_mpi(given, settings);
+    } catch (const error& failure) {
+        throw reported_by(rank, failure);
+    }
 }
 
 }  // namespace tutti::detail

@@ -54,8 +54,8 @@ public:
             run.to = message.to.subspan(first, end - first);
             if (near) run.to = renumber(run.to);
             std::size_t done = served - first;
-            const bool all = along({message.way, message.to[first]},
-                                   [&](auto& part, route) { return try_serve(part, run, done); });
+            const bool all =
+                along({message.way, message.to[first]}, [&](auto& part, route) { return try_serve(part, run, done); });
             served = first + done;
             if (!all) return false;
         }
@@ -75,8 +75,8 @@ public:
 
     /// A collective that waits for its loans names this rank itself, whichever part holds them.
     int watch(route way, direction which) {
-        const bool outer_loan = way.way == lane::collective && way.peer == rank() &&
-                                loan_of(*outer_, way) < along(way, loan_of);
+        const bool outer_loan =
+            way.way == lane::collective && way.peer == rank() && loan_of(*outer_, way) < along(way, loan_of);
         if (!is_near(way.peer) || outer_loan) return watch_in(*outer_, way, which);
         return outer_rank(watch_in(*inner_, {way.way, inner_rank(way.peer)}, which));
     }

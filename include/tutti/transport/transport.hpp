@@ -107,7 +107,8 @@ concept watched_transport = transport<T> && requires(T& t, route way, direction 
 inline constexpr std::chrono::nanoseconds polling_time = std::chrono::milliseconds(1);
 
 template <class T>
-inline constexpr std::chrono::nanoseconds unattended_time = watched_transport<T> ? std::chrono::seconds(1) : polling_time;
+inline constexpr std::chrono::nanoseconds unattended_time =
+    watched_transport<T> ? std::chrono::seconds(1) : polling_time;
 
 /// A transport with parts that ring no doorbell, or with a library under it that has rules of its own.
 /// `tend` is called while the rank waits, whatever for, and returns how long the next call of it may be put off.

@@ -1,0 +1,46 @@
+if(NOT TARGET tutti::mpi)
+  add_test(NAME "MPI" COMMAND ${CMAKE_COMMAND} -E echo "skipped: MPI is not installed")
+  set_tests_properties("MPI" PROPERTIES ${tutti_test_properties})
+  return()
+endif()
+
+add_executable(tutti-test-mpi scenarios.cpp)
+tutti_own_target(tutti-test-mpi)
+target_include_directories(tutti-test-mpi PRIVATE ..)
+target_link_libraries(tutti-test-mpi PRIVATE tutti::mpi Catch2::Catch2)
+target_link_options(tutti-test-mpi PRIVATE LINKER:--wrap=listen)
+target_compile_definitions(tutti-test-mpi PRIVATE TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+target_compile_options(tutti-test-mpi PRIVATE -Og)
+
+# The arguments are those of run.sh.
+function(tutti_mpi_test name)
+  add_test(NAME "mpirun: ${name}" COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${ARGN})
+  set_tests_properties("mpirun: ${name}" PROPERTIES ${tutti_test_properties} ENVIRONMENT MPIRUN=${MPIEXEC_EXECUTABLE})
+endfunction()
+
+set(ranks $<TARGET_FILE:tutti-test-mpi>)
+tutti_mpi_test("every call matches the reference over shared memory" 3 ${ranks} native_suite)
+tutti_mpi_test("every call matches the reference over TCP" 3 TUTTI_TRANSPORT=tcp ${ranks} native_suite)
+tutti_mpi_test("every call matches the reference over MPI alone" 3 TUTTI_TRANSPORT=mpi ${ranks} mpi_suite)
+tutti_mpi_test("every call matches the reference over shared memory and MPI" 3+1 ${ranks} mpi_suite)
+tutti_mpi_test("MPI makes a collective only where it means the same" 3 ${ranks} library_collective)
+tutti_mpi_test("groups and buffers work across hosts, with no port opened" 2+1 ${ranks} groups)
+tutti_mpi_test("a wrapped communicator keeps to the rules of plain MPI" 2 ${ranks} wrapped)
+tutti_mpi_test("errors name the rank and the cause" 3 ${ranks} failures)
+tutti_mpi_test("MPI touches no buffer of a call that has thrown" 2 ${ranks} buffers_let_go)
+tutti_mpi_test("a rank that finalises MPI too early is named" 2 ${ranks} finalises_early)
+tutti_mpi_test("a rank that gives up does not wait in MPI_Finalize" 2 --fails-with "gave up" ${ranks} stuck_peer)
+tutti_mpi_test("start-up ends at the timeout" 2 --fails-with "arrived within 200 ms" TUTTI_TIMEOUT=0.2 ${ranks} late_rank)
+tutti_mpi_test("a launcher of another MPI is an error" unmatched --fails-with "does not match" ${ranks} mpi_only)
+tutti_mpi_test("PMIx serves init before, while and after MPI runs" 2+1 ${ranks} native_around_mpi)
+tutti_mpi_test("PMIx serves init after MPI_Init" 1+1 ${ranks} native_inside_mpi)
+tutti_mpi_test("a rank that never comes through PMIx is named" 1+2 --fails-with "rank 2 did not arrive"
+               TUTTI_TIMEOUT=1.5 ${ranks} native_with_absentee)
+if(TARGET tutti-hello)
+  tutti_mpi_test("a program with no MPI needs no setting across hosts" 1+2 $<TARGET_FILE:tutti-hello>)
+  tutti_mpi_test("the example of a plain MPI program runs" 2 $<TARGET_FILE:tutti-mpi-program>)
+endif()
+
+# This takes over 4 GiB and many seconds, so it runs only with `ctest -C large`.
+add_test(NAME "mpirun: more than 2^31 elements reduce correctly" CONFIGURATIONS large
+         COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh 2 ${ranks} past_2_31)
