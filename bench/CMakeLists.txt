@@ -1,3 +1,3 @@
-add_executable(tutti-bench-kernels kernels.cpp)
-tutti_own_target(tutti-bench-kernels)
-target_link_libraries(tutti-bench-kernels PRIVATE benchmark::benchmark)
+add_executable(tutti-bench-parts kernels.cpp planning.cpp)
+tutti_own_target(tutti-bench-parts)
+target_link_libraries(tutti-bench-parts PRIVATE benchmark::benchmark)

@@ -4,16 +4,16 @@ include(Catch)
 set(tests_of_parts
   core/half_test.cpp core/lean_vector_test.cpp core/options_test.cpp
   launch/placement_test.cpp
-  plan/check_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp
+  plan/check_test.cpp plan/cost_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp plan/tuning_test.cpp
   reduce/kernels_test.cpp
   transport/tcp_test.cpp)
 set(tests_on_ranks
   support/cluster.cpp support/ranks.cpp support/shell.cpp
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
-  engine/groups_test.cpp engine/misuse_test.cpp
+  engine/groups_test.cpp engine/misuse_test.cpp engine/topology_test.cpp
   health/failure_test.cpp
   launch/start_up_test.cpp)
-set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
+set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
 
 add_executable(tutti-tests support/main.cpp ${tests_of_parts} ${tests_on_ranks})
 # With CMAKE_UNITY_BUILD, the library is compiled once for each of these and not once for each file.
@@ -34,6 +34,8 @@ if(TARGET tutti-command AND TARGET tutti-train)
   target_include_directories(tutti-tests PRIVATE ../tools)
   add_dependencies(tutti-tests tutti-command tutti-hello tutti-train)
 endif()
+
+include(topology/topology.cmake)
 
 set(tutti_test_properties TIMEOUT 240 SKIP_REGULAR_EXPRESSION "skipped:")
 catch_discover_tests(tutti-tests PROPERTIES ${tutti_test_properties})

@@ -112,10 +112,23 @@ TEST_CASE("after an all-reduce every rank has the same bits and gets them again"
     }
 }
 
-TEST_CASE("the automatic choice rounds 16-bit floats once where ranks share a host") {
-    on_ranks(GENERATE(processes(5), tcp(5), hosts({0, 1, 0, 1, 1})), [](communicator& world) {
+TEST_CASE("the automatic choice rounds 16-bit floats once on one host") {
+    on_ranks(GENERATE(processes(5), tcp(5)), [](communicator& world) {
         expect_rank_order_and_one_rounding<float16>(world);
         expect_rank_order_and_one_rounding<bfloat16>(world);
+    });
+}
+
+TEST_CASE("between hosts the automatic choice rounds 16-bit floats once in each host and once more") {
+    on_ranks(hosts({0, 0, 0, 1, 1}), [](communicator& world) {
+        constexpr std::size_t count = 3'000'001;
+        const std::vector<bfloat16> first_host = added_in_rank_order<bfloat16>(3, count, 1);
+        const std::array others{awkward<bfloat16>(3, count), awkward<bfloat16>(4, count)};
+        std::vector<bfloat16> data = awkward<bfloat16>(world.rank(), count);
+        world.all_reduce(data, tutti::sum);
+        for (std::size_t i = 0; i < count; ++i) {
+            EXPECT(data[i] == bfloat16(first_host[i] + bfloat16(others[0][i] + others[1][i])));
+        }
     });
 }
 

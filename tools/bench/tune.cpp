@@ -95,7 +95,7 @@ private:
         for (int pass = 0; pass < passes; ++pass) {
             for (contender& each : field) each.times.push_back(time_once(each));
         }
-        std::ranges::stable_sort(field, {}, &contender::time);
+        std::ranges::sort(field, {}, &contender::time);
     }
 
     double time_once(const contender& each) {

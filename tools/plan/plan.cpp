@@ -138,6 +138,12 @@ int run_plan(const plan_options& options) {
     std::string text = describe(shown, world, on_gpus ? "GPU memory" : "host memory");
     if (options.steps_of >= 0) text += describe_steps(*shown.chosen.design, options.steps_of);
     if (on_gpus) text += "\nThese are a model's predictions. No GPU has checked them.\n";
+    const auto tells_speed = [](const detail::part& each) { return each.port > 0; };
+    if (on_gpus && world.job->hosts.size() > 1 && std::ranges::none_of(host.parts, tells_speed)) {
+        host.doubts.emplace_back(
+            "Each network card, or the one of a host that lists none, is taken as 100 Gb/s; see --network.");
+    }
+    if (!on_gpus) host.doubts.clear();
     for (const std::string& doubt : host.doubts) text += concat("Note: ", doubt, "\n");
     if (options.json) text = to_json(shown, world, options.bytes);
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) detail::fail_system("write the plan");

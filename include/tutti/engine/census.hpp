@@ -16,19 +16,25 @@
 
 namespace tutti::detail {
 
-/// What a rank tells all others. Rank 0 adds the tuning table, so that no other needs the file or can have another.
+[[gnu::cold]] inline std::string census_return(abode self, std::string_view host, std::string_view devices,
+                                               std::string_view tuning) {
+    return record_writer()
+        .put(self)
+        .put_text(self.local_rank == 0 ? host : "")
+        .put_text(devices)
+        .put_text(tuning)
+        .bytes();
+}
+
+/// What this rank tells all others. Rank 0 adds the tuning table, so that no other needs the file or can have another.
 [[gnu::cold]] inline std::string census_return(abode self, const options& settings) {
     std::string tuning;
     if (self.rank == 0 && !settings.tuning.empty()) {
         tuning = read_whole_file(settings.tuning, tuning_table::longest_file);
         read_tuning(tuning, settings.tuning);
     }
-    return record_writer()
-        .put(self)
-        .put_text(self.local_rank == 0 ? host_name() : "")
-        .put_text(survey(environment::of_this_process(), self.local_rank, settings.topology))
-        .put_text(tuning)
-        .bytes();
+    return census_return(self, host_name(), survey(environment::of_this_process(), self.local_rank, settings.topology),
+                         tuning);
 }
 
 /// `returns` are in rank order. `network` is a literal that names what carries data where shared memory does not.

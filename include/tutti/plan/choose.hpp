@@ -81,12 +81,12 @@ public:
         for (const method& how : candidates(call)) {
             const choice next = priced(how, call, longest_block);
             const bool preferred = hierarchies_only && how.depth > 1 && best.how.depth == 1;
-            if (best.design == nullptr || preferred || next.time < best.time) best = next;
+            if (preferred || clearly_beats(next, best)) best = next;
         }
         return best;
     }
 
-    /// What the model weighs for a call. Of two that tie, the earlier wins; single algorithms come first.
+    /// What the model weighs for a call. Single algorithms come first.
     [[nodiscard, gnu::cold]] lean_vector<method> candidates(const call_shape& call) const {
         if (is_direct_move(call.kind)) return {method_of<one_step>};
         lean_vector<method> all;
@@ -120,7 +120,7 @@ public:
         for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
             const slicing cut = slice(known, call, longest_block, size);
             const choice next{how, &known.design, size, cut, known.cost.time(longest_block, cut), by};
-            if (best.design == nullptr || next.time < best.time) best = next;
+            if (clearly_beats(next, best)) best = next;
             if (!free_size || size / 2 < least_worth_trying) return best;
         }
     }
@@ -143,6 +143,11 @@ private:
         blueprint design;
         profile cost{};
     };
+
+    /// The model is not exact enough to give up a simpler method, or a larger piece, for one per cent.
+    static bool clearly_beats(const choice& next, const choice& best) {
+        return best.design == nullptr || next.time + (next.time / 100) < best.time;
+    }
 
     [[nodiscard]] std::size_t blocks(call_kind kind) const {
         return has_blocks(kind) ? static_cast<std::size_t>(group_->size) : 1;

@@ -31,7 +31,7 @@ public:
     }
 
     [[nodiscard]] const tariff& between(int from, int to) const override {
-        constexpr effort work{100 * nanosecond, 0};
+        constexpr effort work{500 * nanosecond, 0};
         static constexpr tariff over_nvlink{1500 * nanosecond, work, work};
         static constexpr tariff over_pcie{3 * microsecond, work, work};
         static constexpr tariff over_network{10 * microsecond, work, work};

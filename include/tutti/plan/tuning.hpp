@@ -25,6 +25,7 @@ struct tuning_row {
 struct tuning_table {
     static constexpr std::string_view heading = "tutti-tuning";
     static constexpr int format = 1;
+    static constexpr std::size_t smallest_piece = 4096;
     static constexpr std::size_t longest_file = 512 << 10;
 
     lean_vector<tuning_row> rows;
@@ -57,6 +58,8 @@ struct tuning_table {
     const std::size_t piece = parse_number<std::size_t>(words[4]).value_or(largest);
     if (std::max(bytes, piece) >= largest)
         fail(where, "\"", words[bytes >= largest ? 2 : 4], "\" is not a count of bytes");
+    if (piece < tuning_table::smallest_piece)
+        fail(where, "the piece must be at least ", tuning_table::smallest_piece, " bytes");
     const method_wish named = find_method(words[3], where + "the algorithm");
     if (named.wants != method_wish::kind::exactly) fail(where, "\"", words[3], "\" does not name one algorithm");
     return {concat(words[0]), static_cast<call_kind>(kind), bytes, named.exact, piece, concat(words[5])};
@@ -70,7 +73,8 @@ struct tuning_table {
     const std::string ascii = to_ascii(text);
     for (const std::string_view line : split(ascii, '\n')) {
         const std::string where = concat(file_name, ", line ", ++number, ": ");
-        const std::string plain = normalise(line.substr(0, line.find('#')));
+        std::string plain = normalise(line.substr(0, line.find('#')));
+        for (std::size_t at = 0; (at = plain.find(", ")) != std::string::npos;) plain.erase(at + 1, 1);
         const lean_vector<std::string_view> words = words_of(plain);
         if (words.size() == 2 && words[0] == normalise(tuning_table::heading)) {
             if (parse_number<int>(words[1]) != tuning_table::format) {

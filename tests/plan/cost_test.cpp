@@ -1,0 +1,102 @@
+#include <tutti/plan/device_fabric.hpp>
+#include <tutti/plan/explain.hpp>
+#include <tutti/plan/imagine.hpp>
+
+#include "plan/groups.hpp"
+#include "support/catch.hpp"
+#include "topology/samples.hpp"
+
+using namespace tutti::detail;
+
+namespace {
+
+/// Two fully linked quads with one more link from each GPU to the other quad, numbered so that rank order is no ring.
+/// The links of one cycle through all eight are doubled.
+std::string cube_mesh() {
+    constexpr std::array corner{0, 5, 2, 7, 4, 1, 6, 3};
+    constexpr std::array next_on_cycle{1, 2, 3, 7, 0, 4, 5, 6};
+    std::string text = "GPU0 GPU1 GPU2 GPU3 GPU4 GPU5 GPU6 GPU7";
+    for (std::size_t row = 0; row < 8; ++row) {
+        text += concat("\nGPU", row);
+        for (const int other : corner) {
+            const int own = corner.at(row);
+            const bool doubled = next_on_cycle.at(static_cast<std::size_t>(own)) == other ||
+                                 next_on_cycle.at(static_cast<std::size_t>(other)) == own;
+            const bool linked = own / 4 == other / 4 || own % 4 == other % 4;
+            text += own == other ? " X" : concat(linked ? concat(" NV", doubled ? 2 : 1) : " SYS");
+        }
+    }
+    return text + "\n";
+}
+
+/// A large all-reduce in GPU memory.
+struct gpu_plan {
+    gpu_plan(const std::string& matrix, const std::vector<int>& ranks, const std::string& algorithm = "auto")
+        : world(imagine_job(read_matrix(matrix, "matrix"), ranks)),
+          wires(world),
+          choices(world, wires, {.algorithm = algorithm}),
+          shown(explain(choices, wires, call_on("all_reduce", bytes, 4, world.size))) {}
+
+    [[nodiscard]] traffic on(link_kind kind) const { return shown.by_link.at(static_cast<std::size_t>(kind)); }
+    [[nodiscard]] double gigabytes_a_second(std::uint64_t moved) const {
+        return static_cast<double>(moved) * 1000 / static_cast<double>(shown.chosen.time);
+    }
+
+    static constexpr std::size_t bytes = 1024 * mebibyte;
+    group_shape world;
+    device_fabric wires;
+    chooser choices;
+    explanation shown;
+};
+
+}  // namespace
+
+TEST_CASE("rings and trees and hypercubes stay on the NVLinks of a cube mesh") {
+    for (const char* algorithm : {"ring", "tree", "recursive_halving"}) {
+        const gpu_plan plan(cube_mesh(), {8}, algorithm);
+        CAPTURE(algorithm);
+        CHECK(plan.on(link_kind::nvlink).in_all == 14 * gpu_plan::bytes);
+        CHECK(plan.on(link_kind::pcie).in_all == 0);
+    }
+    CHECK(gpu_plan(cube_mesh(), {8}, "two_step").on(link_kind::pcie).in_all > 0);
+}
+
+TEST_CASE("a ring takes the doubled NVLinks and goes at their usable speed") {
+    const gpu_plan plan(cube_mesh(), {8}, "ring");
+    CHECK(std::abs(plan.gigabytes_a_second(plan.on(link_kind::nvlink).on_busiest) - (2 * 25 * 0.8)) < 0.5);
+}
+
+TEST_CASE("pairs of GPUs reduce over their NVLinks before anything takes a slower link") {
+    const gpu_plan plan(test::grouped_matrix(8, 2, "NV12"), {8, 8, 8});
+    CHECK(plan.shown.chosen.how.depth == 3);
+    CHECK(plan.on(link_kind::nvlink).in_all == 24 * gpu_plan::bytes);
+    CHECK(std::abs((static_cast<double>(plan.on(link_kind::network).on_busiest) / gpu_plan::bytes) - (4.0 / 3)) < 1e-6);
+}
+
+TEST_CASE("ranks that share a network card share its speed") {
+    const gpu_plan plan(test::grouped_matrix(4, 4, "NV6"), {4, 4}, "one_step+ring");
+    CHECK(std::abs(plan.gigabytes_a_second(gpu_plan::bytes) - (12.5 * 0.9)) < 0.5);
+}
+
+TEST_CASE("a sample of a large job is priced like the whole of it") {
+    for (const char* algorithm : {"ring", "two_step", "one_step+ring"}) {
+        const group_shape world = test::on_hosts(6, 40);
+        planner plans(world, {.algorithm = algorithm});
+        const explanation shown =
+            explain(plans.choices(), plans.wires(), call_on("all_reduce", 8192 * mebibyte, 4, 240));
+        const std::uint64_t sent = shown.by_link.at(static_cast<std::size_t>(link_kind::network)).on_busiest;
+        const double on_the_wire = static_cast<double>(sent) / 1250 * microsecond;
+        CAPTURE(algorithm, on_the_wire, shown.chosen.time);
+        CHECK(static_cast<double>(shown.chosen.time) > 0.99 * on_the_wire);
+        if (algorithm == std::string_view("two_step"))
+            CHECK(static_cast<double>(shown.chosen.time) < 1.1 * on_the_wire);
+    }
+}
+
+TEST_CASE("sizes and times are written with three digits") {
+    CHECK(name_bytes(1023) == "1023 B");
+    CHECK(name_bytes(25 * mebibyte) == "25 MiB");
+    CHECK(name_bytes(1075) == "1.05 KiB");
+    CHECK(name_time(12'345'678) == "12.3 us");
+    CHECK(name_time(1'999'900'000) == "2 ms");
+}

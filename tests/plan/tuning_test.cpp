@@ -1,0 +1,72 @@
+#include <tutti/plan/planner.hpp>
+
+#include "plan/groups.hpp"
+#include "support/catch.hpp"
+#include "topology/samples.hpp"
+
+using namespace tutti::detail;
+using test::replaced;
+using test::says;
+
+namespace {
+
+/// Format 1, which every later release must read.
+const std::string saved_table =
+    "tutti-tuning 1\n"
+    "# layout    collective  bytes    algorithm                 piece  microseconds\n"
+    "2x2/shm+tcp all_reduce  1024     tree                      4096   30.5\n"
+    "2x2/shm+tcp all_reduce  1048576  hierarchical<ring,tree>   32768  812\n"
+    "2x2/shm+tcp all_gather  4096     recursive_doubling        4096   20\n"
+    "3+1/shm+tcp all_reduce  1024     leaders<ring,ring>        4096   25\n";
+
+std::string tuned(const std::string& table, const call_shape& call, const tutti::options& settings = {}) {
+    group_shape group = test::on_hosts(2, 2);
+    group.job = share<const job_facts>(job_facts{group.job->hosts, read_tuning(table, "t.txt")});
+    planner plans(group, settings);
+    const choice chosen = plans.choices().choose(call, call.block_bytes);
+    return chosen.by == choice::source::table ? concat(method_name(chosen.how.id()), " ", chosen.piece) : "not tuned";
+}
+
+call_shape sum_of(std::size_t bytes, arithmetic order = arithmetic::any_order) {
+    return {.block_bytes = bytes, .unit = 4, .kind = call_kind::all_reduce, .order = order};
+}
+
+}  // namespace
+
+TEST_CASE("a table decides near the sizes that it has for the layout") {
+    CHECK(tuned(saved_table, sum_of(3000)) == "tree 4096");
+    CHECK(tuned(saved_table, sum_of(300'000)) == "hierarchical<ring,tree> 32768");
+    CHECK(tuned(saved_table, {.block_bytes = 1024, .kind = call_kind::all_gather}) == "recursive_doubling 4096");
+    CHECK(tuned(saved_table, sum_of(30'000)) == "not tuned");
+    CHECK(tuned(saved_table, {.block_bytes = 1024, .kind = call_kind::broadcast}) == "not tuned");
+    CHECK(tuned(replaced(saved_table, "2x2", "4x2"), sum_of(1024)) == "not tuned");
+}
+
+TEST_CASE("a table overrules neither a setting nor the rules of arithmetic nor the limit on a piece") {
+    CHECK(tuned(saved_table, sum_of(1024), {.algorithm = "ring"}) == "not tuned");
+    CHECK(tuned(saved_table, sum_of(1024), {.reproducible = true}) == "not tuned");
+    CHECK(tuned(saved_table, sum_of(1024, arithmetic::narrow)) == "not tuned");
+    CHECK(tuned(saved_table, sum_of(1024, arithmetic::rank_order)) == "not tuned");
+    CHECK(tuned(replaced(saved_table, "tree  ", "mpi"), sum_of(1024)) == "not tuned");
+    CHECK(tuned(replaced(saved_table, "32768", "999999999"), sum_of(mebibyte)) == "hierarchical<ring,tree> 262144");
+}
+
+TEST_CASE("a table reads the same after an editor has been at it") {
+    for (const std::string& text :
+         {replaced(saved_table, "\n", "\r\n\r\n"), "\xef\xbb\xbf" + saved_table, replaced(saved_table, " ", "\t"),
+          "Our cluster\n\n" + replaced(saved_table, "all_reduce", "All-Reduce"), test::as_utf16(saved_table, false),
+          replaced(saved_table, "ring,tree", "ring, tree"), saved_table + saved_table}) {
+        CHECK(tuned(text, sum_of(mebibyte)) == "hierarchical<ring,tree> 32768");
+    }
+}
+
+TEST_CASE("a damaged table is refused with its line") {
+    const auto read = [](const std::string& text) { read_tuning(text, "t.txt"); };
+    CHECK_THROWS_WITH(read(saved_table.substr(0, saved_table.find("768"))), says("t.txt, line 4: expected 6 columns"));
+    CHECK_THROWS_WITH(read(replaced(saved_table, "all_gather", "gather_all")), says("line 5: \"gather_all\""));
+    CHECK_THROWS_WITH(read(replaced(saved_table, "1048576", "1e6")), says("line 4: \"1e6\""));
+    CHECK_THROWS_WITH(read(replaced(saved_table, "32768", "32")), says("line 4: the piece"));
+    CHECK_THROWS_WITH(read(replaced(saved_table, "recursive_doubling", "auto")), says("line 5: \"auto\""));
+    CHECK_THROWS_WITH(read(replaced(saved_table, "tuning 1", "tuning 2")), says("has format 2"));
+    CHECK_THROWS_WITH(read("GPU0 X\n"), says("t.txt is not a table"));
+}

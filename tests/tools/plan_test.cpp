@@ -1,0 +1,147 @@
+// tutti plan, tutti bench --tune and the start-up summary.
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <tutti/plan/check.hpp>
+#include <tutti/plan/device_fabric.hpp>
+#include <tutti/plan/explain.hpp>
+#include <tutti/plan/imagine.hpp>
+
+#include "support/catch.hpp"
+#include "support/shell.hpp"
+#include "topo/load.hpp"
+#include "topology/samples.hpp"
+
+using namespace test;
+
+namespace {
+
+/// A folder in which the file `pairs` has two pairs of GPUs.
+struct workplace {
+    workplace() { std::ofstream(folder / "pairs") << grouped_matrix(4, 2, "NV4"); }
+
+    [[nodiscard]] finished run(const std::string& script) const { return shell("cd " + (folder / "") + "\n" + script); }
+
+    [[nodiscard]] nlohmann::json json_of(const std::string& command) const {
+        const finished done = run(command + " --json");
+        INFO(done.output);
+        REQUIRE(done.status == 0);
+        return nlohmann::json::parse(done.output);
+    }
+
+    temporary_folder folder;
+};
+
+/// Machines that come to the same schedules are proved once.
+void prove_published_machines(int hosts, std::initializer_list<const char*> collectives) {
+    using namespace tutti::detail;
+    if (skipped_unless(std::filesystem::exists(TUTTI_SHARED_TOPOLOGIES), "the published topologies are not here"))
+        return;
+    std::set<std::tuple<std::uint16_t, call_kind, std::vector<int>, std::vector<int>>> proved;
+    for (const auto& file : std::filesystem::directory_iterator(TUTTI_SHARED_TOPOLOGIES)) {
+        if (file.path().extension() != ".txt" && file.path().extension() != ".xml") continue;
+        const machine host = tutti::tools::load_machine(file.path());
+        const std::vector ranks(static_cast<std::size_t>(hosts), static_cast<int>(gpus_of(host).size()));
+        const group_shape world = imagine_job(host, ranks);
+        const device_fabric wires(world);
+        chooser choices(world, wires, {});
+        for (const char* collective : collectives) {
+            for (const std::size_t bytes : {8 * kibibyte, 25 * mebibyte}) {
+                const call_shape call = call_on(collective, bytes, 4, world.size);
+                const choice chosen = choices.choose(call, call.block_bytes);
+                const seating places = wires.arrange(*chosen.how.levels[0]);
+                if (!proved.emplace(chosen.how.id(), call.kind, places.order, places.island_starts).second) continue;
+                INFO(file.path() << " on " << hosts << " hosts: " << collective << " by "
+                                 << method_name(chosen.how.id()));
+                REQUIRE_NOTHROW(prove(*chosen.design, world.size / 2));
+            }
+        }
+    }
+    CHECK(proved.size() > collectives.size());
+}
+
+constexpr auto every_collective = {"all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce", "barrier"};
+
+}  // namespace
+
+TEST_CASE("every schedule chosen for a published machine is right on 1 to 3 hosts") {
+    for (const int hosts : {1, 2, 3}) prove_published_machines(hosts, every_collective);
+}
+
+TEST_CASE("every schedule of an all-reduce chosen for a published machine is right on 128 hosts") {
+    prove_published_machines(128, {"all_reduce"});
+}
+
+// Takes minutes, so it runs only when named.
+TEST_CASE("every schedule chosen for a published machine is right on 128 hosts", "[.]") {
+    prove_published_machines(128, every_collective);
+}
+
+TEST_CASE("tutti plan shows the levels and the bytes on each kind of link") {
+    const workplace here;
+    const auto plan = here.json_of("tutti plan --topology pairs --hosts 2 --bytes 64M --algorithm ring+ring+ring");
+    CHECK(plan["ranks"] == 8);
+    CHECK(plan["levels"].size() == 5);
+    CHECK(plan["links"]["NVLink"]["bytes"] == 8 * (64 << 20));
+    CHECK(plan["links"]["network"]["busiest"] == 64 << 20);
+    CHECK(plan["alternatives"][0]["predicted_us"] <= plan["predicted_us"]);
+    CHECK_FALSE(here.json_of("tutti plan --topology pairs --gpus 3,1")["links"].contains("NVLink"));
+    CHECK(here.json_of("tutti plan --topology pairs --gpus 3,2")["links"].size() == 1);
+    CHECK(here.json_of("tutti plan --topology pairs --host-memory")["links"].contains("shared memory"));
+    CHECK(here.json_of("tutti plan --topology pairs --hosts 2 --network 1")["predicted_us"] > 200'000);
+    CHECK_THAT(here.run("TUTTI_TOPOLOGY=pairs tutti plan all-gather --ranks 3+1 --algorithm ring --steps 2").output,
+               says("by ring among 4 ranks: 3 steps") && says("blocks 2-2        send to 3"));
+}
+
+TEST_CASE("tutti plan names what is wrong with its arguments") {
+    const workplace here;
+    for (const auto& [arguments, words] : std::map<std::string, std::string>{{"--ranks 5", "with 4 GPUs"},
+                                                                             {"--gpus 0,9", "GPU 9"},
+                                                                             {"--gpus 1,1", "twice"},
+                                                                             {"--hosts 3 --ranks 1+2", "counts for 2"},
+                                                                             {"--hosts 4000", "the limit is 8192"},
+                                                                             {"--steps 4", "from 0 to 3"},
+                                                                             {"sum", "must be one of"},
+                                                                             {"--bytes many", "not a size"}}) {
+        const finished done = here.run("tutti plan --topology pairs " + arguments);
+        CHECK(done.status != 0);
+        CHECK_THAT(done.output, says(words));
+    }
+}
+
+TEST_CASE("tutti bench --tune saves what it found fastest and later runs use it") {
+    const workplace here;
+    std::ofstream(here.folder / "table")
+        << "tutti-tuning 1\n# ours\n9/shm all_reduce 64 ring 4096 1\n3/shm all_reduce 64 ring 4096 1\n";
+    const auto found =
+        here.json_of("TUTTI_TUNING=table tutti run -n 3 tutti bench --tune -b 64 -e 64K -f 1024 --passes 1");
+    const std::string text = tutti::detail::read_file(here.folder / "table");
+    CHECK_THAT(text, says("# ours\n9/shm all_reduce 64 ring"));
+    CHECK(tutti::detail::read_tuning(text, "table").rows.size() == 3);
+    REQUIRE(found["results"].size() == 2);
+    for (const auto& row : found["results"]) {
+        const std::string plan = "TUTTI_TUNING=table TUTTI_TOPOLOGY=none tutti plan --ranks 3 -b " + row["size"].dump();
+        CHECK_THAT(here.run(plan).output,
+                   says(row["finalists"][0]["algorithm"].get<std::string>() + ", chosen by the tuning table"));
+    }
+    const finished later = here.run("TUTTI_TUNING=table TUTTI_LOG=info tutti run -n 3 tutti bench -b 64 -e 64K -n 1");
+    CHECK(later.status == 0);
+    CHECK_THAT(later.output, says("the tuning table has 2 rows for 3/shm"));
+}
+
+TEST_CASE("tutti bench --tune leaves a file that is no table alone") {
+    const workplace here;
+    const finished done = here.run("tutti run -n 2 tutti bench --tune --table pairs");
+    CHECK(done.status != 0);
+    CHECK_THAT(done.output, says("pairs is not a table"));
+    CHECK(tutti::detail::read_file(here.folder / "pairs") == grouped_matrix(4, 2, "NV4"));
+    CHECK_THAT(here.run("TUTTI_TUNING=lost tutti run -n 2 tutti-hello").output, says("cannot read lost"));
+}
+
+TEST_CASE("TUTTI_LOG=info prints one summary of the job") {
+    const std::string output = workplace().run("TUTTI_LOG=info TUTTI_TOPOLOGY=pairs tutti run -n 3 tutti-hello").output;
+    CHECK_THAT(output, says("tutti: 3 ranks on 1 host, from tutti run; transport shm") &&
+                           says("ranks 0-2, on GPU 0, 1, 2; NVLink islands: ranks 0-1 | rank 2"));
+    CHECK(output.find("tutti:") == output.rfind("tutti:"));
+}
