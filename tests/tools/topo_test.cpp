@@ -81,7 +81,7 @@ TEST_CASE("XML that does not tell its NVLinks loads, and says so") {
 }
 
 TEST_CASE("XML that contradicts itself or passes a limit is refused with its line") {
-    const std::array<std::array<std::string, 2>, 10> cases{{
+    const std::array<std::array<std::string, 2>, 11> cases{{
         {replaced(pair_xml, "1A:00.0\" count=\"4", "1A:00.0\" count=\"2"), "line 5: GPU 2 has 2 NVLinks to GPU 0"},
         {replaced(pair_xml, "count=\"4", "count=\"-4"), "line 5: count is \"-4\""},
         {replaced(pair_xml, "dev=\"1\"", "dev=\"0\""), "line 13: line 8 has GPU 0 too"},
@@ -89,6 +89,7 @@ TEST_CASE("XML that contradicts itself or passes a limit is refused with its lin
         {replaced(pair_xml, "0000:90", "90"), "line 13: busid must be"},
         {replaced(pair_xml, "numaid=\"1\"", "host_hash=\"1\""), "line 12: this <cpu> is on another host"},
         {replaced(pair_xml, "system", "graphs"), "line 1: NCCL's topology is a <system>"},
+        {replaced(pair_xml, "</system>", "<pci/></system>"), "line 16: a <pci> must be inside a <cpu>"},
         {pair_xml + pair_xml, "line 17: a file may hold only one root"},
         {repeated("<a>\n", 40) + repeated("</a>", 40), "line 33: elements nest deeper than the limit of 32"},
         {replaced(pair_xml, "<nic>", repeated("<nic/>", 256) + "<nic>"),

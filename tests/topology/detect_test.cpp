@@ -67,7 +67,8 @@ TEST_CASE("no driver is no GPU and no doubt, but a broken driver is reported") {
     CHECK(bare.parts.size() == 1);
     CHECK(doubts_of(bare).empty());
     nvml_driver().init_result = 9;
-    CHECK(paths_of(system.detect()) + doubts_of(system.detect()) == std::string());
+    CHECK(paths_of(system.detect()).empty());
+    CHECK(doubts_of(system.detect()).empty());
     nvml_driver().init_result = 18;
     CHECK_THAT(doubts_of(system.detect()), says("NVML did not start (error 18)"));
 }

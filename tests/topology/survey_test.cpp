@@ -1,5 +1,7 @@
 #include <random>
 
+#include <sys/stat.h>
+
 #include "support/catch.hpp"
 #include "topology/host_double.hpp"
 #include "topology/samples.hpp"
@@ -85,6 +87,8 @@ TEST_CASE("a topology file that cannot serve gets an error that says why") {
     CHECK_THROWS_WITH(system.survey(0, "", xml), says("tutti topo " + xml + " --matrix"));
     CHECK_THROWS_WITH(system.survey(0, "", file + "x"), says("chain.txtx: No such file"));
     CHECK_THROWS_WITH(system.survey(0, "", "/"), says("Is a directory"));
+    REQUIRE(mkfifo((file + ".pipe").c_str(), 0600) == 0);
+    CHECK_THROWS_WITH(system.survey(0, "", file + ".pipe"), says("found no row"));
     CHECK_THROWS_WITH(system.survey(0, "", "/dev/zero"), says("larger than the limit of 1048576 bytes"));
 }
 

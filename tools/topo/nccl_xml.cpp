@@ -32,6 +32,7 @@ public:
         if (std::string_view(system.name()) != "system" || system.child("cpu").empty()) {
             file_.refuse(system, "NCCL's topology is a <system> element with <cpu> elements in it");
         }
+        if (!system.child("pci").empty()) file_.refuse(system.child("pci"), "a <pci> must be inside a <cpu>");
         for (const xml_node cpu : system.children("cpu")) read_cpu(cpu);
         number_gpus();
         for (const auto& [position, gpu] : gpus_) read_links(position, gpu);

@@ -11,7 +11,7 @@ namespace {
 
 /// pugixml would take a non-breaking space for a letter, and its offsets into UTF-16 would not give lines.
 std::string narrow_text(std::string_view bytes) {
-    if (bytes.find('\0') != std::string_view::npos) return detail::to_ascii(bytes);
+    if (detail::is_utf16(bytes)) return detail::to_ascii(bytes);
     std::string text(bytes);
     for (std::size_t i = 0; i < text.size(); ++i) {
         if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';

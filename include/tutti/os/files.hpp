@@ -49,9 +49,9 @@ namespace tutti::detail {
     fail(name, " is larger than the limit of ", most_bytes, " bytes");
 }
 
-[[gnu::cold]] inline std::string read_whole_file(const std::string& path, std::size_t most_bytes) {
+[[gnu::cold]] inline std::string read_whole_file(const std::string& path, std::size_t most_bytes, int flags = 0) {
     const std::string attempt = "read " + path;
-    return read_whole(descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC), attempt).get(), path, most_bytes);
+    return read_whole(descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags), attempt).get(), path, most_bytes);
 }
 
 }  // namespace tutti::detail

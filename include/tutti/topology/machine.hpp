@@ -49,7 +49,8 @@ struct machine {
     for (const nvlink& link : host.nvlinks) {
         const int a = first[static_cast<std::size_t>(link.from)];
         const int b = first[static_cast<std::size_t>(link.to)];
-        for (int& each : first) each = each == a || each == b ? (a < b ? a : b) : each;
+        const int lower = a < b ? a : b;
+        for (int& each : first) each = each == a || each == b ? lower : each;
     }
     return first;
 }

@@ -157,12 +157,13 @@ private:
         }
     }
 
-    [[gnu::cold]] void check_same_switch(std::size_t device, std::size_t peer) const {
+    [[gnu::cold]] void check_same_switch(std::size_t switched, std::size_t other) const {
         for (std::size_t third = 0; third < count_; ++third) {
-            if ((table_.cell(device, third) <= 0) == (table_.cell(peer, third) <= 0)) continue;
-            table_.refuse(table_.row(device).line,
-                          {table_.row(device).title, " has more NVLinks than a GPU can, so it shares an NVSwitch with ",
-                           table_.row(peer).title, ", but only one of them reaches ", table_.row(third).title});
+            if ((table_.cell(switched, third) <= 0) == (table_.cell(other, third) <= 0)) continue;
+            table_.refuse(
+                table_.row(switched).line,
+                {table_.row(switched).title, " has more NVLinks than a GPU can, so it shares an NVSwitch with ",
+                 table_.row(other).title, ", but only one of them reaches ", table_.row(third).title});
         }
     }
 

@@ -98,7 +98,8 @@ private:
 
     /// Rules such as Markdown's |---|---| count as blank.
     [[nodiscard, gnu::cold]] std::size_t next_filled(std::size_t line) const {
-        while (++line < lines_.size() && lines_[line].find_first_not_of(" -:=+") == std::string_view::npos) {}
+        ++line;
+        while (line < lines_.size() && lines_[line].find_first_not_of(" -:=+") == std::string_view::npos) ++line;
         return line;
     }
 
@@ -175,11 +176,11 @@ private:
     /// Long titles run together in the header, so it is compared without its blanks.
     [[gnu::cold]] void check_titles() const {
         std::string header;
-        for (const std::string_view word : words_of(lines_[header_line_])) header += normalise(word);
-        std::size_t at = header_line_ < rows_[0].line ? header.rfind(normalise(rows_[0].title)) : std::string::npos;
+        for (const std::string_view word : words_of(lines_[header_line_])) header += word;
+        std::size_t at = header_line_ < rows_[0].line ? header.rfind(rows_[0].title) : std::string::npos;
         if (at == std::string::npos) refuse(rows_[0].line, {"the line of titles above this row is missing"});
         for (const matrix_row& row : rows_) {
-            if (header.compare(at, row.title.size(), normalise(row.title)) != 0) {
+            if (!same_letters(std::string_view(header).substr(at, row.title.size()), row.title)) {
                 refuse(row.line, {"line ", header_line_ + 1, " has no column ", row.title, " in this row's place"});
             }
             at += row.title.size();

@@ -12,17 +12,21 @@ namespace tutti::detail {
 
 inline constexpr std::size_t largest_topology_file = 1 << 20;
 
+/// By its byte-order mark, or by the zero half of its first letter.
+[[gnu::cold]] inline bool is_utf16(std::string_view bytes) {
+    return bytes.size() >= 2 && (bytes[0] == 0 || bytes[1] == 0 || static_cast<unsigned char>(bytes[0]) >= 0xfe);
+}
+
 /// UTF-16 or UTF-8 as ASCII, with a blank for anything else, and with "\n" for each kind of line end.
 [[gnu::cold]] inline std::string to_ascii(std::string_view bytes) {
     constexpr std::string_view en_dash = "\xe2\x80\x93";  // as a blank, it would make two columns of "0-19"
-    const bool wide = bytes.size() >= 2 && (bytes[0] == 0 || bytes[1] == 0 || (bytes[0] ^ bytes[1]) == 1) &&
-                      bytes.find('\0') != std::string_view::npos;
-    const std::size_t low = wide && (bytes[0] == 0 || bytes[0] == '\xfe') ? 1 : 0;
+    const std::size_t width = is_utf16(bytes) ? 2 : 1;
+    const std::size_t low = width == 2 && (bytes[0] == 0 || bytes[0] == '\xfe') ? 1 : 0;
     std::string text;
     char previous = 0;
-    for (std::size_t i = 0; i + (wide ? 1 : 0) < bytes.size(); i += wide ? 2 : 1) {
-        char c = wide && bytes[i + 1 - low] != 0 ? ' ' : bytes[i + low];
-        if (c == '\xe2' && !wide && bytes.substr(i).starts_with(en_dash)) c = '-', i += 2;
+    for (std::size_t i = 0; i + width <= bytes.size(); i += width) {
+        char c = width == 2 && bytes[i + 1 - low] != 0 ? ' ' : bytes[i + low];
+        if (width == 1 && bytes.substr(i).starts_with(en_dash)) c = '-', i += 2;
         if (c == '\r' || (c == '\n' && previous != '\r')) text += '\n';
         if (c != '\r' && c != '\n') text += c > ' ' && c <= '~' ? c : ' ';
         previous = c;

@@ -21,7 +21,7 @@ struct probes {
 /// A matrix that lists no network card leaves this host's own to stand.
 [[gnu::cold]] inline std::string report_from_file(const std::string& path, int local_rank,
                                                   std::string_view sysfs_root) {
-    const std::string text = read_whole_file(path, largest_topology_file);
+    const std::string text = read_whole_file(path, largest_topology_file, O_NONBLOCK);  // a pipe must not hang start-up
     if (is_xml(text)) {
         raise({"TUTTI_TOPOLOGY takes the output of `nvidia-smi topo -m`, but ", path,
                " is XML. Convert it: tutti topo ", path, " --matrix > matrix.txt"});

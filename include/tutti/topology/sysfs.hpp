@@ -1,6 +1,7 @@
 // What Linux tells about sockets, NUMA nodes, the PCIe tree and network cards.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -86,12 +87,12 @@ private:
             if (pci_address(name) != no_address) functions.push_back(name);
         }
         if (functions.empty()) return reach(host_, 0, kind, id);
-        const std::string_view device(path.data(), functions.back().end());
+        const std::string_view device(path.begin(), functions.back().end());
         int at = 0;
         if (placed_)
             at = reach(host_, numa_node(number_in(device, "/numa_node")), part_kind::host_bridge, digest(bridge));
         for (std::size_t i = 1; placed_ && i + 1 < functions.size(); i += 2) {
-            const bandwidth uplink = link_speed({path.data(), functions[i].end()});
+            const bandwidth uplink = link_speed({path.begin(), functions[i].end()});
             at = reach(host_, at, part_kind::pcie_switch, pci_address(functions[i]), uplink);
         }
         return reach(host_, at, kind, pci_address(functions.back()), link_speed(device));
@@ -102,7 +103,7 @@ private:
         part& card = part_at(host_, add_device(real_path(folder + "/device"), part_kind::network_card, digest(name)));
         if (!card.name.empty()) card.name += '/';
         card.name += name;
-        if (speed > card.port) card.port = speed;
+        card.port = std::max(card.port, speed);
     }
 
     [[gnu::cold]] bool add_interfaces(bool real) {
