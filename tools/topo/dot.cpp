@@ -39,10 +39,8 @@ std::string as_dot(const detail::machine& host) {
                       each.uplink == 0 ? "" : concat(" [label=\"", speed_text(each.uplink), "\"]"), ";\n");
     }
     for (const detail::nvlink& link : host.nvlinks) {
-        const bool direct = host.at(link.to).kind == detail::part_kind::gpu;
-        out +=
-            concat("  p", link.from, " -- p", link.to, " [label=\"NV", link.count, ", ", speed_text(link.speed),
-                   "\", color=darkgreen, fontcolor=darkgreen, penwidth=2", direct ? ", constraint=false" : "", "];\n");
+        out += concat("  p", link.from, " -- p", link.to, " [label=\"NV", link.count, ", ", speed_text(link.speed),
+                      "\", color=darkgreen, fontcolor=darkgreen, penwidth=2];\n");
     }
     std::string caption;
     for (const std::string& doubt : host.doubts) caption += dot_text(doubt) + "\\l";
