@@ -65,6 +65,7 @@ TEST_CASE("a process never runs alone in silence when more was asked for") {
     CHECK_THROWS_WITH(place("WORLD_SIZE=4"), says("WORLD_SIZE is 4, but RANK is not set"));
     CHECK_THROWS_WITH(place("RANK=1"), says("RANK is 1, but WORLD_SIZE is not set"));
     CHECK_THROWS_WITH(place("PMIX_RANK=0"), says("PMIX_RANK"));
+    CHECK(place("PMIX_RANK=0 OMPI_MCA_ess=singleton").size == 1);
     CHECK_THROWS_WITH(place("LOCAL_RANK=1"), says("LOCAL_RANK"));
     CHECK_THAT(place(concat(srun, " RANK=0 WORLD_SIZE=1")).warning, says("SLURM_STEP_NUM_TASKS is 8"));
     CHECK(place("SLURM_NTASKS=4 RANK=0 WORLD_SIZE=1").size == 1);

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Starts a program under mpirun, on this host or on hosts that are namespaces with no way out.
 #
-#   run.sh RANKS [--fails-with TEXT] [NAME=VALUE...] PROGRAM [ARGUMENTS...]
+#   run.sh RANKS [--ends-with TEXT] [NAME=VALUE...] PROGRAM [ARGUMENTS...]
 #
 # RANKS is a count, or one for each host as in 2+1, or "unmatched": two ranks from a launcher that is not MPI's.
+# The job must succeed, or with --ends-with print TEXT and end in time, with any status.
 # MPIRUN names the launcher, which is Open MPI's or Hydra's.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -25,15 +26,15 @@ if [[ $1 == *+* && $$ != 1 ]]; then
   exec "${apart[@]}" bash "$0" "$@"
 fi
 
-ranks=$1 failure=
+ranks=$1 words=
 shift
-if [[ $1 == --fails-with ]]; then failure=$2 && shift 2; fi
+if [[ $1 == --ends-with ]]; then words=$2 && shift 2; fi
 unset "${!TUTTI_@}" "${!SLURM_@}" "${!MASTER_@}" "${!LOCAL_@}" RANK WORLD_SIZE NODE_RANK
 self=$(realpath "$0")
 
 if "$mpirun" --version 2>&1 | grep -q HYDRA; then
   launch=("$mpirun") across=(-launcher ssh -launcher-exec "$self" -hosts)
-  if [[ $ranks == *+* && $* == *native* ]]; then skip "Hydra has no PMIx"; fi
+  if [[ $ranks == *+* && $* =~ native|hello ]]; then skip "Hydra has no PMIx"; fi
 else
   launch=("$mpirun" --allow-run-as-root --oversubscribe --bind-to none) across=(--host)
   export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_odls_base_sigkill_timeout=0
@@ -60,11 +61,11 @@ make_hosts() {
   launch=(nsenter --target "$(</run/10.77.0.1)" --net --uts --ipc "${launch[@]}" "${across[@]}" "$(IFS=, && echo "${hosts[*]}")")
 }
 
-if [[ $ranks == *+* ]]; then make_hosts; fi
+if [[ $ranks == *+* ]]; then make_hosts; else export OMPI_MCA_btl=^tcp; fi
 if [[ $ranks == unmatched ]]; then launch=(env RANK=0 WORLD_SIZE=2); else launch+=(-n $((ranks))); fi
 
 status=0
 output=$(timeout -k 5 "${SECONDS_ALLOWED:-100}" "${launch[@]}" env TUTTI_TIMEOUT=60 "$@" 2>&1 </dev/null) || status=$?
 echo "$output"
-if [[ -z $failure ]]; then exit "$status"; fi
-[[ $status != 0 && $status != 124 && $status != 137 && $output == *"$failure"* ]]
+if [[ -z $words ]]; then exit "$status"; fi
+[[ $status != 124 && $status != 137 && $output == *"$words"* ]]

@@ -211,7 +211,9 @@ void mpi_only() { EXPECT(tutti::mpi::init().all_reduce(1, tutti::sum) > 0); }
 
 void native_around_mpi() {
     EXPECT(tutti::init().all_reduce(1, tutti::sum) == 3);
+    EXPECT(tutti::init().all_reduce(1, tutti::sum) == 3);
     plain_init();
+    MPI_Barrier(MPI_COMM_WORLD);
     EXPECT(tutti::init().all_reduce(1, tutti::sum) == 3);
     MPI_Finalize();
     EXPECT(tutti::init().all_reduce(1, tutti::sum) == 3);
@@ -220,12 +222,25 @@ void native_around_mpi() {
 void native_inside_mpi() {
     const int rank = plain_init();
     EXPECT(tutti::init().rank() == rank);
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();
 }
 
 void native_with_absentee() {
     if (tutti::detail::environment::of_this_process().get("OMPI_COMM_WORLD_RANK") == "2") pause();
     static_cast<void>(tutti::init());
+}
+
+/// The launcher's PMIx server is a socket that takes the call and never answers.
+void native_with_silent_launcher() {
+    int code = 0;
+    const auto server = tutti::detail::listen_at(tutti::detail::loopback_endpoint(0), code);
+    const std::string address = concat("7.0;tcp4://127.0.0.1:", tutti::detail::own_endpoint(server).port);
+    for (const char* version : {"2", "21", "3", "4", "41"})
+        setenv(concat("PMIX_SERVER_URI", version).c_str(), address.c_str(), 1);
+    unsetenv("RANK");
+    unsetenv("WORLD_SIZE");
+    expect_failure([] { static_cast<void>(tutti::init()); }, "through mpirun's PMIx", {1});
 }
 
 void past_2_31() {
@@ -261,6 +276,7 @@ int main(int argc, char** argv) {
                                                       NAMED(native_around_mpi),
                                                       NAMED(native_inside_mpi),
                                                       NAMED(native_with_absentee),
+                                                      NAMED(native_with_silent_launcher),
                                                       NAMED(past_2_31)};
     try {
         scenarios.at(argc > 1 ? argv[1] : "")();

@@ -100,7 +100,7 @@ private:
     }
 
     [[nodiscard]] bool share_memory(int a, int b) const {
-        return together(a, b) ? at(a).circle == at(b).circle : inside_hosts_ && same(&seat::circle, a, b);
+        return (together(a, b) && at(a).circle == at(b).circle) || (inside_hosts_ && same(&seat::circle, a, b));
     }
 
     template <class Test>

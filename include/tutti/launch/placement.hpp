@@ -65,6 +65,8 @@ struct placement {
         fail(name, " is ", variables.get(name), ", but this process was not started by srun, and would run alone. ",
              "Put srun before the command.", to_run_alone);
     }
+    // Open MPI 4's MPI_Init, with no launcher, starts one of its own and leaves a PMIX_RANK behind.
+    if (variables.get("OMPI_MCA_ess") == "singleton") return;
     for (const std::string_view name : {"PMIX_RANK", "LOCAL_RANK", "NODE_RANK"}) {
         if (!variables.has(name) || (name != "PMIX_RANK" && variables.get(name) == "0")) continue;
         fail(name, " is ", variables.get(name), ", but nothing says how many ranks there are. ",

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -13,41 +14,64 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "tutti/core/environment.hpp"
 #include "tutti/core/time.hpp"
 #include "tutti/os/library.hpp"
-#include "tutti/os/process.hpp"
 #include "tutti/os/thread.hpp"
 
 namespace tutti::detail {
 
-/// One request to the launcher. PMIx waits for an answer with no limit, so a thread makes it, and is left behind if
-/// the time runs out.
-class pmix_request {
+/// The calls of PMIx on one key. Each returns its status, and waits for the launcher with no limit.
+class pmix_client {
 public:
-    enum class verb : std::uint8_t { publish, look_up, withdraw };
+    static constexpr int no_library = 1;  // the library's own failures are negative
 
-    /// Returns what `look_up` found, if anything.
-    [[gnu::cold]] static std::string make(verb action, std::string_view key, std::string_view text,
-                                          const deadline& limit) {
-        auto* const request = new pmix_request(action, key, text);
-        request->thread_.start<&pmix_request::run>("tutti-pmix", *request);
-        while (!request->done_ && !limit.passed()) poll(nullptr, 0, 1);
-        std::string problem = "it did not answer in time";
-        std::string found;
-        if (request->done_) {
-            problem = request->problem_;
-            found = request->text_;
-            delete request;
+    std::string key;
+    std::string text;
+
+    /// PMIx counts its users. A later MPI_Init fails in Open MPI 5 if there is one, and in Open MPI 4, which alone sets
+    /// the variable below, if there has been one and is none. So there, one stays until the process exits.
+    [[gnu::cold]] int join() {
+        pmix_ = load();
+        const int status = enter();
+        if (status == 0 && environment::of_this_process().has("OMPI_MCA_ess_base_jobid")) {
+            static const pid_t owner = getpid();
+            [[maybe_unused]] static const bool stays = enter() == 0 && std::atexit([] {
+                                                                           pmix_client last;
+                                                                           last.pmix_ = load();
+                                                                           if (getpid() == owner) last.leave();
+                                                                       }) == 0;
         }
-        if (problem.empty()) return found;
-        fail("cannot find the other hosts' ranks through mpirun's PMIx: ", problem,
-             ". Pass -x TUTTI_RENDEZVOUS=HOST:PORT to mpirun, with rank 0's host and a free port.");
+        return status;
+    }
+
+    [[gnu::cold]] int publish() {
+        info entry{{}, 0, {string_type, text.data(), {}}};
+        key.copy(entry.key.data(), entry.key.size() - 1);
+        published_ = true;
+        return call("PMIx_Publish", &entry, std::size_t{1});
+    }
+
+    /// Leaves `text` as it is if nothing is published.
+    [[gnu::cold]] int look_up() {
+        constexpr int not_found = -46;
+        published entry{};
+        key.copy(entry.key.data(), entry.key.size() - 1);
+        const int status = call("PMIx_Lookup", &entry, std::size_t{1}, no_info, std::size_t{0});
+        if (status != 0 || entry.content.type != string_type) return status == not_found ? 0 : status;
+        text = entry.content.text;
+        std::free(entry.content.text);
+        return 0;
+    }
+
+    /// Takes back what this process has published under the key.
+    [[gnu::cold]] int leave() {
+        std::array<char*, 2> keys{key.data(), nullptr};
+        if (published_) call("PMIx_Unpublish", keys.data(), no_info, std::size_t{0});
+        return call("PMIx_Finalize", no_info, std::size_t{0});
     }
 
 private:
-    static constexpr std::uint16_t string_type = 3;
-    static constexpr int not_found = -46;
-
     struct value {
         std::uint16_t type;
         char* text;
@@ -66,14 +90,19 @@ private:
         value content;
     };
 
-    pmix_request(verb action, std::string_view key, std::string_view text) : action_(action), key_(key), text_(text) {}
+    static constexpr std::uint16_t string_type = 3;
+    static constexpr info* no_info = nullptr;
 
-    /// 0 where it cannot be told.
-    [[gnu::cold]] static int parent_of(int pid) {
-        const std::string status = read_file(concat("/proc/", pid, "/status"));
-        const std::size_t at = status.find("\nPPid:");
-        if (at == std::string::npos) return 0;
-        return parse_number<int>(split(std::string_view(status).substr(at + 6), '\n')[0]).value_or(0);
+    template <class... Arguments>
+    int call(const char* name, Arguments... arguments) const {
+        int (*function)(Arguments...) = nullptr;
+        pmix_.find(function, name);
+        return function != nullptr ? function(arguments...) : no_library;
+    }
+
+    [[nodiscard]] int enter() const {
+        published self{};
+        return call("PMIx_Init", &self, no_info, std::size_t{0});
     }
 
     /// An MPI in this process must get the same copy. Failing that, the launcher's own surely speaks its protocol.
@@ -81,73 +110,98 @@ private:
         constexpr const char* name = "libpmix.so.2";
         constexpr int for_its_plugins = RTLD_NOW | RTLD_GLOBAL;
         library found(name, for_its_plugins | RTLD_NOLOAD);
-        for (int pid = getppid(); !found && pid > 0; pid = parent_of(pid)) {
+        for (int pid = getppid(); !found && pid > 0;) {
             const std::string maps = read_file(concat("/proc/", pid, "/maps"));
-            const std::size_t at = maps.find("/libpmix.so");
-            if (at == std::string::npos) continue;
-            const std::size_t start = maps.rfind(" /", at) + 1;
-            found = library(maps.substr(start, maps.find('\n', at) - start).c_str(), for_its_plugins);
+            if (const std::size_t at = maps.find("/libpmix.so"); at != std::string::npos) {
+                const std::size_t start = maps.rfind(" /", at) + 1;
+                found = library(maps.substr(start, maps.find('\n', at) - start).c_str(), for_its_plugins);
+            }
+            const std::string status = read_file(concat("/proc/", pid, "/status"));
+            pid = 0;
+            for (const std::string_view line : split(status, '\n')) {
+                if (line.starts_with("PPid:")) pid = parse_number<int>(line.substr(5)).value_or(0);
+            }
         }
         return found ? found : library(name, for_its_plugins);
     }
 
-    /// The session lasts until the process exits: PMIx cannot be relied on to start again, as a later MPI_Init would
-    /// have it do, and mpirun takes an exit in mid-session for a crash.
-    [[gnu::cold]] static int join(const library& pmix) {
-        static const pid_t joiner = getpid();
-        static int (*finalize)(const info*, std::size_t) = nullptr;
-        int (*init)(void*, info*, std::size_t) = nullptr;
-        pmix.find(init, "PMIx_Init");
-        pmix.find(finalize, "PMIx_Finalize");
-        published self{};
-        if (const int status = init(&self, nullptr, 0)) return status;
-        return std::atexit([] {
-            if (getpid() == joiner) finalize(nullptr, 0);
-        });
+    library pmix_;
+    bool published_ = false;
+};
+
+/// A client that is given up at a deadline: a thread makes each call, and is left behind if the time runs out.
+/// It joins at first use.
+class pmix_session {
+public:
+    pmix_session() = default;
+    pmix_session(const pmix_session&) = delete;
+    pmix_session& operator=(const pmix_session&) = delete;
+    ~pmix_session() { leave(deadline(duration::zero())); }
+
+    /// Returns the client's text afterwards.
+    [[gnu::cold]] std::string ask(int (pmix_client::*request)(), std::string_view key, std::string_view text,
+                                  const deadline& limit) {
+        if (errand_ == nullptr) {
+            errand_ = new errand;
+            require(&pmix_client::join, limit);
+        }
+        errand_->client.key = key;
+        errand_->client.text = text;
+        require(request, limit);
+        return errand_->client.text;
     }
 
-    [[gnu::cold]] int ask(const library& pmix) {
-        if (action_ == verb::publish) {
-            int (*publish)(const info*, std::size_t) = nullptr;
-            pmix.find(publish, "PMIx_Publish");
-            info entry{{}, 0, {string_type, text_.data(), {}}};
-            key_.copy(entry.key.data(), entry.key.size() - 1);
-            return publish(&entry, 1);
+    [[gnu::cold]] void leave(const deadline& limit) {
+        try {
+            if (errand_ != nullptr && finishes(&pmix_client::leave, limit)) delete errand_;
+        } catch (const error&) {  // NOLINT(bugprone-empty-catch): with no thread to be had, the session stays open
         }
-        if (action_ == verb::withdraw) {
-            int (*unpublish)(char**, const info*, std::size_t) = nullptr;
-            pmix.find(unpublish, "PMIx_Unpublish");
-            std::array<char*, 2> keys{key_.data(), nullptr};
-            return unpublish(keys.data(), nullptr, 0);
-        }
-        int (*look_up)(published*, std::size_t, const info*, std::size_t) = nullptr;
-        pmix.find(look_up, "PMIx_Lookup");
-        published entry{};
-        key_.copy(entry.key.data(), entry.key.size() - 1);
-        const int status = look_up(&entry, 1, nullptr, 0);
-        if (status != 0 || entry.content.type != string_type) return status == not_found ? 0 : status;
-        text_ = entry.content.text;
-        std::free(entry.content.text);
-        return 0;
+        errand_ = nullptr;
     }
 
-    [[gnu::cold]] void run() {
-        static const library pmix = load();
-        static const int joined = pmix ? join(pmix) : 0;
-        if (!pmix) {
-            problem_ = "libpmix.so.2 cannot be loaded";
-        } else if (const int status = joined != 0 ? joined : ask(pmix)) {
-            problem_ = concat(joined != 0 ? "PMIx_Init" : "a request", " failed with status ", status);
+private:
+    /// So that a request at the last moment does not blame the launcher for a rank that never came.
+    static constexpr std::chrono::seconds grace{1};
+
+    struct errand {
+        pmix_client client;
+        int (pmix_client::*request)() = nullptr;
+        int status = 0;
+        std::atomic<bool> done = false;
+        quiet_thread thread;
+
+        void run() {
+            status = (client.*request)();
+            done = true;
         }
-        done_ = true;
+    };
+
+    [[gnu::cold]] bool finishes(int (pmix_client::*request)(), const deadline& limit) {
+        errand_->request = request;
+        errand_->done = false;
+        errand_->thread.start<&errand::run>("tutti-pmix", *errand_);
+        for (const deadline least(grace); !errand_->done; poll(nullptr, 0, 1)) {
+            if (limit.passed() && least.passed()) return false;
+        }
+        errand_->thread.join();
+        return true;
     }
 
-    verb action_;
-    std::string key_;
-    std::string text_;
-    std::string problem_;
-    std::atomic<bool> done_ = false;
-    quiet_thread thread_;
+    [[gnu::cold]] void require(int (pmix_client::*request)(), const deadline& limit) {
+        std::string problem = "it did not answer in time";
+        if (!finishes(request, limit)) {
+            errand_ = nullptr;
+        } else if (errand_->status == 0) {
+            return;
+        } else {
+            problem = errand_->status == pmix_client::no_library ? "libpmix.so.2 cannot be loaded"
+                                                                 : concat("it failed with status ", errand_->status);
+        }
+        fail("cannot find the ranks on other hosts through mpirun's PMIx: ", problem,
+             ". Pass -x TUTTI_RENDEZVOUS=HOST:PORT to mpirun, with rank 0's host and a free port.");
+    }
+
+    errand* errand_ = nullptr;
 };
 
 }  // namespace tutti::detail

@@ -29,18 +29,6 @@ public:
     rendezvous(const placement& self, exchange_function exchange, duration timeout)
         : self_(&self), exchange_(std::move(exchange)), timeout_(timeout), limit_(timeout) {}
 
-    rendezvous(const rendezvous&) = delete;
-    rendezvous& operator=(const rendezvous&) = delete;
-
-    /// A contact that a failed start left published would be in the way of the next.
-    [[gnu::cold]] ~rendezvous() {
-        try {
-            timeout_ = grace;
-            withdraw();
-        } catch (const error&) {  // NOLINT(bugprone-empty-catch): start-up is failing already
-        }
-    }
-
     [[nodiscard]] const deadline& limit() const { return limit_; }
     [[nodiscard]] std::uint64_t job() const { return digest(self_->job); }
 
@@ -62,21 +50,17 @@ public:
         std::copy_n(addresses.begin(), std::min(addresses.size(), own.addresses.size()), own.addresses.begin());
         if (point.kind == venue::torch_store) store().set(store_key, own.text());
         if (point.kind == venue::exchange) exchanged(own);
-        if (point.kind == venue::pmix) {
-            pmix_request::make(pmix_request::verb::publish, point.place, own.text(), limit_);
-            published_ = true;
-        }
+        if (point.kind == venue::pmix) pmix_.ask(&pmix_client::publish, point.place, own.text(), limit_);
         if (point.kind == venue::file) {
             require_usable_contact_path(point.place);
             file_.emplace(point.place, own);
         }
     }
 
-    /// For rank 0, once everyone has come.
-    [[gnu::cold]] void withdraw() {
+    /// Once everyone has come.
+    void withdraw() {
         file_.reset();
-        if (std::exchange(published_, false))
-            pmix_request::make(pmix_request::verb::withdraw, self_->meeting.place, "", deadline(timeout_));
+        pmix_.leave(limit_);
     }
 
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
@@ -101,8 +85,6 @@ public:
 
 private:
     static constexpr std::string_view store_key = "/tutti/contact";
-    /// So that a look-up at the last moment does not blame the launcher for a rank 0 that never came.
-    static constexpr std::chrono::seconds grace{1};
 
     [[nodiscard]] socket_address local_address() const {
         return socket_address::local(digest(concat(geteuid(), "/", self_->job, "/", self_->meeting.place)));
@@ -150,9 +132,7 @@ private:
         }
         if (kind == venue::file) text = read_file(place);
         if (kind == venue::torch_store) text = store().get(store_key);
-        if (kind == venue::pmix && !limit_.passed()) {
-            text = pmix_request::make(pmix_request::verb::look_up, place, "", std::max(limit_, deadline(grace)));
-        }
+        if (kind == venue::pmix) text = pmix_.ask(&pmix_client::look_up, place, "", limit_);
         if (kind == venue::exchange && exchange_) text = exchanged({});
         if (const auto root = contact::parse(text); root && root->name != std::exchange(root_name_, root->name)) {
             dial = dialler(root->ways(), job(), root->name);
@@ -173,7 +153,7 @@ private:
     deadline limit_;
     std::optional<torch_store> store_;
     std::optional<contact_file> file_;
-    bool published_ = false;
+    pmix_session pmix_;
     std::uint64_t root_name_ = 0;
     std::string problem_ = "it has not left its address at the meeting point";
 };
