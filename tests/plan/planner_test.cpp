@@ -45,8 +45,8 @@ TEST_CASE("a program and its memory do not grow with the data") {
             const auto program_for = [&](std::size_t bytes) {
                 return plans.plan_for({.block_bytes = bytes, .algorithm = &alone, .unit = 4, .kind = kind}, {}).steps;
             };
-            const auto large = program_for(100 * mebibyte);
-            const auto huge = program_for(100'000 * mebibyte);
+            const auto large = program_for(10'000 * mebibyte);
+            const auto huge = program_for(1'000'000 * mebibyte);
             CHECK(huge->task_count() == large->task_count());
             CHECK(huge->scratch_bytes() == large->scratch_bytes());
             CHECK(huge->scratch_bytes() + huge->landing_bytes() <= 16 * mebibyte);

@@ -12,7 +12,7 @@ void forget_outer_job() {
     const auto variables = tutti::detail::environment::of_this_process();
     for (const std::string& entry : variables.entries()) {
         for (const char* prefix : {"TUTTI_", "RANK=", "WORLD_SIZE=", "LOCAL_", "NODE_RANK=", "MASTER_", "SLURM_", "PMI",
-                                   "OMPI_COMM_", "TORCHELASTIC_"}) {
+                                   "OMPI_COMM_", "TORCHELASTIC_", "CUDA_VISIBLE_DEVICES=", "CUDA_DEVICE_ORDER="}) {
             if (entry.starts_with(prefix)) unsetenv(entry.substr(0, entry.find('=')).c_str());
         }
     }

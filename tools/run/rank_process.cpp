@@ -1,6 +1,5 @@
 #include "run/rank_process.hpp"
 
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -52,10 +51,7 @@ rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& 
         outputs.push_back(streams_.emplace_back(*target, recipe.size == 1).take_writing_end());
     const pid_t foreground = tcgetpgrp(STDIN_FILENO);
     const bool reads_input = rank == 0 && (foreground < 0 || foreground == getpgrp());
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe");
-    const descriptor exec_result(ends[0]);
-    descriptor exec_report(ends[1]);
+    auto [exec_result, exec_report] = detail::open_pipe();
 
     const pid_t launcher = getpid();
     pid_ = fork();

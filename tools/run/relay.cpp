@@ -30,10 +30,9 @@ void open_terminal(int like, detail::descriptor& ours, detail::descriptor& their
 relay::relay(outlet& target, bool alone) : target_(&target), alone_(alone) {
     if (isatty(target.fd()) != 0) open_terminal(target.fd(), reading_end_, writing_end_);
     if (!writing_end_) {
-        std::array<int, 2> ends{};
-        if (pipe2(ends.data(), O_CLOEXEC) != 0) detail::fail_system("open a pipe for a rank's output");
-        reading_end_ = detail::descriptor(ends[0]);
-        writing_end_ = detail::descriptor(ends[1]);
+        auto [reading, writing] = detail::open_pipe();
+        reading_end_ = std::move(reading);
+        writing_end_ = std::move(writing);
     }
     fcntl(reading_end_.get(), F_SETFL, O_NONBLOCK);
 }

@@ -74,13 +74,13 @@ private:
         const std::size_t top = levels_.size() - 1;
         const bool all = kind_ == all_reduce || kind_ == barrier;
         for (std::size_t at = 0; at < top; ++at) {
-            if (all || reduces(kind_)) add_phase(at, reduce_scatter, kind_ == reduce ? without_root : all_groups);
+            if (all || reduces(kind_)) add_phase(at, reduce_scatter, all_groups);
             if (kind_ == broadcast) add_phase(at, broadcast, with_root);
         }
         add_phase(top, kind_, all_groups);
         for (std::size_t at = top; at-- > 0;) {
             if (all || !reduces(kind_)) add_phase(at, all_gather, kind_ == broadcast ? without_root : all_groups);
-            if (kind_ == reduce) add_phase(at, reduce, with_root);
+            if (kind_ == reduce) add_phase(at, gather, with_root);
         }
     }
 
@@ -137,10 +137,10 @@ private:
         const bool has_the_root = root_unit >= 0 && root_unit < std::ssize(members);
         if (members.size() == 1 || pass.in == (has_the_root ? without_root : with_root)) return;
 
-        // On the way to a root, consignments stand for different numbers of ranks, which a mean must keep apart.
-        const std::size_t same_aims = pass.does == call_kind::reduce ? method::most_levels : pass.level;
         for (const consignment *goods = cargo_.begin(), *end = goods; goods != cargo_.end(); goods = end) {
-            while (end != cargo_.end() && std::equal(&goods->aim[0], &goods->aim[0] + same_aims, &end->aim[0])) ++end;
+            while (end != cargo_.end() &&
+                   std::equal(goods->aim.data(), goods->aim.data() + pass.level, end->aim.data()))
+                ++end;
             if (carrier(unit, pass.level, *goods) != self) continue;
             for (int i = 0; i < std::ssize(members); ++i) {
                 members[static_cast<std::size_t>(i)] = rank_at(carrier(first + i, pass.level, *goods));

@@ -89,7 +89,8 @@ consteval algorithm_entry make_entry(std::string_view name, std::uint8_t id, std
     return entry;
 }
 
-inline constexpr std::uint32_t block_by_block = bit_of(call_kind::reduce_scatter, call_kind::all_gather);
+inline constexpr std::uint32_t block_by_block =
+    bit_of(call_kind::reduce_scatter, call_kind::all_gather, call_kind::gather);
 
 template <class Algorithm>
 inline constexpr algorithm_entry entry_of = make_entry<Algorithm>("own algorithm", own_algorithm_id);

@@ -1,6 +1,7 @@
 // File descriptors that close themselves, and errors from errno.
 #pragma once
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <string>
@@ -54,6 +55,17 @@ public:
 private:
     int fd_ = -1;
 };
+
+struct pipe_ends {
+    descriptor reading;
+    descriptor writing;
+};
+
+inline pipe_ends open_pipe() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_system("open a pipe");
+    return {descriptor(ends[0]), descriptor(ends[1])};
+}
 
 /// Adds `extra` to the soft limit on open files, as far as the hard limit allows. A small need leaves the limit alone.
 [[gnu::cold]] inline void make_room_for_descriptors(std::uint64_t extra) {

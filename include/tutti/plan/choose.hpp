@@ -76,35 +76,35 @@ public:
                                   : allows(call, tuned->how))) {
             return priced(tuned->how, call, longest_block, tuned->piece, choice::source::table);
         }
-        const bool hierarchies_only = wish_.wants == method_wish::kind::any_hierarchy;
-        choice best;
-        for (const method& how : candidates(call)) {
-            const choice next = priced(how, call, longest_block);
-            const bool preferred = hierarchies_only && how.depth > 1 && best.how.depth == 1;
-            if (preferred || clearly_beats(next, best)) best = next;
-        }
-        return best;
+        return cheapest(call, longest_block);
     }
 
-    /// What the model weighs for a call. Single algorithms come first.
+    /// What the model weighs for a call: single algorithms, then hierarchies in families with the same inner levels.
     [[nodiscard, gnu::cold]] lean_vector<method> candidates(const call_shape& call) const {
         if (is_direct_move(call.kind)) return {method_of<one_step>};
         lean_vector<method> all;
-        const auto add = [&](const method& how) {
-            if (allows(call, how)) all.push_back(how);
-        };
-        for (const algorithm_entry* alone : builtin_algorithms) add({{alone}, 1});
-        const bool several_hosts = seating_.hosts() > 1 && seating_.hosts() < seating_.size();
-        const bool several_islands = seating_.islands() > seating_.hosts() && seating_.islands() < seating_.size();
-        // Inside a group two_step differs from one_step only on the way to or from a root.
-        const auto* const direct = call.kind == call_kind::reduce ? &entry_of<two_step> : &entry_of<one_step>;
-        for (const algorithm_entry* outer : builtin_algorithms) {
-            for (const algorithm_entry* inner : {direct, &entry_of<ring>}) {
-                if (several_hosts || (several_islands && seating_.hosts() == 1)) add({{inner, outer}, 2});
-                if (several_hosts && several_islands) add({{inner, inner, outer}, 3});
+        const auto add_family = [&](method how) {
+            const algorithm_entry* before = nullptr;
+            for (const algorithm_entry* outer : builtin_algorithms) {
+                how.levels[how.depth - 1] = outer;
+                const bool again = before != nullptr && before->form_for(call.kind) == outer->form_for(call.kind);
+                if (!again && allows(call, how)) all.push_back(how);
+                before = outer;
             }
-            if (several_hosts && !has_blocks(call.kind)) add({{&entry_of<one_step>, outer}, 2, true});
+        };
+        const bool several_hosts = seating_.hosts() > 1 && seating_.hosts() < seating_.size();
+        const bool several_islands = (wires_->minds_islands || wish_.wants == method_wish::kind::any_hierarchy) &&
+                                     seating_.islands() > seating_.hosts() && seating_.islands() < seating_.size();
+        const std::array inners{&entry_of<one_step>, &entry_of<ring>};
+        add_family({{}, 1});
+        for (const algorithm_entry* inner : inners) {
+            if (several_hosts && several_islands) add_family({{inner, &entry_of<ring>}, 3});
         }
+        for (const algorithm_entry* inner : inners) {
+            if (call.kind != call_kind::barrier && (several_hosts || (several_islands && seating_.hosts() == 1)))
+                add_family({{inner}, 2});
+        }
+        if (several_hosts && !has_blocks(call.kind)) add_family({{&entry_of<one_step>}, 2, true});
         return all;
     }
 
@@ -144,6 +144,43 @@ private:
         profile cost{};
     };
 
+    /// In a large group the first family of hierarchies settles the outermost algorithm for the others that share out
+    /// the data, which keeps planning short.
+    [[gnu::cold]] choice cheapest(const call_shape& call, std::size_t longest_block) {
+        constexpr int large_group = 64;
+        choice best;
+        choice best_of_first_family;
+        int least_demerits = 0;
+        for (const method& how : candidates(call)) {
+            const method& lead = best_of_first_family.how;
+            const bool shares_out = how.depth > 1 && !how.by_leaders;
+            const bool first_family =
+                shares_out && (lead.depth == 0 || (lead.depth == how.depth && lead.levels[0] == how.levels[0]));
+            if (shares_out && !first_family && group_->size > large_group && &how.outermost() != &lead.outermost())
+                continue;
+            const choice next = priced(how, call, longest_block);
+            if (first_family && (lead.depth == 0 || next.time < best_of_first_family.time)) best_of_first_family = next;
+            const int against = demerits(call, how);
+            if (best.design != nullptr &&
+                (against > least_demerits || (against == least_demerits && !clearly_beats(next, best))))
+                continue;
+            best = next;
+            least_demerits = against;
+        }
+        return best;
+    }
+
+    /// What counts against a method before its time does. A network is often slower than its cards say, and others
+    /// use it too, so a large all-reduce sends no more over it than it must.
+    [[nodiscard]] int demerits(const call_shape& call, const method& how) {
+        constexpr std::size_t large = 4 * mebibyte;
+        const auto hosts = static_cast<std::uint64_t>(seating_.hosts());
+        const std::uint64_t least = 2 * load::block_parts * (hosts - 1) / hosts;
+        const bool wasteful = call.kind == call_kind::all_reduce && call.block_bytes >= large &&
+                              study_of(how, call.kind).cost.abroad > least + (least / 20);
+        return (wish_.wants == method_wish::kind::any_hierarchy && how.depth == 1 ? 2 : 0) + (wasteful ? 1 : 0);
+    }
+
     /// The model is not exact enough to give up a simpler method, or a larger piece, for one per cent.
     static bool clearly_beats(const choice& next, const choice& best) {
         return best.design == nullptr || next.time + (next.time / 100) < best.time;
@@ -175,7 +212,7 @@ private:
     [[nodiscard]] slicing slice(const study& known, const call_shape& call, std::size_t longest_block,
                                 std::size_t piece) const {
         constexpr std::size_t longest_slice = std::size_t{1} << 31;  // keeps a product with `block_units` in 64 bits
-        constexpr int widest_window = 16;
+        constexpr std::size_t widest_window = 16;
         piece = std::max<std::size_t>(piece / call.unit, 1) * call.unit;
         const std::size_t length = piece * std::min(known.design.parts(), longest_slice / piece);
         if (longest_block <= length) {
@@ -184,12 +221,12 @@ private:
         }
         slicing cut{length, call.unit, group_->all_share_memory() ? 2 : 4};
         const bool takes_scratch = call.kind == call_kind::reduce || call.kind == call_kind::reduce_scatter;
-        while (cut.window < widest_window && !is_direct_move(call.kind)) {
-            const slicing wider{length, call.unit, 2 * cut.window};
-            const std::size_t scratch = length * blocks(call.kind) * static_cast<std::size_t>(wider.window);
-            if (takes_scratch && scratch > 8 * mebibyte) break;
-            if (known.cost.time(longest_block, wider) == known.cost.time(longest_block, cut)) break;
-            cut = wider;
+        const std::size_t widest = takes_scratch ? 8 * mebibyte / (length * blocks(call.kind)) : widest_window;
+        const picoseconds wanted =
+            known.cost.path.at(length, false) / std::max<picoseconds>(known.cost.bottleneck(length), 1);
+        for (std::size_t window = 2 * static_cast<std::size_t>(cut.window); !is_direct_move(call.kind); window *= 2) {
+            if (window > std::min(widest, widest_window) || window / 2 > wanted) break;
+            cut.window *= 2;
         }
         return cut;
     }

@@ -51,13 +51,19 @@ struct profile {
     load path;
     load processor;
     load link;
+    std::uint64_t abroad = 0;  ///< the most that leaves one host, in parts of a block
+
+    /// Of whatever has the most to do for each slice.
+    [[nodiscard]] picoseconds bottleneck(std::size_t slice_bytes) const {
+        return std::max(processor.at(slice_bytes, false), link.at(slice_bytes, false));
+    }
 
     [[nodiscard]] picoseconds time(std::size_t block_bytes, const slicing& cut) const {
+        constexpr picoseconds overlap = 16;  // all but one such part of the other work hides behind the bottleneck
         const picoseconds first = path.at(cut.slice_bytes, cut.blocks_adjoin);
         if (block_bytes <= cut.slice_bytes) return first;
-        const picoseconds pace =
-            std::max(std::max(processor.at(cut.slice_bytes, false), link.at(cut.slice_bytes, false)),
-                     first / static_cast<picoseconds>(cut.window));
+        const picoseconds least = std::max(bottleneck(cut.slice_bytes), first / static_cast<picoseconds>(cut.window));
+        const picoseconds pace = least + ((std::max(first, least) - least) / overlap);
         return first + scaled(pace, block_bytes - cut.slice_bytes, cut.slice_bytes);
     }
 };
@@ -71,18 +77,26 @@ public:
           group_(&group),
           wires_(&wires),
           host_taken_(group.job->hosts.size()),
+          sent_abroad_(host_taken_.size()),
           link_round_(wires.links.size()),
           link_total_(wires.links.size()) {
         constexpr int small_group = 32;
         const auto start = [&](int host) { return ranks.host_starts[static_cast<std::size_t>(host)]; };
-        int fewest = group.size + 1;
-        int most = 0;
+        const auto size_of_host = [&](int host) { return static_cast<std::size_t>(start(host + 1) - start(host)); };
+        const auto take = [&](int host) {
+            take_host({&ranks.order[static_cast<std::size_t>(start(host))], size_of_host(host)});
+        };
+        // The first host holds the root, and is unlike the rest in a tree.
+        std::size_t fewest = size_of_host(ranks.hosts() / 2);
+        std::size_t most = fewest;
+        take(ranks.hosts() / 2);
         for (int host = 0; host < ranks.hosts(); ++host) {
-            const int count = start(host + 1) - start(host);
-            if (group.size > small_group && count >= fewest && count <= most && host != ranks.hosts() / 2) continue;
-            fewest = std::min(fewest, count);
-            most = std::max(most, count);
-            take_host({&ranks.order[static_cast<std::size_t>(start(host))], static_cast<std::size_t>(count)});
+            const bool usual = size_of_host(host) >= fewest && size_of_host(host) <= most;
+            const bool wanted = host == 0 && (has_root(design.kind()) || witnesses_.size() < 4);
+            if (host == ranks.hosts() / 2 || (group.size > small_group && usual && !wanted)) continue;
+            fewest = std::min(fewest, size_of_host(host));
+            most = std::max(most, size_of_host(host));
+            take(host);
         }
     }
 
@@ -100,6 +114,7 @@ public:
         found.path.add({wires_->per_call, wires_->per_call, 0});
         found.processor = slowest(&witness::total);
         for (const std::uint64_t carried : link_total_) found.link.raise_to({0, 0, carried});
+        for (const std::uint64_t sent : sent_abroad_) found.abroad = std::max(found.abroad, sent);
         return found;
     }
 
@@ -178,7 +193,10 @@ private:
             rank.in_round.growing += again ? 0 : amount * work.per_kibibyte;
             latency_ = std::max(latency_, way.latency);
 
-            if (!one.sends && host_taken_[static_cast<std::size_t>(group_->seat_of(peer).host)]) continue;
+            const auto source = static_cast<std::size_t>(group_->seat_of(from).host);
+            if (!one.sends && host_taken_[source]) continue;
+            if (one.sends && group_->seat_of(to).host != group_->seat_of(from).host)
+                sent_abroad_[source] += amount * rank.stands_for;
             std::size_t first = touched_.size();
             for (wires_->route(from, to, touched_); first < touched_.size(); ++first) {
                 const auto at = static_cast<std::size_t>(touched_[first]);
@@ -192,6 +210,7 @@ private:
     const fabric* wires_;
     lean_vector<witness> witnesses_;
     lean_vector<bool> host_taken_;
+    lean_vector<std::uint64_t> sent_abroad_;
     lean_vector<std::uint64_t> link_round_;
     lean_vector<std::uint64_t> link_total_;
     lean_vector<int> touched_;

@@ -22,6 +22,7 @@ public:
     /// `group` must outlive the fabric, and each of its ranks have a GPU.
     [[gnu::cold]] explicit device_fabric(const group_shape& group)
         : group_(&group), seating_(seating_of(group)), card_of_rank_(static_cast<std::size_t>(group.size)) {
+        minds_islands = true;
         per_call = 7 * microsecond;
         reducing_a_kibibyte = time_per_kibibyte(1'000'000);
         for (const machine& host : group.job->hosts) add_links(host);
@@ -98,7 +99,7 @@ private:
         first_link_.push_back(static_cast<int>(links.size()));
         for (const part& each : host.parts) {
             const bool processor = each.kind == part_kind::socket || each.kind == part_kind::numa_node;
-            add_both_ways(processor ? link_kind::between_sockets : link_kind::pcie, each.uplink, 75);
+            add_both_ways(processor ? link_kind::sockets : link_kind::pcie, each.uplink, 75);
             add_both_ways(link_kind::network, each.port > 0 ? each.port : usual_port, 90);
         }
         for (const nvlink& each : host.nvlinks) add_both_ways(link_kind::nvlink, each.speed, 80);

@@ -32,7 +32,7 @@ struct tariff {
     bool written_once = false;  ///< further readers of a message cost its sender only `per_message`
 };
 
-enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, between_sockets, network };
+enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, sockets, network };
 
 /// One direction of something that all messages on it share.
 struct link {
@@ -56,6 +56,8 @@ public:
     [[nodiscard]] virtual std::size_t largest_piece(std::size_t fan) const = 0;
 
     lean_vector<link> links;
+    bool minds_islands =
+        false;  ///< whether ranks of one island are nearer to each other than to the rest of their host
     picoseconds per_call = 0;
     picoseconds reducing_a_kibibyte = 0;  ///< beyond receiving it: reading a rank's own values and storing the result
     picoseconds waiting_for_a_core = 0;   ///< in each round
@@ -73,6 +75,12 @@ public:
         reducing_a_kibibyte = time_per_kibibyte(40'000);
         if (group.crowded())
             waiting_for_a_core = process_switch * static_cast<picoseconds>(group.crowding) / a_core_each;
+        for (std::size_t at = 1; at < seating_.order.size(); ++at) {
+            const seat& before = group.seat_of(seating_.order[at - 1]);
+            const seat& place = group.seat_of(seating_.order[at]);
+            minds_islands = minds_islands ||
+                            (place.host == before.host && place.circle != before.circle && group.largest_circle > 1);
+        }
         links = {{link_kind::shared_memory, 0}, {link_kind::loopback, 0}};
         for (const machine& host : group.job->hosts) {
             bandwidth fastest = 0;
@@ -113,7 +121,7 @@ public:
         const std::size_t staged =
             group_->largest_message / (near ? 2 : 1) / static_cast<std::size_t>(group_->largest_circle);
         const std::size_t share = std::min(staged, 8 * mebibyte / fan) / smallest * smallest;
-        return std::clamp(share, smallest, near ? shared_piece : network_piece);
+        return std::clamp(share, smallest, near ? 4 * shared_piece : 4 * network_piece);
     }
 
 private:
