@@ -30,7 +30,9 @@ tutti_mpi_test("a wrapped communicator keeps to the rules of plain MPI" 2 ${rank
 tutti_mpi_test("errors name the rank and the cause" 3 ${ranks} failures)
 tutti_mpi_test("MPI touches no buffer of a call that has thrown" 2 ${ranks} buffers_let_go)
 tutti_mpi_test("a rank that finalises MPI too early is named" 2 ${ranks} finalises_early)
-tutti_mpi_test("a rank that gives up does not wait in MPI_Finalize" 2 --ends-with "gave up" ${ranks} stuck_peer)
+tutti_mpi_test("a rank that gives up does not wait in MPI_Finalize" 2 --ends-with "gave up" TUTTI_TIMEOUT=1 ${ranks}
+               stuck_peer)
+tutti_mpi_test("a rank that is done waits out the others, whatever the timeout" 2 TUTTI_TIMEOUT=1 ${ranks} slow_to_finish)
 tutti_mpi_test("start-up ends at the timeout" 2 --ends-with "arrived within 200 ms" TUTTI_TIMEOUT=0.2 ${ranks} late_rank)
 tutti_mpi_test("a launcher of another MPI is an error" unmatched --ends-with "does not match" ${ranks} mpi_only)
 tutti_mpi_test("PMIx serves init before, while and after MPI runs" 2+1 ${ranks} native_around_mpi)

@@ -202,6 +202,11 @@ void stuck_peer() {
     std::puts("gave up");
 }
 
+void slow_to_finish() {
+    auto world = tutti::mpi::init();
+    if (world.rank() == 1) std::this_thread::sleep_for(1500ms);
+}
+
 void late_rank() {
     if (plain_init() == 1) pause();
     wrap_world();
@@ -271,6 +276,7 @@ int main(int argc, char** argv) {
                                                       NAMED(buffers_let_go),
                                                       NAMED(finalises_early),
                                                       NAMED(stuck_peer),
+                                                      NAMED(slow_to_finish),
                                                       NAMED(late_rank),
                                                       NAMED(mpi_only),
                                                       NAMED(native_around_mpi),

@@ -111,7 +111,7 @@ private:
     }
 
     int start(const whole_call& call, std::byte* in, MPI_Request* request) const {
-        const auto [type, op, unit] = mpi_reduction::of(call.type, call.op);
+        auto [type, op, unit] = mpi_reduction::of(call.type, call.op);
         const auto count = static_cast<int>(length_ / unit);
         MPI_Comm comm = link_->comm();
         switch (call.kind) {

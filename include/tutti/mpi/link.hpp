@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -50,9 +51,13 @@ public:
     [[nodiscard]] mailroom& room() const override { return *room_; }
     [[nodiscard]] bool has_gone(int peer) const { return gone_.contains(peer); }
 
-    /// How long it is worth waiting for the other ranks' goodbyes.
-    [[nodiscard]] duration patience() const { return troubled_ ? std::min(timeout_, duration(2)) : timeout_; }
     void note_failure() { troubled_ = true; }
+
+    /// Whether to stop waiting for goodbyes. Only a failure gives cause: other ranks may just have more to do.
+    [[nodiscard]] bool overdue() {
+        if (troubled_ && last_call_.endless()) last_call_ = deadline(std::min(timeout_, duration(10)));
+        return last_call_.passed();
+    }
 
     /// A link is closed under its group only when MPI ends.
     void require_open() const {
@@ -190,6 +195,7 @@ private:
 
     MPI_Comm comm_;
     duration timeout_;
+    deadline last_call_;
     int rank_ = 0;
     int size_ = 0;
     int thread_level_ = MPI_THREAD_SINGLE;

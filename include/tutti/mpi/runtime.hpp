@@ -1,10 +1,11 @@
 // MPI starts and ends once in a process, and a link outlasts its group. So this state is global.
 #pragma once
 
-#include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include <unistd.h>
 
@@ -77,16 +78,18 @@ private:
     /// Returns whether the other ranks have closed theirs too.
     [[gnu::cold]] bool close_all() {
         const std::lock_guard lock(mutex_);
-        duration patience = forever;
-        for (const auto& link : links_) {
-            link->close();
-            patience = std::min(patience, link->patience());
-        }
-        return poll_until(deadline(patience), [&] {
+        for (const auto& link : links_) link->close();
+        bool hopeless = false;
+        poll_until(deadline(), [&] {
             bool all = true;
-            for (const auto& link : links_) all = link->try_free() && all;
-            return all;
+            for (const auto& link : links_) {
+                if (link->try_free()) continue;
+                all = false;
+                hopeless = hopeless || link->overdue();
+            }
+            return all || hopeless;
         });
+        return !hopeless;
     }
 
     /// MPI_Finalize waits for every rank, with no limit. Leaving it out makes the launcher end the job instead.
