@@ -61,7 +61,7 @@ make_hosts() {
   launch=(nsenter --target "$(</run/10.77.0.1)" --net --uts --ipc "${launch[@]}" "${across[@]}" "$(IFS=, && echo "${hosts[*]}")")
 }
 
-if [[ $ranks == *+* ]]; then make_hosts; else export OMPI_MCA_btl=^tcp; fi
+if [[ $ranks == *+* ]]; then make_hosts; else export OMPI_MCA_btl=^tcp,uct,openib,ofi,usnic; fi
 if [[ $ranks == unmatched ]]; then launch=(env RANK=0 WORLD_SIZE=2); else launch+=(-n $((ranks))); fi
 
 status=0
