@@ -121,7 +121,7 @@ public:
         const std::size_t staged =
             group_->largest_message / (near ? 2 : 1) / static_cast<std::size_t>(group_->largest_circle);
         const std::size_t share = std::min(staged, 8 * mebibyte / fan) / smallest * smallest;
-        return std::clamp(share, smallest, near ? 4 * shared_piece : 4 * network_piece);
+        return std::clamp(share, smallest, near ? shared_piece : network_piece);
     }
 
 private:
