@@ -50,12 +50,13 @@ void mpi_suite() {
 template <class T, class Op>
 bool delegates(tutti::mpi::communicator& world, T own, Op op) {
     const int before = library_reductions;
-    const std::vector<T> in(100, own);
-    std::vector<T> by_tutti(in.size());
-    std::vector<T> by_mpi(in.size());
+    std::array<T, 100> in{};
+    in.fill(own);
+    auto by_tutti = in;
+    auto by_mpi = in;
     world.all_reduce(in, by_tutti, op);
     world.all_reduce<collective>(in, by_mpi, op);
-    EXPECT(std::memcmp(by_tutti.data(), by_mpi.data(), sizeof(T) * in.size()) == 0);
+    EXPECT(std::ranges::equal(std::as_bytes(std::span(by_tutti)), std::as_bytes(std::span(by_mpi))));
     return library_reductions > before;
 }
 
@@ -66,6 +67,9 @@ void library_collective() {
     EXPECT(delegates(world, rank - 1, tutti::min));
     EXPECT(delegates(world, static_cast<std::uint64_t>(rank - 1), tutti::max));
     EXPECT(delegates(world, 1.5 + rank, tutti::prod));
+    EXPECT(delegates(world, std::complex(1.0F, static_cast<float>(rank)), tutti::prod));
+    EXPECT(delegates(world, rank != 1, tutti::sum) && delegates(world, rank != 1, tutti::min));
+    EXPECT(delegates(world, word(rank, 0), tutti::bit_xor));
     EXPECT(!delegates(world, std::uint8_t{200}, tutti::sum));
     EXPECT(!delegates(world, rank == 1 ? NAN : 1.0F, tutti::max));
     EXPECT(!delegates(world, static_cast<float>(rank), tutti::avg));

@@ -38,10 +38,7 @@ class background final : public call_queue {
 public:
     background(Transport& wire, workspace& room, ledger& books, bool crowded)
         : wire_(&wire), room_(&room), books_(&books), crowded_(crowded), patience_(wire, books) {
-        if constexpr (tended_transport<Transport>) {
-            if (!wire.allows_thread()) return;
-        }
-        worker_.start<&background::work>("tutti-async", *this);
+        if (thread_may_use(wire)) worker_.start<&background::work>("tutti-async", *this);
     }
 
     background(const background&) = delete;

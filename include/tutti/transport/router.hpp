@@ -99,12 +99,7 @@ public:
         return one_doorbell_ ? longest : std::min(longest, polling_time);
     }
 
-    [[nodiscard]] bool allows_thread() const {
-        bool allowed = true;
-        if constexpr (tended_transport<Inner>) allowed = inner_->allows_thread();
-        if constexpr (tended_transport<Outer>) allowed = allowed && outer_->allows_thread();
-        return allowed;
-    }
+    [[nodiscard]] bool allows_thread() const { return thread_may_use(*inner_) && thread_may_use(*outer_); }
 
     void require_usable() const {
         if constexpr (tended_transport<Inner>) inner_->require_usable();

@@ -120,6 +120,12 @@ concept tended_transport = watched_transport<T> && requires(T& t, const T& fixed
     fixed.require_usable();
 };
 
+template <class Transport>
+bool thread_may_use([[maybe_unused]] const Transport& wire) {
+    if constexpr (tended_transport<Transport>) return wire.allows_thread();
+    return true;
+}
+
 /// A collective with equal blocks, as a library would make it.
 struct whole_call {
     call_kind kind;
