@@ -60,3 +60,5 @@ add_executable(tutti-test-allocations engine/allocations.cpp)
 tutti_own_target(tutti-test-allocations)
 add_test(NAME "a repeated call allocates nothing" COMMAND tutti-test-allocations)
 set_tests_properties("a repeated call allocates nothing" PROPERTIES ${tutti_test_properties})
+
+add_subdirectory(mpi)

@@ -45,6 +45,8 @@ struct options {
 
 namespace detail {
 
+inline constexpr std::array<std::string_view, 3> transport_names{"auto", "tcp", "mpi"};
+
 /// The position of `value` among `choices`, or an error that lists them.
 [[gnu::cold]] inline std::size_t one_of(std::string_view variable, std::string_view value,
                                         std::span<const std::string_view> choices) {
@@ -74,8 +76,7 @@ inline constexpr std::array<option_variable, 8> option_variables{{
     {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
     {"TUTTI_TRANSPORT",
      [](options& into, std::string_view name, std::string_view value) {
-         constexpr std::array<std::string_view, 3> choices{"auto", "tcp", "mpi"};
-         into.transport = static_cast<transport_choice>(one_of(name, value, choices));
+         into.transport = static_cast<transport_choice>(one_of(name, value, transport_names));
      }},
     {"TUTTI_REPRODUCIBLE",
      [](options& into, std::string_view name, std::string_view value) {

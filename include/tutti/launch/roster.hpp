@@ -25,7 +25,7 @@ struct card {
     [[gnu::cold]] static card of_this_rank(const options& chosen) {
         return {random_token() | 1, concat(host_name(), ", pid ", getpid()),
                 concat("TUTTI_ALGORITHM=", normalise(chosen.algorithm),
-                       " TUTTI_TRANSPORT=", chosen.transport == transport_choice::automatic ? "auto" : "tcp",
+                       " TUTTI_TRANSPORT=", transport_names[static_cast<std::size_t>(chosen.transport)],
                        " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0),
                 own_core_share()};
     }

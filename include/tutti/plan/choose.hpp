@@ -68,13 +68,13 @@ public:
         const method* fixed = free_order && wish_.wants == method_wish::kind::exactly ? &wish_.exact : nullptr;
         if (call.algorithm != nullptr && !(reproducible_ && reduces(call.kind))) fixed = call.algorithm;
         if (fixed != nullptr && (call.delegable || !fixed->delegated)) {
-            return priced(*fixed, call, longest_block, call.piece, choice::source::caller);
+            return given(*fixed, call, longest_block, call.piece, choice::source::caller);
         }
         const tuning_row* tuned = group_->job->tuning.find(signature_, call.kind, call.block_bytes * blocks(call.kind));
         if (tuned != nullptr && wish_.wants == method_wish::kind::any && !is_direct_move(call.kind) &&
             (tuned->how.delegated ? call.delegable && free_order && call.order == arithmetic::any_order
                                   : allows(call, tuned->how))) {
-            return priced(tuned->how, call, longest_block, tuned->piece, choice::source::table);
+            return given(tuned->how, call, longest_block, tuned->piece, choice::source::table);
         }
         return cheapest(call, longest_block);
     }
@@ -110,16 +110,15 @@ public:
 
     /// A `piece` of 0 leaves its size to the model.
     [[gnu::cold]] choice priced(const method& how, const call_shape& call, std::size_t longest_block,
-                                std::size_t piece = 0, choice::source by = choice::source::model) {
+                                std::size_t piece = 0) {
         constexpr std::size_t least_worth_trying = 16 * kibibyte;
-        if (how.delegated) return {how, choose({}, 0).design, 0, {}, 0, by};
         const study& known = study_of(how, call.kind);
         const std::size_t largest = largest_piece(known.design);
         const bool free_size = piece == 0 && !is_direct_move(call.kind);
         choice best;
         for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
             const slicing cut = slice(known, call, longest_block, size);
-            const choice next{how, &known.design, size, cut, known.cost.time(longest_block, cut), by};
+            const choice next{how, &known.design, size, cut, known.cost.time(longest_block, cut)};
             if (clearly_beats(next, best)) best = next;
             if (!free_size || size / 2 < least_worth_trying) return best;
         }
@@ -143,6 +142,14 @@ private:
         blueprint design;
         profile cost{};
     };
+
+    choice given(const method& how, const call_shape& call, std::size_t longest_block, std::size_t piece,
+                 choice::source by) {
+        choice made =
+            how.delegated ? choice{how, cheapest({}, 0).design, 0, {}} : priced(how, call, longest_block, piece);
+        made.by = by;
+        return made;
+    }
 
     /// In a large group the first family of hierarchies settles the outermost algorithm for the others that share out
     /// the data, which keeps planning short.

@@ -70,7 +70,7 @@ public:
     /// `group` must outlive the fabric.
     [[gnu::cold]] explicit host_fabric(const group_shape& group) : group_(&group), seating_(seating_of(group)) {
         constexpr bandwidth ten_gigabits = 1250;
-        constexpr picoseconds process_switch = 1500 * nanosecond;
+        constexpr picoseconds process_switch = 3 * microsecond;
         per_call = 80 * nanosecond;
         reducing_a_kibibyte = time_per_kibibyte(40'000);
         if (group.crowded())
@@ -97,7 +97,7 @@ public:
                                               {30 * nanosecond, time_per_kibibyte(20'000)},
                                               true};
         static constexpr tariff sockets{
-            3 * microsecond, {8 * microsecond, time_per_kibibyte(4'000)}, {2 * microsecond, time_per_kibibyte(6'000)}};
+            3 * microsecond, {14 * microsecond, time_per_kibibyte(2'000)}, {4 * microsecond, time_per_kibibyte(4'000)}};
         return group_->seat_of(from).circle == group_->seat_of(to).circle ? shared_memory : sockets;
     }
 
