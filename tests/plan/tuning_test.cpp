@@ -48,7 +48,7 @@ TEST_CASE("a table overrules neither a setting nor the rules of arithmetic nor t
     CHECK(tuned(saved_table, sum_of(1024, arithmetic::narrow)) == "not tuned");
     CHECK(tuned(saved_table, sum_of(1024, arithmetic::rank_order)) == "not tuned");
     CHECK(tuned(replaced(saved_table, "tree  ", "mpi"), sum_of(1024)) == "not tuned");
-    CHECK(tuned(replaced(saved_table, "32768", "999999999"), sum_of(mebibyte)) == "hierarchical<ring,tree> 262144");
+    CHECK(tuned(replaced(saved_table, "32768", "999999999"), sum_of(mebibyte)) == "hierarchical<ring,tree> 131072");
 }
 
 TEST_CASE("a table reads the same after an editor has been at it") {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <random>
 #include <tutti/tutti.hpp>
 
 #include "bench/bench.hpp"
@@ -32,7 +33,7 @@ struct contender {
     [[nodiscard]] double predicted() const { return static_cast<double>(plan.time) / detail::microsecond; }
 };
 
-/// All methods run in the heats, with the piece that the model gives each. The best few, with each size of piece, and
+/// All methods run in the heats, with the piece that the model gives each. The best few, with three sizes of piece, and
 /// the model's own choice are then timed afresh, so that a lucky heat wins nothing. Every time is the same on all
 /// ranks, so all take the same turns.
 class contest {
@@ -52,7 +53,6 @@ public:
     /// Fills `heats` and `finalists`, each fastest first.
     void run(int passes) {
         constexpr std::size_t qualifiers = 4;
-        constexpr std::size_t smallest_piece = 16 << 10;
         detail::chooser& choices = engine_->plans().choices();
         const detail::call_shape call = call_.shape;
         automatic_ = choices.choose(call, call.block_bytes);
@@ -62,12 +62,13 @@ public:
 
         finalists.push_back({automatic_});
         for (const contender& fast : std::span(heats).first(std::min(qualifiers, heats.size()))) {
-            for (std::size_t piece = choices.largest_piece(*fast.plan.design);; piece /= 2) {
+            for (const std::size_t fraction : {1U, 2U, 4U}) {
+                const std::size_t piece =
+                    std::max(choices.largest_piece(*fast.plan.design) / fraction, detail::tuning_table::smallest_piece);
                 const contender next{choices.priced(fast.plan.how, call, call.block_bytes, piece)};
                 if (std::ranges::none_of(finalists,
                                          [&](const contender& known) { return same(known.plan, next.plan); }))
                     finalists.push_back(next);
-                if (piece / 2 < smallest_piece) break;
             }
         }
         race(finalists, passes);
@@ -85,14 +86,14 @@ private:
         return a.how == b.how && a.cut.slice_bytes == b.cut.slice_bytes;
     }
 
-    /// They take turns, so that a noisy moment falls on all alike.
+    /// They take turns in a changing order, so that a noisy moment falls on all alike.
     void race(std::vector<contender>& field, int passes) {
-        constexpr double microseconds_a_timing = 4000;
+        constexpr double microseconds_a_timing = 5000;
         for (contender& each : field) {
-            time_once(each);
             each.calls = std::llround(std::clamp(microseconds_a_timing / time_once(each), 1.0, 10'000.0));
         }
         for (int pass = 0; pass < passes; ++pass) {
+            std::ranges::shuffle(field, turns_);
             for (contender& each : field) each.times.push_back(time_once(each));
         }
         std::ranges::sort(field, {}, &contender::time);
@@ -101,6 +102,8 @@ private:
     double time_once(const contender& each) {
         call_.shape.algorithm = lasting(each.plan.how);
         call_.shape.piece = static_cast<std::uint32_t>(each.plan.piece);
+        // The last contender has left the caches, and TCP's windows, to suit itself.
+        for (std::int64_t i = 0; i < (each.calls + 1) / 2; ++i) engine_->run(call_);
         world_->barrier();
         const auto start = std::chrono::steady_clock::now();
         for (std::int64_t i = 0; i < each.calls; ++i) engine_->run(call_);
@@ -119,6 +122,7 @@ private:
     detail::native_engine* engine_;
     detail::call call_;
     detail::choice automatic_;
+    std::mt19937 turns_{1};  // NOLINT(cert-msc*): every rank must draw the same
 };
 
 nlohmann::ordered_json to_json(const contender& each) {

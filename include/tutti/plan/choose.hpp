@@ -180,7 +180,7 @@ private:
     /// What counts against a method before its time does. A network is often slower than its cards say, and others
     /// use it too, so a large all-reduce sends no more over it than it must.
     [[nodiscard]] int demerits(const call_shape& call, const method& how) {
-        constexpr std::size_t large = 4 * mebibyte;
+        constexpr std::size_t large = mebibyte;
         const auto hosts = static_cast<std::uint64_t>(seating_.hosts());
         const std::uint64_t least = 2 * load::block_parts * (hosts - 1) / hosts;
         const bool wasteful = call.kind == call_kind::all_reduce && call.block_bytes >= large &&
@@ -188,9 +188,9 @@ private:
         return (wish_.wants == method_wish::kind::any_hierarchy && how.depth == 1 ? 2 : 0) + (wasteful ? 1 : 0);
     }
 
-    /// The model is not exact enough to give up a simpler method, or a larger piece, for one per cent.
+    /// The model is not exact enough to give up an earlier method, or a larger piece, for less than three per cent.
     static bool clearly_beats(const choice& next, const choice& best) {
-        return best.design == nullptr || next.time + (next.time / 100) < best.time;
+        return best.design == nullptr || next.time + (next.time / 32) < best.time;
     }
 
     [[nodiscard]] std::size_t blocks(call_kind kind) const {

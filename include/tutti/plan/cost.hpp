@@ -53,6 +53,10 @@ struct profile {
     load link;
     std::uint64_t abroad = 0;  ///< the most that leaves one host, in parts of a block
 
+    /// Ranks go on before a rooted call has ended everywhere, so half of its way through is taken to overlap what
+    /// follows.
+    bool rooted = false;
+
     /// Of whatever has the most to do for each slice.
     [[nodiscard]] picoseconds bottleneck(std::size_t slice_bytes) const {
         return std::max(processor.at(slice_bytes, false), link.at(slice_bytes, false));
@@ -61,10 +65,11 @@ struct profile {
     [[nodiscard]] picoseconds time(std::size_t block_bytes, const slicing& cut) const {
         constexpr picoseconds overlap = 16;  // all but one such part of the other work hides behind the bottleneck
         const picoseconds first = path.at(cut.slice_bytes, cut.blocks_adjoin);
-        if (block_bytes <= cut.slice_bytes) return first;
+        const picoseconds opening = rooted ? (first + std::min(first, bottleneck(cut.slice_bytes))) / 2 : first;
+        if (block_bytes <= cut.slice_bytes) return opening;
         const picoseconds least = std::max(bottleneck(cut.slice_bytes), first / static_cast<picoseconds>(cut.window));
         const picoseconds pace = least + ((std::max(first, least) - least) / overlap);
-        return first + scaled(pace, block_bytes - cut.slice_bytes, cut.slice_bytes);
+        return opening + scaled(pace, block_bytes - cut.slice_bytes, cut.slice_bytes);
     }
 };
 
@@ -102,6 +107,7 @@ public:
 
     [[gnu::cold]] profile run() {
         profile found;
+        found.rooted = has_root(design_->kind());
         load path;
         std::uint64_t busy_rounds = 0;
         for (int round = 0; round < design_->rounds(); ++round) {
@@ -113,6 +119,7 @@ public:
         if (busy_rounds > 0) found.path.add(path, static_cast<std::uint64_t>(design_->rounds()), busy_rounds);
         found.path.add({wires_->per_call, wires_->per_call, 0});
         found.processor = slowest(&witness::total);
+        found.processor.fixed_by_blocks /= 2;  // in a stream, one wake-up or system call serves several messages
         for (const std::uint64_t carried : link_total_) found.link.raise_to({0, 0, carried});
         for (const std::uint64_t sent : sent_abroad_) found.abroad = std::max(found.abroad, sent);
         return found;
@@ -139,8 +146,8 @@ private:
         }
     }
 
-    /// Ranks that share cores take as long as all their work together.
-    [[nodiscard]] load slowest(load witness::* which) const {
+    /// Ranks that share cores take as long as all their work together, and work while others wait.
+    [[nodiscard]] load slowest(load witness::* which, picoseconds wait = 0) const {
         load most;
         load all;
         std::uint64_t ranks = 0;
@@ -149,6 +156,7 @@ private:
             all.add(each.*which, each.stands_for);
             ranks += each.stands_for;
         }
+        most.add({wait, wait, 0});
         load shared;
         shared.add(all, static_cast<std::uint64_t>(group_->crowding), std::max<std::uint64_t>(ranks, 1) * a_core_each);
         most.raise_to(shared);
@@ -164,14 +172,14 @@ private:
                 price(each, steps[each.next]);
             each.total.add(each.in_round);
         }
-        load time = slowest(&witness::in_round);
+        load time = slowest(&witness::in_round, latency_);
         for (const int index : touched_) {
             const auto at = static_cast<std::size_t>(index);
             time.raise_to({0, 0, link_round_[at]});
             link_total_[at] += std::exchange(link_round_[at], 0);
         }
         touched_.clear();
-        if (latency_ > 0) time.add({latency_ + wires_->waiting_for_a_core, latency_ + wires_->waiting_for_a_core, 0});
+        if (latency_ > 0) time.add({wires_->waiting_for_a_core, wires_->waiting_for_a_core, 0});
         return time;
     }
 
@@ -180,7 +188,7 @@ private:
         const std::uint64_t amount = load::parts_in(one.data);
         const std::uint64_t blocks = (one.data.end - one.data.begin + block_units - 1) / block_units;
         bool written = false;
-        if (!one.sends && one.ranks.size() > 1) rank.in_round.growing += amount * wires_->reducing_a_kibibyte;
+        if (!one.sends && one.ranks.size() > 1) rank.total.growing += amount * wires_->reducing_a_kibibyte;
         for (const int peer : one.ranks) {
             if (peer == self) continue;
             const int from = one.sends ? self : peer;

@@ -59,7 +59,7 @@ public:
     bool minds_islands =
         false;  ///< whether ranks of one island are nearer to each other than to the rest of their host
     picoseconds per_call = 0;
-    picoseconds reducing_a_kibibyte = 0;  ///< beyond receiving it: reading a rank's own values and storing the result
+    picoseconds reducing_a_kibibyte = 0;  ///< beyond receiving it, where data streams: a lone slice is in cache already
     picoseconds waiting_for_a_core = 0;   ///< in each round
 };
 
@@ -70,9 +70,9 @@ public:
     /// `group` must outlive the fabric.
     [[gnu::cold]] explicit host_fabric(const group_shape& group) : group_(&group), seating_(seating_of(group)) {
         constexpr bandwidth ten_gigabits = 1250;
-        constexpr picoseconds process_switch = 3 * microsecond;
+        constexpr picoseconds process_switch = 2 * microsecond;
         per_call = 80 * nanosecond;
-        reducing_a_kibibyte = time_per_kibibyte(40'000);
+        reducing_a_kibibyte = time_per_kibibyte(20'000);
         if (group.crowded())
             waiting_for_a_core = process_switch * static_cast<picoseconds>(group.crowding) / a_core_each;
         for (std::size_t at = 1; at < seating_.order.size(); ++at) {
@@ -97,7 +97,7 @@ public:
                                               {30 * nanosecond, time_per_kibibyte(20'000)},
                                               true};
         static constexpr tariff sockets{
-            3 * microsecond, {14 * microsecond, time_per_kibibyte(2'000)}, {4 * microsecond, time_per_kibibyte(4'000)}};
+            2 * microsecond, {10 * microsecond, time_per_kibibyte(2'000)}, {4 * microsecond, time_per_kibibyte(4'000)}};
         return group_->seat_of(from).circle == group_->seat_of(to).circle ? shared_memory : sockets;
     }
 

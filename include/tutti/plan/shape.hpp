@@ -24,7 +24,7 @@ inline constexpr std::size_t mebibyte = 1024 * kibibyte;
 
 /// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
 inline constexpr std::size_t shared_piece = 64 * kibibyte;
-inline constexpr std::size_t network_piece = 256 * kibibyte;
+inline constexpr std::size_t network_piece = 128 * kibibyte;
 
 /// Crowding is in ranks for every 100 cores.
 inline constexpr int a_core_each = 100;
