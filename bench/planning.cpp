@@ -16,8 +16,10 @@ machine paired_gpus() {
     std::string text = "GPU0 GPU1 GPU2 GPU3 GPU4 GPU5 GPU6 GPU7\n";
     for (int row = 0; row < 8; ++row) {
         text += concat("GPU", row);
-        for (int column = 0; column < 8; ++column)
-            text += row == column ? " X" : (row / 2 == column / 2 ? " NV4" : " SYS");
+        for (int column = 0; column < 8; ++column) {
+            const char* const to_other = row / 2 == column / 2 ? " NV4" : " SYS";
+            text += row == column ? " X" : to_other;
+        }
         text += "\n";
     }
     return read_matrix(text, "pairs");

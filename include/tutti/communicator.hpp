@@ -306,14 +306,17 @@ public:
         return shared_buffer<T>(door_.allocate(count, sizeof(T)));
     }
 
-    /// What a collective on this many bytes of T would do, and why. Where each rank has a block, `bytes` is all of
-    /// them together. It makes no call, and gives the same answer on every rank.
+    /// What a collective on this many bytes of T would do, and why; a reduction is taken to be a sum. Where each rank
+    /// has a block, `bytes` is all of them together. It makes no call, and gives the same answer on every rank.
     template <class Algorithm = automatic, class T = float>
     [[nodiscard]] plan_report plan(std::size_t bytes, std::string_view collective = "all_reduce") {
-        detail::call_shape call = detail::call_on(collective, bytes, sizeof(T), size());
-        if constexpr (!std::is_same_v<Algorithm, automatic>) call.algorithm = &detail::method_of<Algorithm>;
-        if (detail::half_float<T> && detail::reduces(call.kind)) call.order = detail::arithmetic::narrow;
-        return detail::report_on(door_.group().plans(), call);
+        detail::call made{detail::call_on(collective, bytes, sizeof(T), size()), detail::element_of<T>()};
+        if constexpr (!std::is_same_v<Algorithm, automatic>) made.shape.algorithm = &detail::method_of<Algorithm>;
+        if (detail::reduces(made.shape.kind)) {
+            made.op = detail::operation::sum;
+            if (detail::half_float<T>) made.shape.order = detail::arithmetic::narrow;
+        }
+        return detail::report_on(door_.group().plans(), detail::engine<Transport>::shape_to_plan(made));
     }
 
     /// How long each later call may wait. With `tutti::forever` it still ends when a peer that it needs is gone.

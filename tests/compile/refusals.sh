@@ -59,3 +59,4 @@ refused 'must not be a temporary' '(void)world.async_send(std::vector<int>(3), 0
 refused 'a range of integers' 'world.all_gather(floats, floats, constants)'
 refused 'cannot be split' '(void)own.split(0, 0)'
 refused 'needs a static function' 'world.all_reduce<no_forms>(floats, tutti::sum)'
+refused 'three levels at most' 'using two = tutti::hierarchical<tutti::ring, tutti::tree>; (void)world.plan<tutti::hierarchical<two, two>>(8)'

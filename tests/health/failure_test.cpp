@@ -165,7 +165,13 @@ TEST_CASE("data is never used by a call that differs from its sender's") {
         {"rank 1  all_reduce(sum) of 1002 x float32",
          [&](auto& world, bool odd) { sum_of(world, std::vector<float>(odd ? 1002 : 1000)); }},
         {"of 0 x float32", [&](auto& world, bool odd) { sum_of(world, std::vector<float>(odd ? 0 : 1)); }},
-        {"by two_step", [&](auto& world, bool odd) { sum_of(world, std::vector<float>(odd ? 3'000'000 : 1)); }},
+        {"of 3000000 x float32",
+         [&](auto& world, bool odd) { sum_of(world, std::vector<float>(odd ? 3'000'000 : 1)); }},
+        {"by two_step",
+         [&](auto& world, bool odd) {
+             std::array data{1.0F};
+             odd ? world.template all_reduce<tutti::two_step>(data, tutti::sum) : world.all_reduce(data, tutti::sum);
+         }},
         {"4 x int32",
          [&](auto& world, bool odd) {
              odd ? sum_of(world, std::vector<int>(4)) : sum_of(world, std::vector<float>(4));

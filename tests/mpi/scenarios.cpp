@@ -74,6 +74,9 @@ void library_collective() {
     EXPECT(!delegates(world, rank == 1 ? NAN : 1.0F, tutti::max));
     EXPECT(!delegates(world, static_cast<float>(rank), tutti::avg));
 
+    EXPECT(world.plan<collective>(1024).algorithm == "mpi" &&
+           world.plan<collective>(1024, "gather").algorithm != "mpi");
+
     auto pair = world.split(rank / 2, 0);
     words data = words_of(pair.rank(), 1'300'000);
     pair.all_reduce<collective>(data, tutti::sum);

@@ -93,6 +93,18 @@ TEST_CASE("a sample of a large job is priced like the whole of it") {
     }
 }
 
+TEST_CASE("a large job of cube meshes keeps to NVLink inside each host") {
+    const group_shape world = imagine_job(read_matrix(cube_mesh(), "matrix"), std::vector(16, 8));
+    const device_fabric wires(world);
+    const choice chosen = chooser(world, wires, {}).choose(call_on("all_reduce", mebibyte, 4, world.size), mebibyte);
+    CHECK_FALSE(chosen.wasteful);
+    CHECK(chosen.how.levels[0]->name == "ring");
+}
+
+TEST_CASE("a time too long to count is not taken for a short one") {
+    CHECK(scaled(std::uint64_t{1} << 40, std::uint64_t{1} << 40, 2) > scaled(1'000'000, microsecond * 1000, 1));
+}
+
 TEST_CASE("sizes and times are written with three digits") {
     CHECK(name_bytes(1023) == "1023 B");
     CHECK(name_bytes(25 * mebibyte) == "25 MiB");

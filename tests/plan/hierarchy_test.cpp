@@ -24,6 +24,21 @@ struct star {
     }
 };
 
+/// Takes more rounds for some roots than for others.
+struct inward {
+    static void reduce(schedule& steps, group ranks, extent data, int root) {
+        for (int distance = std::max(root, ranks.size() - 1 - root) + (2 * root); distance > 0; --distance) {
+            for (const int far : {root - distance, root + distance}) {
+                if (far < 0 || far >= ranks.size()) continue;
+                const int nearer = far < root ? far + 1 : far - 1;
+                if (ranks.self() == far) steps.send(ranks[nearer], data);
+                if (ranks.self() == nearer) steps.reduce_from(ranks[far], data);
+            }
+            steps.next();
+        }
+    }
+};
+
 void prove_method(const method& how, const std::vector<int>& islands, int root) {
     for (const call_kind kind : kinds_with_levels) {
         INFO(method_name(how.id()) << " " << name_of(kind) << " with root " << root);
@@ -83,17 +98,22 @@ TEST_CASE("every schedule is right for random methods on random islands") {
     std::mt19937 random(3);
     const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
     for (int trial = 0; trial < 400; ++trial) {
-        const auto hosts = static_cast<std::size_t>(1 + below(5));
-        const auto most_islands = static_cast<std::size_t>(1 + below(4));
-        std::vector<int> islands(static_cast<std::size_t>(1 + below(20)));
+        const auto hosts = 1 + (random() % 5);
+        const auto most_islands = 1 + (random() % 4);
+        std::vector<int> islands(1 + (random() % 20));
         for (int& island : islands) island = (10 * below(hosts)) + below(most_islands);
-        method how{{}, static_cast<std::size_t>(1 + below(3)), below(4) == 0};
+        method how{{}, 1 + (random() % 3), below(4) == 0};
         for (std::size_t at = 0; at < how.depth; ++at) {
             const bool own = how.depth > 1 && below(8) == 0;
             how.levels[at] = own ? &entry_of<star> : builtin_algorithms[random() % builtin_algorithms.size()];
         }
         prove_method(how, islands, below(islands.size()));
     }
+}
+
+TEST_CASE("a level has room for an algorithm whose rounds depend on the root") {
+    const blueprint design(method_of<hierarchical<ring, inward>>, call_kind::reduce, seating_of(test::on_hosts(5, 3)));
+    for (int root = 0; root < design.size(); ++root) CHECK_NOTHROW(prove(design, root));
 }
 
 TEST_CASE("every rank of a host carries an equal share of the least traffic") {

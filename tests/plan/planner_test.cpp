@@ -25,7 +25,10 @@ TEST_CASE("the automatic choice follows the size and the ranks") {
     CHECK(chosen(one_host, all_reduce_of(mebibyte)) == "two_step");
     CHECK(chosen(spread, all_reduce_of(8)) == "recursive_doubling");
     CHECK(chosen(spread, all_reduce_of(100 * kibibyte)) == "recursive_halving");
-    CHECK(chosen(spread, all_reduce_of(25 * mebibyte)) == "ring");
+    CHECK(chosen(spread, all_reduce_of(25 * mebibyte)) == "two_step");
+    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8)) == "leaders<one_step,one_step>");
+    CHECK(chosen(on_hosts(4, 4), all_reduce_of(25 * mebibyte)).starts_with("hierarchical<"));
+    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8), {.algorithm = "hierarchical"}).starts_with("leaders<"));
     CHECK(chosen(spread, {.block_bytes = mebibyte, .kind = call_kind::broadcast}) == "tree");
 }
 

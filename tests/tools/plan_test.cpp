@@ -89,6 +89,8 @@ TEST_CASE("tutti plan shows the levels and the bytes on each kind of link") {
     CHECK_FALSE(here.json_of("tutti plan --topology pairs --gpus 3,1")["links"].contains("NVLink"));
     CHECK(here.json_of("tutti plan --topology pairs --gpus 3,2")["links"].size() == 1);
     CHECK(here.json_of("tutti plan --topology pairs --host-memory")["links"].contains("shared memory"));
+    CHECK(here.json_of("TUTTI_TRANSPORT=tcp tutti plan --topology pairs --host-memory --ranks 5")["links"].contains(
+        "loopback"));
     CHECK(here.json_of("tutti plan --topology pairs --hosts 2 --network 1")["predicted_us"] > 200'000);
     CHECK_THAT(here.run("TUTTI_TOPOLOGY=pairs tutti plan all-gather --ranks 3+1 --algorithm ring --steps 2").output,
                says("by ring among 4 ranks: 3 steps") && says("blocks 2-2        send to 3"));
@@ -128,6 +130,16 @@ TEST_CASE("tutti bench --tune saves what it found fastest and later runs use it"
     const finished later = here.run("TUTTI_TUNING=table TUTTI_LOG=info tutti run -n 3 tutti bench -b 64 -e 64K -n 1");
     CHECK(later.status == 0);
     CHECK_THAT(later.output, says("the tuning table has 2 rows for 3/shm"));
+}
+
+TEST_CASE("jobs that tune at the same time keep each other's rows") {
+    const workplace here;
+    std::ofstream(here.folder / "table") << "tutti-tuning 1\r2/shm all_reduce 64 ring 4096 1\r";
+    const finished done = here.run(
+        "chmod 600 table; for n in 2 3; do tutti run -n $n tutti bench --tune -b 64 -e 64 --table table & done; wait; "
+        "stat -c %a table");
+    CHECK_THAT(done.output, says("\n600\n"));
+    CHECK(tutti::detail::read_tuning(tutti::detail::read_file(here.folder / "table"), "table").rows.size() == 2);
 }
 
 TEST_CASE("tutti bench --tune leaves a file that is no table alone") {

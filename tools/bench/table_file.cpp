@@ -1,9 +1,11 @@
 #include "bench/table_file.hpp"
 
+#include <sys/file.h>
+
 #include <cstdio>
-#include <filesystem>
 #include <fstream>
 #include <tutti/os/files.hpp>
+#include <tutti/os/process.hpp>
 #include <tutti/plan/explain.hpp>
 
 namespace tutti::tools {
@@ -25,49 +27,58 @@ std::string line_of(std::initializer_list<std::string> columns) {
 
 }  // namespace
 
-table_file::table_file(std::string path) : path_(std::move(path)) {
-    if (std::filesystem::exists(path_)) {
-        path_ = std::filesystem::canonical(path_);
-        if (!std::filesystem::is_regular_file(path_)) detail::fail(path_, " is not a file");
-        text_ = detail::read_whole_file(path_, tuning_table::longest_file);
-    }
-    if (text_.empty()) {
-        text_ = heading_line() + line_of({"# layout", "collective", "bytes", "algorithm", "piece", "microseconds"});
-    }
-    detail::read_tuning(text_, path_);
-    write(text_);
+table_file::table_file(const std::string& path)
+    : path_(std::filesystem::weakly_canonical(std::filesystem::absolute(path))) {
+    if (exists(path_) && !is_regular_file(path_)) detail::fail(path, " is not a file");
+    save({});
 }
 
-void table_file::save(const std::vector<detail::tuning_row>& rows) {
-    const bool wide = text_.find('\0') != std::string::npos;
-    const std::string old = wide ? detail::to_ascii(text_) : text_;
-    const detail::lean_vector<detail::tuning_row> known = detail::read_tuning(old, path_).rows;
+void table_file::save(const std::vector<detail::tuning_row>& rows) const {
+    // The folder is what stays while the file is replaced. Where it cannot be locked, reading late must do.
+    const detail::descriptor folder(open(path_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+    flock(folder.get(), LOCK_EX);
+    const std::string old = current_text();
+    const detail::lean_vector<detail::tuning_row> known = detail::read_tuning(old, path_.native()).rows;
+    const auto replaced = [&](const detail::tuning_row& row) {
+        return !rows.empty() && row.layout == rows.front().layout && row.kind == rows.front().kind &&
+               row.bytes >= rows.front().bytes && row.bytes <= rows.back().bytes;
+    };
     std::string text;
     int number = 0;
     for (const std::string_view line :
          detail::split(std::string_view(old).substr(0, old.find_last_not_of('\n') + 1), '\n')) {
         const auto* row = std::ranges::find(known, ++number, &detail::tuning_row::line);
-        const bool replaced = row != known.end() && row->layout == rows.front().layout &&
-                              row->kind == rows.front().kind && row->bytes >= rows.front().bytes &&
-                              row->bytes <= rows.back().bytes;
-        if (!replaced) text += concat(line, "\n");
+        if (row == known.end() || !replaced(*row)) text += concat(line, "\n");
     }
     for (const detail::tuning_row& row : rows) {
         text += line_of({row.layout, std::string(name_of(row.kind)), concat(row.bytes),
                          detail::method_name(row.how.id()), concat(row.piece), row.microseconds});
     }
     if (text.size() > tuning_table::longest_file) {
-        detail::fail(path_, " would be larger than the limit of ", tuning_table::longest_file, " bytes");
+        detail::fail(path_.native(), " would be larger than the limit of ", tuning_table::longest_file, " bytes");
     }
-    write(text_ = text);
+    write(text);
+}
+
+std::string table_file::current_text() const {
+    std::string text = exists(path_) ? detail::read_whole_file(path_, tuning_table::longest_file) : "";
+    if (text.empty()) {
+        return heading_line() + line_of({"# layout", "collective", "bytes", "algorithm", "piece", "microseconds"});
+    }
+    if (text.find('\0') != std::string::npos) return detail::to_ascii(text);
+    for (std::size_t at = 0; (at = text.find('\r', at)) != std::string::npos;)
+        text.replace(at, text[at + 1] == '\n' ? 2 : 1, "\n");
+    return text;
 }
 
 void table_file::write(const std::string& text) const {
-    const std::string draft = concat(path_, ".", getpid(), ".new");
-    if ((std::ofstream(draft) << text << std::flush) && std::rename(draft.c_str(), path_.c_str()) == 0) return;
+    const std::string draft = concat(path_.native(), ".", detail::random_token(), ".new");
+    const bool written = static_cast<bool>(std::ofstream(draft) << text << std::flush);
+    if (written && exists(path_)) std::filesystem::permissions(draft, status(path_).permissions());
+    if (written && std::rename(draft.c_str(), path_.c_str()) == 0) return;
     const int code = errno;
     static_cast<void>(std::remove(draft.c_str()));
-    detail::fail_system("write " + path_, code);
+    detail::fail_system("write " + path_.native(), code);
 }
 
 }  // namespace tutti::tools

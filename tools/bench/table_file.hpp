@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <tutti/plan/tuning.hpp>
 #include <vector>
@@ -10,16 +11,18 @@ namespace tutti::tools {
 class table_file {
 public:
     /// Fails now, before anything is measured, if the file is something else or cannot be written.
-    explicit table_file(std::string path);
+    explicit table_file(const std::string& path);
 
-    /// `rows` are for one layout and collective, by ascending size. The file is replaced whole or not at all.
-    void save(const std::vector<detail::tuning_row>& rows);
+    /// `rows` are for one layout and collective, by ascending size. The file is replaced whole or not at all, and
+    /// keeps what other jobs have saved meanwhile.
+    void save(const std::vector<detail::tuning_row>& rows) const;
 
 private:
+    /// With "\n" for each kind of line end.
+    [[nodiscard]] std::string current_text() const;
     void write(const std::string& text) const;
 
-    std::string path_;
-    std::string text_;
+    std::filesystem::path path_;
 };
 
 }  // namespace tutti::tools

@@ -162,8 +162,9 @@ std::vector<call_kind> collectives_to_tune(std::string_view name) {
 int run_tuning(const bench_options& options) {
     const std::vector<call_kind> kinds = collectives_to_tune(options.collective);
     const std::vector<std::size_t> sizes = sizes_to_time(options);
-    const std::string named(detail::environment::of_this_process().get("TUTTI_TUNING"));
-    const std::string path = options.table.empty() ? (named.empty() ? "tutti-tuning.txt" : named) : options.table;
+    std::string path = options.table;
+    if (path.empty()) path = detail::environment::of_this_process().get("TUTTI_TUNING");
+    if (path.empty()) path = "tutti-tuning.txt";
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread yet
     for (const char* steering : {"TUTTI_TUNING", "TUTTI_ALGORITHM", "TUTTI_REPRODUCIBLE"}) unsetenv(steering);
     communicator world = join_bench(options, sizes.back());
@@ -184,8 +185,7 @@ int run_tuning(const bench_options& options) {
         std::vector<detail::tuning_row> rows;
         for (const std::size_t size : sizes) {
             const detail::call_shape call = detail::call_on(name_of(kind), size, sizeof(float), world.size());
-            const std::size_t bytes =
-                call.block_bytes * (has_blocks(kind) ? static_cast<std::size_t>(world.size()) : 1);
+            const std::size_t bytes = whole_bytes(call, world.size());
             if (!rows.empty() && rows.back().bytes == bytes) continue;
             contest held(world, call, in, out);
             held.run(options.passes);

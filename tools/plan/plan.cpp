@@ -1,5 +1,6 @@
 #include "plan/plan.hpp"
 
+#include <cmath>
 #include <cstdio>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -40,7 +41,17 @@ void set_ports(detail::machine& host, double gigabits) {
     }
 }
 
-std::vector<int> ranks_on_hosts(const plan_options& options, int gpus) {
+detail::machine host_of(const plan_options& options, const tutti::options& settings) {
+    const bool no_gpus = options.topology.empty() && detail::normalise(settings.topology) == "none";
+    detail::machine host =
+        no_gpus ? detail::machine{} : load_machine(options.topology.empty() ? settings.topology : options.topology);
+    put_first(host, options.gpus);
+    if (std::isnan(options.gigabits)) fail("--network must be a number");
+    if (options.gigabits > 0) set_ports(host, options.gigabits);
+    return host;
+}
+
+std::vector<int> ranks_on_hosts(const plan_options& options, int gpus, bool on_gpus) {
     std::vector<int> counts = options.ranks;
     if (counts.size() > 1 && options.hosts != 1 && options.hosts != std::ssize(counts)) {
         fail("--hosts is ", options.hosts, ", but --ranks has counts for ", counts.size());
@@ -49,7 +60,7 @@ std::vector<int> ranks_on_hosts(const plan_options& options, int gpus) {
     if (counts.size() == 1) counts = std::vector(static_cast<std::size_t>(options.hosts), counts[0]);
     const std::int64_t total = std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
     if (total > most_planned_ranks) fail("that is ", total, " ranks, and the limit is ", most_planned_ranks);
-    if (gpus > 0 && std::ranges::max(counts) > gpus) {
+    if (on_gpus && std::ranges::max(counts) > gpus) {
         fail("--ranks puts ", std::ranges::max(counts), " ranks on a host with ", gpus, " GPUs");
     }
     return counts;
@@ -74,7 +85,17 @@ std::string describe_steps(const detail::blueprint& design, int rank) {
     return text;
 }
 
-std::string to_json(const detail::explanation& shown, const detail::group_shape& world, std::size_t bytes) {
+std::string notes_on_gpus(const detail::machine& host, const detail::group_shape& world) {
+    std::string text = "\nThese are a model's predictions. No GPU has checked them.\n";
+    for (const std::string& doubt : host.doubts) text += doubt + "\n";
+    const auto tells_speed = [](const detail::part& each) { return each.port > 0; };
+    if (world.job->hosts.size() > 1 && std::ranges::none_of(host.parts, tells_speed)) {
+        text += "Each network card, or the one of a host that lists none, is taken as 100 Gb/s; see --network.\n";
+    }
+    return text;
+}
+
+std::string plan_as_json(const detail::explanation& shown, const detail::group_shape& world) {
     using json = nlohmann::ordered_json;
     const auto microseconds = [](detail::picoseconds time) { return static_cast<double>(time) / detail::microsecond; };
     json levels = json::array();
@@ -91,7 +112,7 @@ std::string to_json(const detail::explanation& shown, const detail::group_shape&
     }
     return json{{"format", 1},
                 {"collective", name_of(shown.call.kind)},
-                {"bytes", bytes},
+                {"bytes", whole_bytes(shown.call, world.size)},
                 {"ranks", world.size},
                 {"hosts", world.job->hosts.size()},
                 {"algorithm", detail::method_name(shown.chosen.how.id())},
@@ -113,19 +134,15 @@ int run_plan(const plan_options& options) {
             .exact.delegated) {
         fail("the MPI library's own collective has no plan to show");
     }
-    const bool no_gpus = options.topology.empty() && detail::normalise(settings.topology) == "none";
-    detail::machine host =
-        no_gpus ? detail::machine{} : load_machine(options.topology.empty() ? settings.topology : options.topology);
-    put_first(host, options.gpus);
-    if (options.gigabits > 0) set_ports(host, options.gigabits);
-
+    const detail::machine host = host_of(options, settings);
     const auto gpus = static_cast<int>(options.gpus.empty() ? gpus_of(host).size() : options.gpus.size());
     const bool on_gpus = gpus > 0 && !options.host_memory;
     detail::tuning_table table;
     if (!on_gpus && !settings.tuning.empty())
         table = detail::read_tuning(detail::read_whole_file(settings.tuning, detail::tuning_table::longest_file),
                                     settings.tuning);
-    const detail::group_shape world = imagine_job(host, ranks_on_hosts(options, gpus), table);
+    const detail::group_shape world = imagine_job(host, ranks_on_hosts(options, gpus, on_gpus),
+                                                  on_gpus || settings.transport == transport_choice::automatic, table);
     if (options.steps_of >= world.size)
         fail("--steps is ", options.steps_of, ", but ranks go from 0 to ", world.size - 1);
 
@@ -137,15 +154,8 @@ int run_plan(const plan_options& options) {
 
     std::string text = describe(shown, world, on_gpus ? "GPU memory" : "host memory");
     if (options.steps_of >= 0) text += describe_steps(*shown.chosen.design, options.steps_of);
-    if (on_gpus) text += "\nThese are a model's predictions. No GPU has checked them.\n";
-    const auto tells_speed = [](const detail::part& each) { return each.port > 0; };
-    if (on_gpus && world.job->hosts.size() > 1 && std::ranges::none_of(host.parts, tells_speed)) {
-        host.doubts.emplace_back(
-            "Each network card, or the one of a host that lists none, is taken as 100 Gb/s; see --network.");
-    }
-    if (!on_gpus) host.doubts.clear();
-    for (const std::string& doubt : host.doubts) text += concat("Note: ", doubt, "\n");
-    if (options.json) text = to_json(shown, world, options.bytes);
+    text += on_gpus ? notes_on_gpus(host, world) : "\nEach rank is taken to have a core of its own.\n";
+    if (options.json) text = plan_as_json(shown, world);
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) detail::fail_system("write the plan");
     return 0;
 }

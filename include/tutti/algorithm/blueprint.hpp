@@ -27,6 +27,7 @@ public:
         call_kind does;
         where in;
         int first_round;
+        int rounds = 0;
     };
 
     [[gnu::cold]] blueprint(const method& how, call_kind kind, const seating& ranks)
@@ -86,8 +87,10 @@ private:
 
     /// Groups that need fewer rounds than the slowest of their level sit the rest out.
     [[gnu::cold]] void add_phase(std::size_t at, call_kind does, phase::where in) {
-        const phase& added = phases_.push_back({at, does, in, rounds_});
+        phase& added = phases_.push_back({at, does, in, rounds_});
         const bool in_parts = (levels_[at].algorithm->sends_parts & bit_of(does)) != 0;
+        // The built-in algorithms take as many rounds for one root as for another.
+        const bool any_root = has_root(does) && levels_[at].algorithm->id == own_algorithm_id && levels_.size() > 1;
         std::size_t lanes = 1;
         for (std::size_t below = 0; below < at && !by_leaders_; ++below) {
             lanes *= static_cast<std::size_t>(levels_[below].largest());
@@ -96,9 +99,12 @@ private:
         for (const int units : levels_[at].sizes) {
             if (units == 1) continue;
             const std::vector<int> anyone = counting(units);
-            rounds_ = std::max(rounds_, added.first_round + write(added, {anyone, 0}, {0, block_units}, 0).rounds);
+            for (int root = 0; root < (any_root ? units : 1); ++root) {
+                added.rounds = std::max(added.rounds, write(added, {anyone, 0}, {0, block_units}, root).rounds);
+            }
             parts = std::min(parts, lanes * (in_parts ? anyone.size() : 1));
         }
+        rounds_ += added.rounds;
         parts_ = phases_.size() == 1 ? parts : std::min(parts_, parts);
     }
 
@@ -107,7 +113,7 @@ private:
         if (has_blocks(pass.does)) data = {0, block_units * static_cast<std::uint64_t>(members.size())};
         step_list written{members[members.self()], 0, {}};
         schedule steps(written);
-        levels_[pass.level].algorithm->form_or_stand_in(pass.does)(steps, members, data, root);
+        levels_[pass.level].algorithm->or_stand_in(pass.does).form_for(pass.does)(steps, members, data, root);
         for (const step& each : written.steps) {
             if (!data.contains(each.data)) fail("the algorithm names an extent outside the data");
             if (has_blocks(pass.does) && (each.data.begin | each.data.end) % block_units != 0) {
@@ -147,6 +153,9 @@ private:
             }
             step_list own = write(pass, {members, unit - first}, {goods->data.begin, end[-1].data.end}, root_unit);
             if (levels_.size() == 1) into.rounds = own.rounds;
+            if (levels_.size() > 1 && own.rounds > pass.rounds) {
+                fail("the algorithm takes more rounds on rank ", own.self, " than on others");
+            }
             for (step& each : own.steps) each.round += pass.first_round;
             if (has_blocks(pass.does)) {
                 add_on_shares(into, own, shares_of({goods, end}, pass.level, members.size()));

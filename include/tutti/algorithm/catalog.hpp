@@ -73,7 +73,7 @@ struct algorithm_entry {
     [[nodiscard]] constexpr form form_for(call_kind kind) const { return forms[static_cast<std::size_t>(kind)]; }
 
     /// A level of a hierarchy needs collectives that the user's own algorithm may lack.
-    [[nodiscard]] constexpr form form_or_stand_in(call_kind kind) const;
+    [[nodiscard]] constexpr const algorithm_entry& or_stand_in(call_kind kind) const;
 };
 
 template <class... Kinds>
@@ -110,8 +110,8 @@ inline constexpr algorithm_entry entry_of<recursive_doubling> = make_entry<recur
 template <>
 inline constexpr algorithm_entry entry_of<recursive_halving> = make_entry<recursive_halving>("recursive_halving", 6);
 
-constexpr form algorithm_entry::form_or_stand_in(call_kind kind) const {
-    return form_for(kind).exists ? form_for(kind) : entry_of<one_step>.form_for(kind);
+constexpr const algorithm_entry& algorithm_entry::or_stand_in(call_kind kind) const {
+    return form_for(kind).exists ? *this : entry_of<one_step>;
 }
 
 /// In the order of their ids.

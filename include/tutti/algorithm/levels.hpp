@@ -103,7 +103,7 @@ struct consignment {
         int unit = position;
         for (std::size_t at = 0; at < levels.size(); ++at) {
             const int group = levels[at].group_of(unit);
-            const auto halves = static_cast<std::uint64_t>((2 * (unit - levels[at].first_of(group))) + 1);
+            const auto halves = (2 * static_cast<std::uint64_t>(unit - levels[at].first_of(group))) + 1;
             block.aim[at] =
                 static_cast<std::uint32_t>((halves << 31) / static_cast<std::uint64_t>(levels[at].size_of(group)));
             unit = group;

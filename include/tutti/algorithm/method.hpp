@@ -51,18 +51,24 @@ struct method {
     friend bool operator==(const method&, const method&) = default;
 };
 
-consteval method nest(method inner, const method& outer) {
-    for (std::size_t level = 0; level < outer.depth; ++level, ++inner.depth) {
-        if (inner.depth < method::most_levels) inner.levels[inner.depth] = outer.levels[level];
-    }
-    return inner;
-}
-
 template <class Algorithm>
 inline constexpr method method_of{{&entry_of<Algorithm>}, 1};
 
 template <class Inner, class Outer>
-inline constexpr method method_of<hierarchical<Inner, Outer>> = nest(method_of<Inner>, method_of<Outer>);
+consteval method nest() {
+    static_assert(method_of<Inner>.depth + method_of<Outer>.depth <= method::most_levels,
+                  "tutti: a hierarchy has three levels at most: island, host and cluster");
+    static_assert(!method_of<Inner>.delegated && !method_of<Outer>.delegated,
+                  "tutti: the MPI library's own collective cannot be a level of a hierarchy");
+    method both = method_of<Inner>;
+    for (std::size_t level = 0; level < method_of<Outer>.depth && both.depth < method::most_levels; ++level) {
+        both.levels[both.depth++] = method_of<Outer>.levels[level];
+    }
+    return both;
+}
+
+template <class Inner, class Outer>
+inline constexpr method method_of<hierarchical<Inner, Outer>> = nest<Inner, Outer>();
 
 template <>
 inline constexpr method method_of<library_collective>{.delegated = true};
@@ -99,7 +105,8 @@ struct method_wish {
         if (word == "hierarchical" || word == "leaders") {
             nested = true;
             named.by_leaders = named.by_leaders || word == "leaders";
-        } else if (const algorithm_entry* found = find_algorithm(word); found && named.depth < method::most_levels) {
+        } else if (const algorithm_entry* found = find_algorithm(word);
+                   found != nullptr && named.depth < method::most_levels) {
             named.levels[named.depth++] = found;
         } else {
             understood = understood && word.empty();

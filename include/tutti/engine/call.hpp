@@ -39,13 +39,11 @@ call typed_call(Op& op, instruction_set processor) {
     call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
         constexpr method how = method_of<Algorithm>;
-        static_assert(how.depth <= method::most_levels,
-                      "tutti: a hierarchy has three levels at most: island, host and cluster");
         static_assert(how.depth != 1 || how.outermost().form_for(Kind).exists,
                       "tutti: the algorithm needs a static function named after this collective, which takes "
                       "(schedule&, group, extent), and an int root if the collective has one");
         made.shape.algorithm = &method_of<Algorithm>;
-        if constexpr (how.depth <= method::most_levels && how.has_own_algorithm()) made.prove = prove;
+        if constexpr (how.has_own_algorithm()) made.prove = prove;
     }
     if constexpr (reduces(Kind)) {
         made.shape.unit = sizeof(T);

@@ -102,6 +102,16 @@ public:
     ledger& books() { return books_; }
     planner& plans() { return plans_; }
 
+    static decltype(auto) shape_to_plan(const call& what) {
+        if constexpr (delegating_transport<Transport>) {
+            call_shape offered = what.shape;
+            offered.delegable = !what.shape.counted && !what.part_of && Transport::can_make(whole_of(what));
+            return offered;
+        } else {
+            return (what.shape);
+        }
+    }
+
     /// Where the next call's counts go. Kept here so that a repeated call allocates nothing for them.
     block_counts& counts() { return counts_; }
 
@@ -120,12 +130,7 @@ private:
         books_.throw_if_failed();
         if constexpr (tended_transport<Transport>) or_fail_group([&] { wire_.require_usable(); });
         try {
-            if constexpr (delegating_transport<Transport>) {
-                call_shape offered = what.shape;
-                offered.delegable = !what.shape.counted && !what.part_of && Transport::can_make(whole_of(what));
-                return plans_.plan_for(offered, counts_, what.prove);
-            }
-            return plans_.plan_for(what.shape, counts_, what.prove);
+            return plans_.plan_for(shape_to_plan(what), counts_, what.prove);
         } catch (const error& flaw) {
             throw reported_by(shape().rank, error(concat("the algorithm for ", name_of(what.shape.kind), " on ",
                                                          shape().size, " ranks is wrong: ", cause_of(flaw))));

@@ -35,7 +35,7 @@ struct native_world {
     const auto size = static_cast<std::size_t>(count);
     const card own = card::of_this_rank(settings);
     const int crowding = crowding_of(own.cores, lean_vector<core_share>::filled(size, own.cores));
-    std::vector<std::string> census;
+    lean_vector<std::string> census;
     for (int rank = 0; rank < count; ++rank) census.push_back(census_return({rank, 0, rank, crowding}, settings));
     group_shape world = shape_of_job(0, census, true, "tcp");
     announce(world, launcher, {}, settings);

@@ -75,7 +75,7 @@ struct core_share {
     std::uint64_t cores = 0;
     for (const std::uint64_t word : reachable) cores += static_cast<std::uint64_t>(std::popcount(word));
     const auto percent = [](std::uint64_t ranks, std::uint64_t shared) {
-        return ((100 * ranks) - 1) / std::max<std::uint64_t>(shared, 1) + 1;
+        return (((100 * ranks) - 1) / std::max<std::uint64_t>(shared, 1)) + 1;
     };
     return static_cast<int>(std::max(percent(rivals, cores), percent(on_quota, one.quota)));
 }

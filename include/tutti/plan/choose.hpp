@@ -47,6 +47,7 @@ struct choice {
     std::size_t piece = 0;
     slicing cut;
     picoseconds time = 0;
+    bool wasteful = false;  ///< of the network, which counts against it before its time does
     source by = source::model;
 };
 
@@ -118,7 +119,8 @@ public:
         choice best;
         for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
             const slicing cut = slice(known, call, longest_block, size);
-            const choice next{how, &known.design, size, cut, known.cost.time(longest_block, cut)};
+            const choice next{
+                how, &known.design, size, cut, known.cost.time(longest_block, cut), is_wasteful(call, known.cost)};
             if (clearly_beats(next, best)) best = next;
             if (!free_size || size / 2 < least_worth_trying) return best;
         }
@@ -155,42 +157,33 @@ private:
     /// the data, which keeps planning short.
     [[gnu::cold]] choice cheapest(const call_shape& call, std::size_t longest_block) {
         constexpr int large_group = 64;
+        const bool hierarchies_first = wish_.wants == method_wish::kind::any_hierarchy;
         choice best;
-        choice best_of_first_family;
-        int least_demerits = 0;
+        choice lead;
         for (const method& how : candidates(call)) {
-            const method& lead = best_of_first_family.how;
             const bool shares_out = how.depth > 1 && !how.by_leaders;
-            const bool first_family =
-                shares_out && (lead.depth == 0 || (lead.depth == how.depth && lead.levels[0] == how.levels[0]));
-            if (shares_out && !first_family && group_->size > large_group && &how.outermost() != &lead.outermost())
-                continue;
+            const bool led = shares_out && lead.design != nullptr &&
+                             (lead.how.depth != how.depth || lead.how.levels[0] != how.levels[0]);
+            if (led && group_->size > large_group && &how.outermost() != &lead.how.outermost()) continue;
             const choice next = priced(how, call, longest_block);
-            if (first_family && (lead.depth == 0 || next.time < best_of_first_family.time)) best_of_first_family = next;
-            const int against = demerits(call, how);
-            if (best.design != nullptr &&
-                (against > least_demerits || (against == least_demerits && !clearly_beats(next, best))))
-                continue;
-            best = next;
-            least_demerits = against;
+            if (shares_out && !led && clearly_beats(next, lead)) lead = next;
+            if (clearly_beats(next, best) || (hierarchies_first && how.depth > 1 && best.how.depth == 1)) best = next;
         }
         return best;
     }
 
-    /// What counts against a method before its time does. A network is often slower than its cards say, and others
-    /// use it too, so a large all-reduce sends no more over it than it must.
-    [[nodiscard]] int demerits(const call_shape& call, const method& how) {
-        constexpr std::size_t large = mebibyte;
+    /// A network is often slower than its cards say, and others use it too, so a large all-reduce should send no more
+    /// over it than it must.
+    [[nodiscard]] bool is_wasteful(const call_shape& call, const profile& cost) const {
         const auto hosts = static_cast<std::uint64_t>(seating_.hosts());
         const std::uint64_t least = 2 * load::block_parts * (hosts - 1) / hosts;
-        const bool wasteful = call.kind == call_kind::all_reduce && call.block_bytes >= large &&
-                              study_of(how, call.kind).cost.abroad > least + (least / 20);
-        return (wish_.wants == method_wish::kind::any_hierarchy && how.depth == 1 ? 2 : 0) + (wasteful ? 1 : 0);
+        return call.kind == call_kind::all_reduce && call.block_bytes >= mebibyte && cost.abroad > least + (least / 20);
     }
 
     /// The model is not exact enough to give up an earlier method, or a larger piece, for less than three per cent.
     static bool clearly_beats(const choice& next, const choice& best) {
-        return best.design == nullptr || next.time + (next.time / 32) < best.time;
+        if (best.design == nullptr) return true;
+        return next.wasteful != best.wasteful ? best.wasteful : next.time + (next.time / 32) < best.time;
     }
 
     [[nodiscard]] std::size_t blocks(call_kind kind) const {

@@ -14,9 +14,11 @@
 
 namespace tutti::detail {
 
+/// Stops at some six days of picoseconds, so that sums of a few cannot wrap either.
 constexpr std::uint64_t scaled(std::uint64_t value, std::uint64_t times, std::uint64_t over) {
     __extension__ using wide = unsigned __int128;
-    return static_cast<std::uint64_t>(wide{value} * times / over);
+    const wide exact = wide{value} * times / over;
+    return exact >> 59 == 0 ? static_cast<std::uint64_t>(exact) : std::uint64_t{1} << 59;
 }
 
 /// Time, as a function of the length of a slice.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <vector>
@@ -52,7 +53,10 @@ public:
             taken.push_back(link_of(source.host, out) + port_out);
             taken.push_back(link_of(target.host, in) + port_in);
             climb(target.host, in, target.gpu, taken);
-        } else if (!fly(source, target, taken)) {
+        } else if (const auto [out, in] = nvlink_way(source, target); out >= 0 && source.gpu != target.gpu) {
+            taken.push_back(out);
+            if (in != out) taken.push_back(in);
+        } else {
             climb(source.host, source.gpu, target.gpu, taken);
         }
     }
@@ -63,7 +67,7 @@ public:
         std::vector<int> order;
         for (std::size_t island = 0; island + 1 < seating_.island_starts.size(); ++island) {
             const std::span<const int> ranks = run_of(seating_.island_starts, island);
-            if (ranks.size() > embedder::most_members) continue;
+            if (ranks.size() <= 2 || ranks.size() > embedder::most_members) continue;
             if (const nvlink_matrix speeds = speeds_among(ranks); speeds != last) {
                 order = embedder::order_for(innermost, last = speeds);
             }
@@ -154,24 +158,24 @@ private:
         return -1;
     }
 
-    /// Returns whether there is a way over NVLink.
-    bool fly(const seat& source, const seat& target, lean_vector<int>& taken) const {
-        if (source.gpu == target.gpu) return true;
+    /// The first and the last NVLink of the way between two GPUs, which may be one and the same; -1 if there is none.
+    [[nodiscard]] std::array<int, 2> nvlink_way(const seat& source, const seat& target) const {
+        if (source.island != target.island) return {-1, -1};
+        const int out = nvlink_between(source.host, source.gpu, no_part);
+        const int in = out >= 0 ? nvlink_between(source.host, no_part, target.gpu) : -1;
+        if (in >= 0) return {out, in};
         const int direct = nvlink_between(source.host, source.gpu, target.gpu);
-        const int out = direct >= 0 ? direct : nvlink_between(source.host, source.gpu, no_part);
-        const int in = direct >= 0 ? direct : nvlink_between(source.host, no_part, target.gpu);
-        if (out < 0 || in < 0) return false;
-        taken.push_back(out);
-        if (in != out) taken.push_back(in);
-        return true;
+        return {direct, direct};
     }
 
-    /// Up to a factor, and 0 where there is no NVLink. Ranks on one GPU are as close as can be.
+    /// 0 where there is no NVLink. Ranks on one GPU are as close as can be.
     [[nodiscard]] bandwidth nvlink_speed(const seat& source, const seat& target) const {
-        lean_vector<int> way;
-        if (!fly(source, target, way)) return 0;
         picoseconds slowest = 1;
-        for (const int index : way) slowest = std::max(slowest, links[static_cast<std::size_t>(index)].per_kibibyte);
+        for (const int index : nvlink_way(source, target)) {
+            if (source.gpu == target.gpu) break;
+            if (index < 0) return 0;
+            slowest = std::max(slowest, links[static_cast<std::size_t>(index)].per_kibibyte);
+        }
         return static_cast<bandwidth>(kibibyte * microsecond / slowest);
     }
 

@@ -38,7 +38,8 @@ private:
         for (const int position : order_) {
             step_list written{position, 0, {}};
             schedule steps(written);
-            algorithm.form_or_stand_in(call_kind::all_reduce)(steps, {order_, position}, {0, block_units}, 0);
+            algorithm.or_stand_in(call_kind::all_reduce)
+                .form_for(call_kind::all_reduce)(steps, {order_, position}, {0, block_units}, 0);
             for (const step& each : written.steps) {
                 for (const int peer : each.ranks) {
                     if (peer >= 0 && peer < position) partners_[static_cast<std::size_t>(position)] |= 1U << peer;

@@ -91,27 +91,38 @@ inline std::string squeezed(std::string_view name) {
             .kind = kind};
 }
 
+inline std::size_t whole_bytes(const call_shape& call, int ranks) {
+    return call.block_bytes * (has_blocks(call.kind) ? static_cast<std::size_t>(ranks) : 1);
+}
+
+/// Adds a message to the sums. `carried` has an entry for each link.
+inline void count_message(explanation& into, const fabric& wires, const lean_vector<int>& way, std::uint64_t bytes,
+                          lean_vector<std::uint64_t>& carried) {
+    std::array<bool, link_names.size()> seen{};
+    for (const int index : way) {
+        const link& taken = wires.links[static_cast<std::size_t>(index)];
+        const auto kind = static_cast<std::size_t>(taken.kind);
+        const bool has_speed = taken.per_kibibyte > 0;
+        if (!has_speed && taken.kind > link_kind::loopback) continue;
+        traffic& on_kind = into.by_link[kind];
+        if (!std::exchange(seen[kind], true)) on_kind.in_all += bytes;
+        if (has_speed)
+            on_kind.on_busiest = std::max(on_kind.on_busiest, carried[static_cast<std::size_t>(index)] += bytes);
+    }
+}
+
 /// Follows every message of every rank, where the model takes a sample.
 [[gnu::cold]] inline void count_traffic(explanation& into, const fabric& wires) {
     lean_vector<std::uint64_t> carried(wires.links.size());
     lean_vector<int> way;
     for (int rank = 0; rank < into.chosen.design->size(); ++rank) {
         for (const step& each : into.chosen.design->steps_of(rank, 0).steps) {
-            const std::uint64_t bytes =
-                (scaled(each.data.end - each.data.begin, 2 * into.call.block_bytes, block_units) + 1) / 2;
+            const std::uint64_t doubled =
+                scaled(each.data.end - each.data.begin, 2 * into.call.block_bytes, block_units);
             for (std::size_t i = 0; each.sends && i < each.ranks.size(); ++i) {
                 way.clear();
                 wires.route(rank, each.ranks[i], way);
-                std::array<bool, link_names.size()> seen{};
-                for (const int index : way) {
-                    const link& taken = wires.links[static_cast<std::size_t>(index)];
-                    const auto kind = static_cast<std::size_t>(taken.kind);
-                    if (taken.per_kibibyte == 0 && taken.kind > link_kind::loopback) continue;
-                    traffic& sum = into.by_link[kind];
-                    sum.in_all += std::exchange(seen[kind], true) ? 0 : bytes;
-                    carried[static_cast<std::size_t>(index)] += taken.per_kibibyte > 0 ? bytes : 0;
-                    sum.on_busiest = std::max(sum.on_busiest, carried[static_cast<std::size_t>(index)]);
-                }
+                count_message(into, wires, way, (doubled + 1) / 2, carried);
             }
         }
     }
@@ -132,9 +143,9 @@ inline std::string squeezed(std::string_view name) {
     using joins = level::joins;
     const level& here = design.levels()[pass.level];
     const joins below = pass.level == 0 ? joins::everyone : design.levels()[pass.level - 1].into;
-    const std::string_view units = pass.level == 0 ? "ranks" : (below == joins::island ? "islands" : "hosts");
+    const std::string_view units = name_in(std::array{"islands", "hosts", "ranks"}, below);
     const int least = *std::min_element(here.sizes.begin(), here.sizes.end());
-    std::string text = concat(name_of(pass.does), " by ", here.algorithm->name, " among ",
+    std::string text = concat(name_of(pass.does), " by ", here.algorithm->or_stand_in(pass.does).name, " among ",
                               least < here.largest() ? concat(least, " to ") : "", here.largest(), " ", units);
     if (here.into != joins::everyone) {
         constexpr std::array which{" in each ", " in the root's ", " in each other "};
@@ -155,20 +166,16 @@ inline std::string squeezed(std::string_view name) {
     const choice& chosen = shown.chosen;
     const blueprint& design = *chosen.design;
     const seating places = seating_of(group);
-    const std::size_t bytes =
-        shown.call.block_bytes * (has_blocks(shown.call.kind) ? static_cast<std::size_t>(design.size()) : 1);
     std::string text =
-        concat(name_of(shown.call.kind), " of ", name_bytes(bytes), " in ", memory, ", on ",
-               counted(group.size, "rank"), " on ", counted(places.hosts(), "host"),
+        concat(name_of(shown.call.kind), " of ", name_bytes(whole_bytes(shown.call, group.size)), " in ", memory,
+               ", on ", counted(group.size, "rank"), " on ", counted(places.hosts(), "host"),
                group.seat_of(0).gpu == no_part ? "" : concat(" in ", counted(places.islands(), "NVLink island")),
                "\n\n", method_name(chosen.how.id()), ", chosen by ", name_in(sources, chosen.by));
     if (chosen.how.delegated) return text + "\n";
     text += concat(": predicted ", name_time(chosen.time), "\n");
     for (std::size_t i = 0; i < design.phases().size(); ++i) {
-        const int end = i + 1 < design.phases().size() ? design.phases()[i + 1].first_round : design.rounds();
-        const int rounds = end - design.phases()[i].first_round;
-        text +=
-            concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ", counted(rounds, "step"), "\n");
+        text += concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ",
+                       counted(design.phases()[i].rounds, "step"), "\n");
     }
     if (chosen.cut.window > 1) {
         text += concat("  in slices of ", name_bytes(chosen.cut.slice_bytes), ", ", chosen.cut.window,
@@ -186,8 +193,9 @@ inline std::string squeezed(std::string_view name) {
     text += concat("\n", padded("algorithm", 52), "predicted\n");
     for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
         const choice& other = shown.ranked[i];
-        if (i >= most_alternatives && other.how.depth > 1) continue;
+        if (i >= most_alternatives && other.how.depth > 1 && other.how != chosen.how) continue;
         text += concat(padded(method_name(other.how.id()), 52), name_time(other.time),
+                       other.wasteful ? "  (sends more over the network)" : "",
                        other.how == chosen.how ? "  <- chosen\n" : "\n");
     }
     return text;

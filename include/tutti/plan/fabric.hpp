@@ -92,9 +92,9 @@ public:
     }
 
     [[nodiscard]] const tariff& between(int from, int to) const override {
-        static constexpr tariff shared_memory{100 * nanosecond,
-                                              {30 * nanosecond, time_per_kibibyte(25'000)},
-                                              {30 * nanosecond, time_per_kibibyte(20'000)},
+        static constexpr tariff shared_memory{130 * nanosecond,
+                                              {10 * nanosecond, time_per_kibibyte(25'000)},
+                                              {10 * nanosecond, time_per_kibibyte(20'000)},
                                               true};
         static constexpr tariff sockets{
             2 * microsecond, {10 * microsecond, time_per_kibibyte(2'000)}, {4 * microsecond, time_per_kibibyte(4'000)}};

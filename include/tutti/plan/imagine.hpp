@@ -8,9 +8,10 @@
 
 namespace tutti::detail {
 
-/// The world of a job that has not started, as its rank 0 would find it: hosts like `host`, with these many ranks.
+/// The world of a job that has not started, as its rank 0 would find it: hosts like `host`, with these many ranks,
+/// each on a core of its own.
 [[gnu::cold]] inline group_shape imagine_job(const machine& host, std::span<const int> ranks_on_host,
-                                             const tuning_table& tuning = {}) {
+                                             bool shares_memory = true, const tuning_table& tuning = {}) {
     job_facts job{{}, tuning};
     lean_vector<seat> seats;
     occupied_machine occupied;
@@ -19,7 +20,7 @@ namespace tutti::detail {
         std::vector<int> ranks = counting(count);
         for (int& rank : ranks) {
             rank = static_cast<int>(seats.size());
-            seats.push_back({index, no_part, rank, index});
+            seats.push_back({index, no_part, rank, shares_memory ? index : rank});
         }
         if (occupied.gpu_of_rank.size() != ranks.size()) occupied = occupy(host, count);
         seat_on_gpus(seats, ranks, occupied);
