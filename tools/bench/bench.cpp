@@ -60,7 +60,7 @@ public:
         for (std::size_t i = 0; i < buffers_.size(); ++i) {
             if (options.allocate != 0) shared_[i] = world.allocate<std::byte>(room);
             if (options.allocate == 0) ordinary_[i].resize(room);
-            buffers_[i] = options.allocate != 0 ? bytes(shared_[i]) : bytes(ordinary_[i]);
+            buffers_[i] = options.allocate != 0 ? byte_span(shared_[i]) : byte_span(ordinary_[i]);
         }
     }
 
@@ -157,7 +157,7 @@ private:
     bool prints_;
     std::array<std::vector<std::byte>, 2> ordinary_;
     std::array<shared_buffer<std::byte>, 2> shared_;
-    std::array<bytes, 2> buffers_;
+    std::array<byte_span, 2> buffers_;
     bench_report report_;
 };
 

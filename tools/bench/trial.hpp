@@ -25,11 +25,11 @@ public:
     };
 
     /// Both buffers hold at least `size()` bytes. In place, the first is not used.
-    trial(communicator& world, what asked, bytes first, bytes second, bool in_place)
+    trial(communicator& world, what asked, byte_span first, byte_span second, bool in_place)
         : world_(&world), asked_(asked), block_(asked.count * asked.type->size) {
         const bool one_in = asked.collective == kind::all_gather || asked.collective == kind::gather;
         const bool one_out = asked.collective == kind::reduce_scatter || asked.collective == kind::scatter;
-        const auto part = [&](bytes buffer, bool one) {
+        const auto part = [&](byte_span buffer, bool one) {
             return one ? buffer.subspan(static_cast<std::size_t>(world.rank()) * block_, block_) : buffer.first(size());
         };
         in_ = part(in_place ? second : first, one_in);
@@ -137,8 +137,8 @@ private:
     communicator* world_;
     what asked_;
     std::size_t block_;
-    bytes in_;
-    bytes out_;
+    byte_span in_;
+    byte_span out_;
 };
 
 }  // namespace tutti::tools

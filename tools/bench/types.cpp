@@ -10,7 +10,7 @@ using detail::call_kind;
 using detail::operation;
 
 template <class T>
-void reduce_as(communicator& world, call_kind kind, operation op, bytes in, bytes out, int root) {
+void reduce_as(communicator& world, call_kind kind, operation op, byte_span in, byte_span out, int root) {
     const std::span source(reinterpret_cast<T*>(in.data()), in.size() / sizeof(T));
     const std::span target(reinterpret_cast<T*>(out.data()), out.size() / sizeof(T));
     const auto call = [&](auto with) {

@@ -9,7 +9,7 @@
 
 namespace tutti::tools {
 
-using bytes = std::span<std::byte>;
+using byte_span = std::span<std::byte>;
 
 struct bench_type {
     std::string_view name;   ///< as nccl-tests has it
@@ -19,7 +19,8 @@ struct bench_type {
     void (*store)(std::byte* to, double value);
     double (*load)(const std::byte* from);
     /// Makes a reducing call, with this type.
-    void (*reduce)(communicator& world, detail::call_kind kind, detail::operation op, bytes in, bytes out, int root);
+    void (*reduce)(communicator& world, detail::call_kind kind, detail::operation op, byte_span in, byte_span out,
+                   int root);
 };
 
 /// One type, or every type for "all".
