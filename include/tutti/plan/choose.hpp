@@ -177,7 +177,8 @@ private:
     [[nodiscard]] bool is_wasteful(const call_shape& call, const profile& cost) const {
         const auto hosts = static_cast<std::uint64_t>(seating_.hosts());
         const std::uint64_t least = 2 * load::block_parts * (hosts - 1) / hosts;
-        return call.kind == call_kind::all_reduce && call.block_bytes >= mebibyte && cost.abroad > least + (least / 20);
+        return call.kind == call_kind::all_reduce && call.block_bytes >= 256 * kibibyte &&
+               cost.abroad > least + (least / 20);
     }
 
     /// The model is not exact enough to give up an earlier method, or a larger piece, for less than three per cent.

@@ -181,7 +181,7 @@ private:
             link_total_[at] += std::exchange(link_round_[at], 0);
         }
         touched_.clear();
-        if (latency_ > 0) time.add({wires_->waiting_for_a_core, wires_->waiting_for_a_core, 0});
+        if (latency_ > 0) time.raise_to({wires_->waiting_for_a_core, wires_->waiting_for_a_core, 0});
         return time;
     }
 

@@ -60,7 +60,7 @@ public:
         false;  ///< whether ranks of one island are nearer to each other than to the rest of their host
     picoseconds per_call = 0;
     picoseconds reducing_a_kibibyte = 0;  ///< beyond receiving it, where data streams: a lone slice is in cache already
-    picoseconds waiting_for_a_core = 0;   ///< in each round
+    picoseconds waiting_for_a_core = 0;   ///< the least that a round takes
 };
 
 /// For data in host memory, which goes through shared memory or the network whatever joins the GPUs.
@@ -70,7 +70,7 @@ public:
     /// `group` must outlive the fabric.
     [[gnu::cold]] explicit host_fabric(const group_shape& group) : group_(&group), seating_(seating_of(group)) {
         constexpr bandwidth ten_gigabits = 1250;
-        constexpr picoseconds process_switch = 2 * microsecond;
+        constexpr picoseconds process_switch = 3 * microsecond;
         per_call = 80 * nanosecond;
         reducing_a_kibibyte = time_per_kibibyte(20'000);
         if (group.crowded())
