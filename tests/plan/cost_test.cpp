@@ -94,7 +94,9 @@ TEST_CASE("a sample of a large job is priced like the whole of it") {
 }
 
 TEST_CASE("a large job of cube meshes keeps to NVLink inside each host") {
-    const group_shape world = imagine_job(read_matrix(cube_mesh(), "matrix"), std::vector(16, 8));
+    machine host = read_matrix(cube_mesh(), "matrix");
+    for (const int gpu : gpus_of(host)) host.parts.push_back({part_kind::network_card, host.at(gpu).parent, gpu});
+    const group_shape world = imagine_job(host, std::vector(128, 8));
     const device_fabric wires(world);
     const choice chosen = chooser(world, wires, {}).choose(call_on("all_reduce", mebibyte, 4, world.size), mebibyte);
     CHECK_FALSE(chosen.wasteful);

@@ -26,9 +26,12 @@ TEST_CASE("the automatic choice follows the size and the ranks") {
     CHECK(chosen(spread, all_reduce_of(8)) == "recursive_doubling");
     CHECK(chosen(spread, all_reduce_of(100 * kibibyte)) == "recursive_halving");
     CHECK(chosen(spread, all_reduce_of(25 * mebibyte)) == "two_step");
-    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8)) == "leaders<one_step,one_step>");
+    group_shape crowded = on_hosts(2, 4);
+    crowded.crowding = 4 * a_core_each;
+    CHECK(chosen(crowded, all_reduce_of(8)) == "leaders<one_step,one_step>");
+    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8)) == "recursive_doubling");
     CHECK(chosen(on_hosts(4, 4), all_reduce_of(25 * mebibyte)).starts_with("hierarchical<"));
-    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8), {.algorithm = "hierarchical"}).starts_with("leaders<"));
+    CHECK(chosen(on_hosts(2, 4), all_reduce_of(8), {.algorithm = "hierarchical"}).starts_with("hierarchical<"));
     CHECK(chosen(spread, {.block_bytes = mebibyte, .kind = call_kind::broadcast}) == "tree");
 }
 
