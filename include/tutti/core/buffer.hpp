@@ -9,6 +9,13 @@
 
 namespace tutti::detail {
 
+/// cuda/span.hpp sets it for `device_span`.
+template <class Data>
+inline constexpr bool lies_on_device = false;
+
+template <class Data>
+concept device_data = lies_on_device<std::remove_cvref_t<Data>>;
+
 template <class Range>
 concept flat_range = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range>;
 

@@ -1,0 +1,45 @@
+// What the device kernels are asked to do, with the element type erased.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "tutti/core/operators.hpp"
+#include "tutti/cuda/runtime.hpp"
+
+namespace tutti::detail {
+
+/// As `reduce_job`, and with its results, on device memory. The sources lie at equal distances but for one, so that
+/// any number of them fits a kernel's arguments. Pointers are aligned as the element type is, and `target` may be a
+/// source. It is fastest where all are equally far from a multiple of 16.
+struct device_job {
+    /// Sources beyond this many all take the scale of the last of these.
+    static constexpr std::size_t most_scales = 128;
+
+    std::byte* target = nullptr;
+    const std::byte* strided = nullptr;  ///< source i is at `strided + i * stride`,
+    std::size_t stride = 0;
+    const std::byte* own = nullptr;  ///< but source `own_place` is here, unless that is -1
+    int own_place = -1;
+    int sources = 0;  ///< at least 1
+    std::size_t bytes = 0;
+    std::span<const double> scales{};  ///< avg: in host memory, read at once; a float holds each exactly
+    double divisor = 1;                ///< avg
+    const void* function = nullptr;    ///< the user's own operator, in host memory, copied at once
+};
+
+/// Enqueues one kernel on the current context, and returns a `cudaError_t`.
+using device_kernel = int (*)(const device_job&, stream_handle);
+
+struct kernel_table {
+    /// Loads every kernel into the current context. A first launch could wait for kernels that wait for it.
+    int (*load)() = nullptr;
+
+    /// Null where `check_operator` refuses the pair.
+    device_kernel (*reducer)(element, operation) = nullptr;
+};
+
+/// Starts kernels. Only a file that can compile them has its definition.
+struct kernel_launcher;
+
+}  // namespace tutti::detail

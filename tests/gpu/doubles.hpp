@@ -1,0 +1,39 @@
+// Strict doubles of CUDA and NCCL. Linking them defines `linked_gpu_libraries` and rig.hpp. A breach of either
+// library's rules prints "breach: " and the rule, and aborts the process.
+//
+// A process reads these variables when it first calls a double, so that they also steer programs:
+//   GPU_DOUBLE_DEVICES  how many GPUs it sees (4). GPU n has the same bus id in every process.
+//   GPU_DOUBLE_CUDA     no_driver | no_words (write_word and await_word fail) | wrong_kernels (reductions are off)
+//   GPU_DOUBLE_NCCL     missing | old (2.10) | blocking (as NCCL_COMM_BLOCKING=1) | init_fails | init_hangs |
+//                       wrong_data (a bit of all that arrives is flipped) |
+//                       no_network_fails, no_network_hangs (a communicator across network namespaces cannot start)
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <tutti/cuda/libraries.hpp>
+
+namespace test::gpu {
+
+/// What this process has asked of the doubles so far, graph replays aside.
+struct usage {
+    std::size_t kernels = 0;
+    std::size_t allocations = 0;   ///< device and pinned
+    std::size_t live_handles = 0;  ///< memory, streams, events and NCCL communicators not yet given back
+    std::size_t bytes_to_host = 0;
+    std::size_t nccl_launches = 0;  ///< for each communicator in an outermost group, or call outside one
+    std::size_t nccl_collectives = 0;
+    std::size_t nccl_sends = 0;
+    std::size_t nccl_aborts = 0;
+};
+
+usage used();
+
+/// This process's next NCCL launch never ends, until its communicator is aborted. With `reported`, the communicator's
+/// state turns to a remote error; without, it goes on saying that all is well.
+void break_next_nccl_launch(bool reported);
+
+/// Puts a kernel on a stream of the current context. `grid` runs later, and only then can device memory be touched.
+int enqueue_kernel(tutti::stream_handle stream, std::function<void()> grid);
+
+}  // namespace test::gpu
