@@ -22,19 +22,35 @@
 namespace tutti {
 namespace detail {
 struct insider;
+
+/// The call that `plan` describes.
+template <class Algorithm, class T>
+call sample_call(std::string_view collective, std::size_t bytes, int ranks) {
+    call made{call_on(collective, bytes, sizeof(T), ranks), element_of<T>()};
+    if constexpr (!std::is_same_v<Algorithm, automatic>) made.shape.algorithm = &method_of<Algorithm>;
+    if (reduces(made.shape.kind)) {
+        made.op = operation::sum;
+        if (half_float<T>) made.shape.order = arithmetic::narrow;
+    }
+    return made;
 }
+
+}  // namespace detail
 
 enum class grouping : std::uint8_t { host, island };
 
 inline constexpr grouping by_host = grouping::host;
 inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU, or no NVLink, is an island of one
 
+/// Where a communicator's data may lie. nccl.hpp adds GPU memory.
+struct host_memory {};
+
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
 /// order. Each call has an `async_` twin, which returns at once with a request.
 ///
 /// Data is any contiguous range. `in` and `out` are apart, or the same range, or one is this rank's own block of the
 /// other. A call that is refused for its arguments changes nothing. Any other error is final: later calls throw it too.
-template <transport Transport>
+template <transport Transport, class Memory = host_memory>
 class basic_communicator {
     using kind = detail::call_kind;
     using nothing = std::span<std::byte>;
@@ -78,6 +94,7 @@ public:
 
     /// The same, from `in` to `out`.
     template <class Algorithm = automatic, class In, class Out, class Op>
+        requires(!detail::device_data<In>)
     void all_reduce(In&& in, Out&& out, Op op) {
         door_.template enter<blocking, kind::all_reduce, Algorithm, In, Out>(in, out, std::move(op), 0);
     }
@@ -92,6 +109,7 @@ public:
         requires(!std::ranges::range<T>)
     [[nodiscard]] T all_reduce(const T& value, Op op) {
         static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
+        if constexpr (detail::device_data<T>) detail::check_range<T>();
         T result = value;
         all_reduce<Algorithm>(std::span(std::addressof(result), 1), std::move(op));
         return result;
@@ -130,6 +148,7 @@ public:
 
     /// The same, where rank r's block has `counts[r]` elements.
     template <class Algorithm = automatic, class In, class Out, class Counts = counts_list, class Op>
+        requires(!detail::device_data<In>)
     void reduce_scatter(In&& in, Out&& out, const Counts& counts, Op op) {
         door_.template enter<blocking, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0, counts,
                                                                                  counts);
@@ -165,6 +184,7 @@ public:
 
     /// The same, where rank r brings `counts[r]` elements.
     template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+        requires(!detail::device_data<In>)
     void all_gather(In&& in, Out&& out, const Counts& counts) {
         door_.template enter<blocking, kind::all_gather, Algorithm, In, Out>(in, out, none, 0, counts, counts);
     }
@@ -187,6 +207,7 @@ public:
 
     /// The same, where rank r brings `counts[r]` elements. Only the root reads `counts`.
     template <class Algorithm = automatic, class In, class Out = absent<In>, class Counts = counts_list>
+        requires(!detail::device_data<In>)
     void gather(In&& in, Out&& out, const Counts& counts, int root) {
         door_.template enter<blocking, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
@@ -209,6 +230,7 @@ public:
 
     /// The same, where rank r gets `counts[r]` elements. Only the root reads `counts`.
     template <class Algorithm = automatic, class Out, class In = absent<Out>, class Counts = counts_list>
+        requires(!detail::device_data<Out>)
     void scatter(In&& in, Out&& out, const Counts& counts, int root) {
         door_.template enter<blocking, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
@@ -310,12 +332,7 @@ public:
     /// has a block, `bytes` is all of them together. It makes no call, and gives the same answer on every rank.
     template <class Algorithm = automatic, class T = float>
     [[nodiscard]] plan_report plan(std::size_t bytes, std::string_view collective = "all_reduce") {
-        detail::call made{detail::call_on(collective, bytes, sizeof(T), size()), detail::element_of<T>()};
-        if constexpr (!std::is_same_v<Algorithm, automatic>) made.shape.algorithm = &detail::method_of<Algorithm>;
-        if (detail::reduces(made.shape.kind)) {
-            made.op = detail::operation::sum;
-            if (detail::half_float<T>) made.shape.order = detail::arithmetic::narrow;
-        }
+        const detail::call made = detail::sample_call<Algorithm, T>(collective, bytes, size());
         return detail::report_on(door_.group().plans(), detail::engine<Transport>::shape_to_plan(made));
     }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "tutti/engine/engine.hpp"
 #include "tutti/engine/native_collectives.hpp"
 #include "tutti/engine/session.hpp"
+#include "tutti/os/device_pointers.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/request.hpp"
 
@@ -19,11 +21,15 @@ namespace tutti::detail {
 enum class timing : bool { blocking, background };
 
 template <class Transport>
+concept splittable =
+    std::same_as<Transport, native_transport> || requires(engine<Transport>& group) { split_group(group, 0, 0); };
+
+template <class Transport>
 class front_door {
 public:
     /// `home` is null over any transport but the native one.
     front_door(std::shared_ptr<session> home, std::unique_ptr<engine<Transport>> group)
-        : owned_(new owned{std::move(home), std::move(group), {}}) {}
+        : owned_(new owned{std::move(home), std::move(group), {}, {}}) {}
 
     /// `In` and `Out` are as deduced for forwarding references. `counts` is nothing, or those of `in` and of `out`.
     template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
@@ -60,9 +66,7 @@ public:
         if constexpr (std::same_as<Transport, native_transport>) {
             return {home(), split_group(group(), home(), colour, key)};
         } else {
-            static_assert(
-                requires { split_group(group(), colour, key); },
-                "tutti: a communicator over your own transport cannot be split");
+            static_assert(splittable<Transport>, "tutti: a communicator over your own transport cannot be split");
             return {nullptr, split_group(group(), colour, key)};
         }
     }
@@ -90,6 +94,7 @@ private:
         std::shared_ptr<session> home;
         std::unique_ptr<engine<Transport>> group;
         fork_guard process;
+        device_pointers on_gpus;
     };
 
     struct close {
@@ -106,6 +111,15 @@ private:
         return *owned_;
     }
 
+    void require_host_memory(const arguments& given, std::span<const std::byte> in, std::span<const std::byte> out) {
+        given.for_each_used(in, out, [&](const std::byte* data) {
+            if (!owned_->on_gpus.include(data)) return;
+            given.refuse(
+                "the data is in GPU memory, which the host cannot read\nPass a tutti::device_span and a "
+                "stream to a communicator from tutti::nccl::attach.");
+        });
+    }
+
     arguments checker_for(call& made) { return {shape().rank, shape().size, made, group().counts()}; }
 
     template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
@@ -113,7 +127,8 @@ private:
                   const Counts&... counts) {
         check_ranges<In, Out>();
         if constexpr (When == timing::background) check_outlives_call<In>();
-        call made = typed_call<Kind, Algorithm, element_t<In>>(op, group().processor());
+        call made = typed_call<Kind, Algorithm, element_t<In>, Op>();
+        if constexpr (reduces(Kind)) add_kernel<element_t<In>>(made, op, group().processor());
         const arguments given = checker_for(made);
         if constexpr (has_root(Kind) || is_pair(Kind)) given.take_root(root);
         if constexpr (sizeof...(Counts) > 0) given.take_counts(counts...);
@@ -122,6 +137,7 @@ private:
         } else {
             given.take_buffers(input_bytes(in), output_bytes<Out>(out));
         }
+        require_host_memory(given, input_bytes(in), input_bytes(out));
         return made;
     }
 

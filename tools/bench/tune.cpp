@@ -42,7 +42,8 @@ public:
         : world_(&world), engine_(&detail::insider::door_of(world).group()) {
         auto add = sum;
         if (reduces(call.kind)) {
-            call_ = detail::typed_call<call_kind::all_reduce, automatic, float>(add, engine_->processor());
+            call_ = detail::typed_call<call_kind::all_reduce, automatic, float, decltype(add)>();
+            detail::add_kernel<float>(call_, add, engine_->processor());
         }
         call_.shape = call;
         call_.shape.in_place = !has_blocks(call.kind);

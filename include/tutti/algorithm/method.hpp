@@ -73,9 +73,13 @@ inline constexpr method method_of<hierarchical<Inner, Outer>> = nest<Inner, Oute
 template <>
 inline constexpr method method_of<library_collective>{.delegated = true};
 
+/// Stands in fingerprints for NCCL's own collective, which only GPU memory can have.
+inline constexpr std::uint16_t nccl_method_id = 1U << 14;
+
 /// In the form that `find_method` reads.
 [[gnu::cold]] inline std::string method_name(std::uint16_t id) {
     if (id == method_of<library_collective>.id()) return "mpi";
+    if (id == nccl_method_id) return "nccl";
     std::string names;
     for (unsigned rest = id & 0xfffU; rest != 0; rest >>= 4) {
         names += concat(names.empty() ? "" : ",", algorithm_name(rest & 0xfU));
@@ -87,6 +91,7 @@ inline constexpr method method_of<library_collective>{.delegated = true};
 struct method_wish {
     enum class kind : std::uint8_t { any, any_hierarchy, exactly } wants = kind::any;
     method exact{};
+    bool nccl = false;  ///< wherever it can, and elsewhere `any`
 };
 
 /// Reads "ring", "hierarchical", "hierarchical<ring, tree>" as C++ has it, or "ring+tree", which a shell leaves alone.
@@ -94,6 +99,7 @@ struct method_wish {
     using enum method_wish::kind;
     std::string words = normalise(name);
     if (words == "auto") return {any};
+    if (words == "nccl") return {any, {}, true};
     if (words == "hierarchical") return {any_hierarchy};
     if (words == "mpi") return {exactly, method_of<library_collective>};
     for (char& c : words) c = std::string_view("<>,+").find(c) == std::string_view::npos ? c : ' ';
@@ -116,7 +122,7 @@ struct method_wish {
     std::string listed;
     for (const algorithm_entry* entry : builtin_algorithms) listed += concat(entry->name, ", ");
     fail(setting, " is \"", name, "\", but must be one of: auto, ", listed,
-         "mpi, hierarchical, or two or three algorithms from the inside out, as in ring+tree");
+         "mpi, nccl, hierarchical, or two or three algorithms from the inside out, as in ring+tree");
 }
 
 }  // namespace detail

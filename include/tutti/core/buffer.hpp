@@ -34,7 +34,10 @@ using element_t = typename element_type_of<Range>::type;
 
 template <class Range>
 consteval void check_range() {
-    static_assert(flat_range<Range>,
+    static_assert(!device_data<Range>,
+                  "tutti: a device_span goes to a communicator from tutti::nccl::attach, with a stream after the other "
+                  "arguments; `in` and `out` must both be one");
+    static_assert(flat_range<Range> || device_data<Range>,
                   "tutti: data must be a contiguous range, such as std::vector (not of bool), std::array or "
                   "std::span; wrap a pointer as std::span(pointer, count)");
     static_assert(std::is_trivially_copyable_v<element_t<Range>>, "tutti: elements must be trivially copyable");

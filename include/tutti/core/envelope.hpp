@@ -26,12 +26,13 @@ enum class call_kind : std::uint8_t {
     recv,
     split,
     allocate,
+    attach,
 };
 
 constexpr std::string_view name_of(call_kind kind) {
     constexpr std::array names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
                                "gather",     "scatter", "all_to_all",     "barrier",   "send",
-                               "recv",       "split",   "allocate"};
+                               "recv",       "split",   "allocate",       "attach"};
     return name_in(names, kind);
 }
 
@@ -72,8 +73,7 @@ struct fingerprint {
 /// "all_reduce(sum) of 1000 x float32"
 [[gnu::cold]] inline std::string describe(const fingerprint& call, std::uint64_t block_bytes) {
     std::string text(name_of(call.kind));
-    if (call.kind == call_kind::barrier || call.kind == call_kind::split || call.kind == call_kind::allocate)
-        return text;
+    if (call.kind == call_kind::barrier || call.kind >= call_kind::split) return text;
     if (call.op != operation::none) text += concat("(", name_of(call.op), ")");
     text += concat(" of ", block_bytes / size_of(call.type), " x ", name_of(call.type),
                    has_blocks(call.kind) ? " a block" : "");

@@ -22,6 +22,9 @@ enum class transport_choice : std::uint8_t {
     mpi,        ///< likewise, but only for a communicator over MPI
 };
 
+/// How far NCCL carries data in GPU memory. Beyond that it goes through host memory.
+enum class nccl_reach : std::uint8_t { all, host, island, off };
+
 /// A variable that is set overrides its field, so that whoever runs a program has the last word.
 struct options {
     /// TUTTI_TIMEOUT: bounds start-up and each call.
@@ -41,11 +44,16 @@ struct options {
     std::string tuning{};
     /// TUTTI_LOG
     log_level log = log_level::warn;
+    /// TUTTI_NCCL
+    nccl_reach nccl = nccl_reach::all;
+    /// TUTTI_FALLBACK: where NCCL cannot reach that far, warn and go on through host memory. Off, it is an error.
+    bool fallback = true;
 };
 
 namespace detail {
 
 inline constexpr std::array<std::string_view, 3> transport_names{"auto", "tcp", "mpi"};
+inline constexpr std::array<std::string_view, 4> reach_names{"all", "host", "island", "off"};
 
 /// The position of `value` among `choices`, or an error that lists them.
 [[gnu::cold]] inline std::size_t one_of(std::string_view variable, std::string_view value,
@@ -65,12 +73,17 @@ inline constexpr std::array<std::string_view, 3> transport_names{"auto", "tcp", 
     return duration(seconds);
 }
 
+[[gnu::cold]] inline bool parse_switch(std::string_view variable, std::string_view value) {
+    constexpr std::array<std::string_view, 8> choices{"0", "1", "false", "true", "off", "on", "no", "yes"};
+    return one_of(variable, value, choices) % 2 == 1;
+}
+
 struct option_variable {
     std::string_view name;
     void (*apply)(options& into, std::string_view name, std::string_view value);
 };
 
-inline constexpr std::array<option_variable, 8> option_variables{{
+inline constexpr std::array<option_variable, 10> option_variables{{
     {"TUTTI_TIMEOUT",
      [](options& into, std::string_view name, std::string_view value) { into.timeout = parse_timeout(name, value); }},
     {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
@@ -78,11 +91,8 @@ inline constexpr std::array<option_variable, 8> option_variables{{
      [](options& into, std::string_view name, std::string_view value) {
          into.transport = static_cast<transport_choice>(one_of(name, value, transport_names));
      }},
-    {"TUTTI_REPRODUCIBLE",
-     [](options& into, std::string_view name, std::string_view value) {
-         constexpr std::array<std::string_view, 8> choices{"0", "1", "false", "true", "off", "on", "no", "yes"};
-         into.reproducible = one_of(name, value, choices) % 2 == 1;
-     }},
+    {"TUTTI_REPRODUCIBLE", [](options& into, std::string_view name,
+                              std::string_view value) { into.reproducible = parse_switch(name, value); }},
     {"TUTTI_RENDEZVOUS", [](options& into, std::string_view, std::string_view value) { into.rendezvous = value; }},
     {"TUTTI_TOPOLOGY", [](options& into, std::string_view, std::string_view value) { into.topology = value; }},
     {"TUTTI_TUNING", [](options& into, std::string_view, std::string_view value) { into.tuning = value; }},
@@ -91,6 +101,12 @@ inline constexpr std::array<option_variable, 8> option_variables{{
          constexpr std::array<std::string_view, 3> choices{"off", "warn", "info"};
          into.log = static_cast<log_level>(one_of(name, value, choices));
      }},
+    {"TUTTI_NCCL",
+     [](options& into, std::string_view name, std::string_view value) {
+         into.nccl = static_cast<nccl_reach>(one_of(name, value, reach_names));
+     }},
+    {"TUTTI_FALLBACK",
+     [](options& into, std::string_view name, std::string_view value) { into.fallback = parse_switch(name, value); }},
 }};
 
 /// Set by `tutti run` to tell one job from another. Not a setting.

@@ -88,6 +88,11 @@ private:
     context_handle context_ = nullptr;
 };
 
+/// The device must be current.
+inline void copy_on(const device& gpu, stream_handle stream, void* to, const void* from, std::size_t bytes) {
+    if (to != from && bytes > 0) gpu.check(gpu.cuda().copy(to, from, bytes, stream), "copy");
+}
+
 /// Lets this thread allocate and free while some stream is being captured.
 class beside_capture {
 public:

@@ -60,15 +60,22 @@ public:
         return false;
     }
 
-private:
-    [[nodiscard]] call_kind kind() const { return call_->shape.kind; }
-    [[nodiscard]] bool at_root() const { return rank_ == call_->shape.root; }
-    [[nodiscard]] std::size_t elements(std::size_t bytes) const { return bytes / call_->element_bytes; }
+    /// Calls `visit(pointer)` for each buffer that has elements and is not ignored on this rank.
+    template <class Visit>
+    void for_each_used(std::span<const std::byte> in, std::span<const std::byte> out, Visit visit) const {
+        if (!in.empty() && (kind() != call_kind::scatter || at_root())) visit(in.data());
+        if (!out.empty() && (kind() != call_kind::gather || at_root())) visit(out.data());
+    }
 
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... cause) const {
         refuse_with({phrase(cause)...});
     }
+
+private:
+    [[nodiscard]] call_kind kind() const { return call_->shape.kind; }
+    [[nodiscard]] bool at_root() const { return rank_ == call_->shape.root; }
+    [[nodiscard]] std::size_t elements(std::size_t bytes) const { return bytes / call_->element_bytes; }
 
     [[noreturn, gnu::cold, gnu::noinline]] void refuse_with(std::initializer_list<phrase> cause) const {
         throw error(concat("rank ", rank_, ": ", name_of(kind()), ": ", join_phrases(cause)), {rank_});

@@ -14,6 +14,13 @@
 
 namespace tutti::detail {
 
+/// What a call with no data says of work that goes another way, so that the ranks compare that too.
+struct announcement {
+    std::size_t block_bytes = 0;
+    std::uint16_t algorithm = 0;
+    int after_collective = 0;  ///< for a send or a receive that shares its way with collectives
+};
+
 struct call {
     call_shape shape;
     element type = element::opaque;
@@ -24,7 +31,8 @@ struct call {
     reduce_kernel kernel = nullptr;
     void* function = nullptr;            ///< the user's own operator
     prover prove = nullptr;              ///< set for the user's own algorithm
-    std::optional<call_kind> part_of{};  ///< split or allocate, for a call made inside one
+    std::optional<call_kind> part_of{};  ///< the call that this one is made inside
+    announcement announces{};
 
     /// In fingerprints and messages.
     [[nodiscard]] call_kind known_as() const { return part_of.value_or(shape.kind); }
@@ -33,9 +41,9 @@ struct call {
 /// Stands for the operator of a call that only moves data.
 using no_operator = builtin_operator<operation::none>;
 
-/// Everything about a call that its types decide.
+/// Everything about a call that its types decide, but for the kernel.
 template <call_kind Kind, class Algorithm, class T, class Op>
-call typed_call(Op& op, instruction_set processor) {
+call typed_call() {
     call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
         constexpr method how = method_of<Algorithm>;
@@ -47,18 +55,22 @@ call typed_call(Op& op, instruction_set processor) {
     }
     if constexpr (reduces(Kind)) {
         made.shape.unit = sizeof(T);
-        if constexpr (!check_operator<T, Op>()) {
-            return made;
-        } else if constexpr (operation_of<Op> == operation::custom) {
-            made.kernel = portable::reduce_with<T, Op>;
-            made.function = std::addressof(op);
-            made.shape.order = arithmetic::rank_order;
-        } else {
-            made.kernel = builtin_kernel<T, operation_of<Op>>(processor);
-            if (half_float<T>) made.shape.order = arithmetic::narrow;
-        }
+        if (half_float<T>) made.shape.order = arithmetic::narrow;
+        if (operation_of<Op> == operation::custom) made.shape.order = arithmetic::rank_order;
     }
     return made;
+}
+
+template <class T, class Op>
+void add_kernel(call& made, Op& op, instruction_set processor) {
+    if constexpr (!check_operator<T, Op>()) {
+        return;
+    } else if constexpr (operation_of<Op> == operation::custom) {
+        made.kernel = portable::reduce_with<T, Op>;
+        made.function = std::addressof(op);
+    } else {
+        made.kernel = builtin_kernel<T, operation_of<Op>>(processor);
+    }
 }
 
 }  // namespace tutti::detail

@@ -59,7 +59,7 @@ namespace tutti::detail {
         if (from.host == self) hosts.push_back({concat(name)});
         hosts[static_cast<std::size_t>(host)].surveys.push_back(concat(record.get_text()));
         hosts[static_cast<std::size_t>(host)].ranks.push_back(self);
-        seats.push_back({host, no_part, self, shares_memory ? from.host : self, from.crowding});
+        seats.push_back({host, no_part, self, shares_memory ? from.host : self, from.crowding, from.local_rank});
         if (const std::string_view table = record.get_text(); !table.empty())
             job.tuning = read_tuning(table, "the table");
     }

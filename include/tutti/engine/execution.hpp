@@ -53,8 +53,9 @@ public:
                  is_pair(id_.kind) ? call_kind::send : id_.kind,
                  given.what->op,
                  given.what->type,
-                 given.how->algorithm,
-                 has_root(id_.kind) ? id_.peer : 0},
+                 given.what->announces.algorithm != 0 ? given.what->announces.algorithm : given.how->algorithm,
+                 has_root(id_.kind) ? id_.peer : given.what->announces.after_collective},
+          announced_bytes_(given.how->delegated ? given.what->shape.block_bytes : given.what->announces.block_bytes),
           timeout_(given.timeout) {
         if constexpr (delegating_transport<Transport>) {
             if (given.how->delegated) delegated_ = whole_of(*given.what);
@@ -133,13 +134,8 @@ private:
         return false;
     }
 
-    /// The steps of a delegated call move no data, and yet must show a difference in length.
-    [[nodiscard]] std::size_t declared_bytes(const task& step) const {
-        if constexpr (delegating_transport<Transport>) {
-            if (delegated_) return delegated_->block_bytes;
-        }
-        return step.block_bytes;
-    }
+    /// Steps that stand for work done elsewhere move no data, and yet must show a difference in length.
+    [[nodiscard]] std::size_t declared_bytes(const task& step) const { return step.block_bytes + announced_bytes_; }
 
     static void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
         if (to != from) copy_bytes(to, from, bytes);
@@ -279,6 +275,7 @@ private:
     call_id id_;
     lane way_;
     fingerprint print_;
+    std::size_t announced_bytes_;
     duration timeout_;
     deadline limit_;
     const execution* trailed_ = nullptr;

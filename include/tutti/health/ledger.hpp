@@ -122,6 +122,41 @@ public:
         return true;
     }
 
+    /// For work that goes on outside any call of the engine's, and from any thread: the verdict of a rank that has
+    /// failed, or else the death of one that said no farewell.
+    [[nodiscard, gnu::cold]] std::optional<error> first_casualty() const {
+        std::vector<int> dead;
+        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
+            if (has_ended(peer)) dead.push_back(peer);
+        }
+        for (const farewell& last : farewells_so_far()) {
+            if (last.failure) return last.failure;
+            std::erase(dead, last.from);
+        }
+        if (dead.empty()) return std::nullopt;
+        return error(concat(name(dead), " went away in the middle of work that needs it",
+                            "\nIt was killed, crashed or exited early; its own output may say why."),
+                     dead);
+    }
+
+    /// Any thread may ask these two as well.
+    [[nodiscard, gnu::cold]] bool has_heard_of_failure() const {
+        for (const farewell& last : farewells_so_far()) {
+            if (last.failure) return true;
+        }
+        return false;
+    }
+
+    /// Whether every other rank has failed, left or died.
+    [[nodiscard, gnu::cold]] bool all_have_spoken() const {
+        std::vector<int> silent;
+        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
+            if (peer != rank_ && !has_ended(peer)) silent.push_back(peer);
+        }
+        for (const farewell& last : farewells_so_far()) std::erase(silent, last.from);
+        return silent.empty();
+    }
+
     /// "rank 2 (h1, pid 4242)", or "ranks 2-3".
     [[nodiscard, gnu::cold]] std::string name(const std::vector<int>& ranks) const {
         if (ranks.size() != 1 || member_at(ranks[0]).whereabouts.empty()) return name_ranks(ranks);
@@ -135,6 +170,12 @@ public:
 
 private:
     [[nodiscard]] const member& member_at(int rank) const { return links_.members[static_cast<std::size_t>(rank)]; }
+
+    [[nodiscard, gnu::cold]] lean_vector<farewell> farewells_so_far() const {
+        lean_vector<farewell> all;
+        links_.box->read_farewells(all);
+        return all;
+    }
 
     [[nodiscard, gnu::cold]] error reported_failure() const {
         const std::lock_guard lock(mutex_);

@@ -26,7 +26,8 @@ struct card {
         return {random_token() | 1, concat(host_name(), ", pid ", getpid()),
                 concat("TUTTI_ALGORITHM=", normalise(chosen.algorithm),
                        " TUTTI_TRANSPORT=", transport_names[static_cast<std::size_t>(chosen.transport)],
-                       " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0),
+                       " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0, " TUTTI_NCCL=",
+                       reach_names[static_cast<std::size_t>(chosen.nccl)], " TUTTI_FALLBACK=", chosen.fallback ? 1 : 0),
                 own_core_share()};
     }
 

@@ -134,21 +134,28 @@ inline void add_once(lean_vector<endpoint>& list, const endpoint& where) {
     return found;
 }
 
-/// The addresses at which other hosts might reach this one. Link-local IPv6 is left out: it means nothing without
-/// the dialler's own interface.
-[[gnu::cold]] inline lean_vector<endpoint> own_addresses(std::uint16_t port) {
+/// Calls `visit(interface, address)` for each IP address of an interface that is up.
+template <class Visit>
+void for_each_own_address(Visit visit) {
     ifaddrs* list = nullptr;
-    if (getifaddrs(&list) != 0) return {};
+    if (getifaddrs(&list) != 0) return;
     const freed_by<ifaddrs, freeifaddrs> owner{list};
-    lean_vector<endpoint> found;
     for (; list != nullptr; list = list->ifa_next) {
         const sockaddr* address = list->ifa_addr;
         if (address == nullptr || (list->ifa_flags & IFF_UP) == 0) continue;
-        if (address->sa_family != AF_INET && address->sa_family != AF_INET6) continue;
-        const endpoint where = endpoint::from(address).at_port(port);
-        const bool link_local = where.ip[0] == 0xfe && (where.ip[1] & 0xc0) == 0x80;
-        if (!where.loopback() && !link_local) add_once(found, where);
+        if (address->sa_family == AF_INET || address->sa_family == AF_INET6)
+            visit(list->ifa_name, endpoint::from(address).at_port(0));
     }
+}
+
+/// The addresses at which other hosts might reach this one. Link-local IPv6 is left out: it means nothing without
+/// the dialler's own interface.
+[[gnu::cold]] inline lean_vector<endpoint> own_addresses(std::uint16_t port) {
+    lean_vector<endpoint> found;
+    for_each_own_address([&](const char* /*interface*/, const endpoint& where) {
+        const bool link_local = where.ip[0] == 0xfe && (where.ip[1] & 0xc0) == 0x80;
+        if (!where.loopback() && !link_local) add_once(found, where.at_port(port));
+    });
     return found;
 }
 

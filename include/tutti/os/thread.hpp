@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <memory>
 #include <utility>
 
 #include "tutti/os/descriptor.hpp"
@@ -24,6 +25,20 @@ public:
             (static_cast<Owner*>(context)->*Body)();
             return nullptr;
         });
+    }
+
+    /// Runs `body()` on a thread that nobody waits for.
+    template <class Body>
+    static void detach(const char* name, Body body) {
+        auto kept = std::make_unique<Body>(std::move(body));
+        quiet_thread thread;
+        thread.launch(name, kept.get(), [](void* context) -> void* {
+            (*std::unique_ptr<Body>(static_cast<Body*>(context)))();
+            return nullptr;
+        });
+        static_cast<void>(kept.release());
+        pthread_detach(thread.handle_);
+        thread.running_ = false;
     }
 
     void join() {

@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "tutti/plan/embed.hpp"
@@ -20,9 +22,13 @@ public:
     /// For a card that does not tell its speed, and for a host that lists none.
     static constexpr bandwidth usual_port = 12'500;
 
-    /// `group` must outlive the fabric, and each of its ranks have a GPU.
-    [[gnu::cold]] explicit device_fabric(const group_shape& group)
-        : group_(&group), seating_(seating_of(group)), card_of_rank_(static_cast<std::size_t>(group.size)) {
+    /// `group` must outlive the fabric, and each of its ranks have a GPU. Ranks that differ in `cliques`, if that is
+    /// given, reach each other only through host memory.
+    [[gnu::cold]] explicit device_fabric(const group_shape& group, std::vector<int> cliques = {})
+        : group_(&group),
+          cliques_(std::move(cliques)),
+          seating_(seating_of(group)),
+          card_of_rank_(static_cast<std::size_t>(group.size)) {
         minds_islands = true;
         per_call = 7 * microsecond;
         reducing_a_kibibyte = time_per_kibibyte(1'000'000);
@@ -37,8 +43,13 @@ public:
         static constexpr tariff over_nvlink{1500 * nanosecond, work, work};
         static constexpr tariff over_pcie{3 * microsecond, work, work};
         static constexpr tariff over_network{10 * microsecond, work, work};
+        constexpr effort copying{5 * microsecond, time_per_kibibyte(20'000)};
+        constexpr effort calling{15 * microsecond, time_per_kibibyte(3'000)};
+        static constexpr tariff over_shared_memory{20 * microsecond, copying, copying};
+        static constexpr tariff over_sockets{20 * microsecond, calling, calling};
         const seat& source = group_->seat_of(from);
         const seat& target = group_->seat_of(to);
+        if (is_staged(from, to)) return source.circle == target.circle ? over_shared_memory : over_sockets;
         if (source.host != target.host) return over_network;
         return nvlink_speed(source, target) > 0 ? over_nvlink : over_pcie;
     }
@@ -49,10 +60,13 @@ public:
         if (source.host != target.host) {
             const int out = card_of_rank_[static_cast<std::size_t>(from)];
             const int in = card_of_rank_[static_cast<std::size_t>(to)];
-            climb(source.host, source.gpu, out, taken);
+            climb(source.host, source.gpu, is_staged(from, to) ? 0 : out, taken);
             taken.push_back(link_of(source.host, out) + port_out);
             taken.push_back(link_of(target.host, in) + port_in);
-            climb(target.host, in, target.gpu, taken);
+            climb(target.host, is_staged(from, to) ? 0 : in, target.gpu, taken);
+        } else if (is_staged(from, to)) {
+            climb(source.host, source.gpu, 0, taken);
+            climb(target.host, 0, target.gpu, taken);
         } else if (const auto [out, in] = nvlink_way(source, target); out >= 0 && source.gpu != target.gpu) {
             taken.push_back(out);
             if (in != out) taken.push_back(in);
@@ -78,12 +92,18 @@ public:
     }
 
     [[nodiscard]] std::size_t largest_piece(std::size_t fan) const override {
-        return std::clamp(std::bit_floor(256 * mebibyte / fan), 64 * kibibyte, 4 * mebibyte);
+        const bool pins_memory =
+            std::adjacent_find(cliques_.begin(), cliques_.end(), std::not_equal_to()) != cliques_.end();
+        return std::clamp(std::bit_floor((pins_memory ? 16 : 256) * mebibyte / fan), 64 * kibibyte, 4 * mebibyte);
     }
 
 private:
     /// Each part has four links, and after a host's parts each NVLink has two.
     enum slot : std::uint8_t { up, down, port_out, port_in, slots };
+
+    [[nodiscard]] bool is_staged(int from, int to) const {
+        return !cliques_.empty() && cliques_[static_cast<std::size_t>(from)] != cliques_[static_cast<std::size_t>(to)];
+    }
 
     [[nodiscard]] std::span<const int> run_of(const std::vector<int>& starts, std::size_t index) const {
         return {seating_.order.data() + starts[index], seating_.order.data() + starts[index + 1]};
@@ -189,6 +209,7 @@ private:
     }
 
     const group_shape* group_;
+    std::vector<int> cliques_;
     seating seating_;
     std::vector<int> card_of_rank_;
     std::vector<int> first_link_;

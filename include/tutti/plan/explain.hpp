@@ -16,7 +16,7 @@ namespace tutti {
 struct plan_report {
     std::string algorithm;    ///< as TUTTI_ALGORITHM takes it
     std::size_t piece_bytes;  ///< the most that one message holds of a block
-    duration predicted;       ///< by the cost model; 0 for the MPI library's own collective
+    duration predicted;       ///< by the cost model; 0 for MPI's or NCCL's own collective
     std::string text;         ///< what `tutti plan` prints
 };
 
@@ -201,10 +201,14 @@ inline void count_message(explanation& into, const fabric& wires, const lean_vec
     return text;
 }
 
-[[gnu::cold]] inline plan_report report_on(planner& plans, const call_shape& call) {
-    const explanation found = explain(plans.choices(), plans.wires(), call);
+[[gnu::cold]] inline plan_report report_on(const explanation& found, const group_shape& group,
+                                           std::string_view memory) {
     return {method_name(found.chosen.how.id()), found.chosen.piece,
-            duration(static_cast<double>(found.chosen.time) * 1e-12), describe(found, plans.shape(), "host memory")};
+            duration(static_cast<double>(found.chosen.time) * 1e-12), describe(found, group, memory)};
+}
+
+[[gnu::cold]] inline plan_report report_on(planner& plans, const call_shape& call) {
+    return report_on(explain(plans.choices(), plans.wires(), call), plans.shape(), "host memory");
 }
 
 }  // namespace detail

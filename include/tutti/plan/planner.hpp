@@ -35,6 +35,25 @@ struct plan {
 /// Throws if a schedule is wrong. It is passed in, so that only programs with an algorithm of their own compile it.
 using prover = void (*)(const blueprint&, int root);
 
+/// Proving takes time that grows with the square of the ranks.
+inline constexpr int most_ranks_proved = 64;
+
+inline std::size_t longest_block(const call_shape& call, const block_counts& counts) {
+    std::size_t longest = call.block_bytes;
+    for (const std::size_t bytes : counts.input) longest = std::max(longest, bytes);
+    for (const std::size_t bytes : counts.output) longest = std::max(longest, bytes);
+    return longest;
+}
+
+[[gnu::cold]] inline std::shared_ptr<const program> program_for(const choice& chosen, const call_shape& call,
+                                                                const block_counts& counts, int rank) {
+    const blueprint& design = *chosen.design;
+    const std::size_t each = chosen.how.delegated ? 0 : call.block_bytes;
+    return share<const program>(resolve(design, rank, call.root, {call.in_place, chosen.cut.blocks_adjoin}), rank,
+                                holdings_of(design.kind(), rank, design.size(), call.root),
+                                block_layout{each, counts.input}, block_layout{each, counts.output}, chosen.cut);
+}
+
 class planner {
 public:
     static constexpr std::size_t capacity = 128;
@@ -70,9 +89,6 @@ private:
         friend bool operator==(const proof&, const proof&) = default;
     };
 
-    /// Proving takes time that grows with the square of the ranks.
-    static constexpr int most_ranks_proved = 64;
-
     [[gnu::noinline]] const plan& remember(const call_shape& call, const block_counts& counts, prover prove) {
         if (const proof wanted{call.algorithm, call.kind, call.root};
             prove != nullptr && group_.size <= most_ranks_proved && !proved_.contains(wanted)) {
@@ -91,18 +107,10 @@ private:
     }
 
     [[gnu::cold]] void plan_collective(plan& fresh) {
-        const call_shape& call = fresh.shape;
-        std::size_t longest = call.block_bytes;
-        for (const std::size_t bytes : fresh.counts.input) longest = std::max(longest, bytes);
-        for (const std::size_t bytes : fresh.counts.output) longest = std::max(longest, bytes);
-        const choice chosen = choices_.choose(call, longest);
-        const std::size_t each = chosen.how.delegated ? 0 : call.block_bytes;
+        const choice chosen = choices_.choose(fresh.shape, longest_block(fresh.shape, fresh.counts));
         fresh.algorithm = chosen.how.id();
         fresh.delegated = chosen.how.delegated;
-        fresh.steps = share<const program>(
-            resolve(*chosen.design, group_.rank, call.root, {call.in_place, chosen.cut.blocks_adjoin}), group_.rank,
-            holdings_of(chosen.design->kind(), group_.rank, group_.size, call.root),
-            block_layout{each, fresh.counts.input}, block_layout{each, fresh.counts.output}, chosen.cut);
+        fresh.steps = program_for(chosen, fresh.shape, fresh.counts, group_.rank);
     }
 
     /// One action, which needs no algorithm. Its peer may be the rank itself.

@@ -102,6 +102,9 @@ public:
 
     [[nodiscard]] const task_queue& sends() const { return sends_; }
     [[nodiscard]] const task_queue& receipts() const { return receipts_; }
+    [[nodiscard]] const lean_vector<action>& actions() const {
+        return actions_;
+    }  ///< as written; a task's `id` is its place
     [[nodiscard]] std::size_t task_count() const { return actions_.size(); }
     [[nodiscard]] std::size_t most_sources() const { return most_sources_; }
     [[nodiscard]] std::size_t landing_bytes() const { return landing_bytes_; }
@@ -112,6 +115,11 @@ public:
     [[nodiscard]] std::size_t slice_start(space place, std::int64_t slice) const {
         if (place != space::scratch) return static_cast<std::size_t>(slice) * cut_.slice_bytes;
         return static_cast<std::size_t>(slice & (cut_.window - 1)) * scratch_stride_;
+    }
+
+    /// The earliest round that has the same delay as this one.
+    [[nodiscard]] std::int64_t first_round_like(const action& act) const {
+        return ((delay(act) * rounds_) + cut_.window - 1) / cut_.window;
     }
 
     /// The room for each of a receipt's sources, should it have to land before it is used.

@@ -36,6 +36,7 @@ struct seat {
     int island = 0;
     int circle = 0;  ///< the ranks that it shares memory with
     int crowding = a_core_each;
+    int local_rank = 0;  ///< in the job, whatever the group
 };
 
 /// What all groups of a job have in common.

@@ -66,15 +66,16 @@ namespace tutti::detail {
     return position;
 }
 
-/// The report of a local rank, which uses the visible GPU of its number, or starts again where there are too few.
-[[gnu::cold]] inline std::string detect_report(std::string_view sysfs_root, const visible_gpus& gpus, int local_rank) {
+/// The report of a local rank, which uses the visible GPU `ordinal`, or starts again where there are too few.
+[[gnu::cold]] inline std::string detect_report(std::string_view sysfs_root, const visible_gpus& gpus, int local_rank,
+                                               int ordinal) {
     machine host;
     sysfs system(sysfs_root, host);
     if (!gpus.doubt().empty()) add_doubt(host, gpus.doubt());
     if (local_rank == 0) system.add_numa_nodes();
     const std::size_t count = gpus.list().size();
     const int gpu =
-        count == 0 ? no_part : add_visible_gpu(host, system, gpus, static_cast<std::size_t>(local_rank) % count);
+        count == 0 ? no_part : add_visible_gpu(host, system, gpus, static_cast<std::size_t>(ordinal) % count);
     if (local_rank == 0) system.add_network_cards(true);
     return write_report(host, gpu, local_rank == 0);
 }

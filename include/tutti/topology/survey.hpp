@@ -1,6 +1,7 @@
 // Where start-up and the tools get their machines.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +20,7 @@ struct probes {
 };
 
 /// A matrix that lists no network card leaves this host's own to stand.
-[[gnu::cold]] inline std::string report_from_file(const std::string& path, int local_rank,
+[[gnu::cold]] inline std::string report_from_file(const std::string& path, int local_rank, int gpu,
                                                   std::string_view sysfs_root) {
     const std::string text = read_whole_file(path, largest_topology_file, O_NONBLOCK);  // a pipe must not hang start-up
     if (is_xml(text)) {
@@ -31,12 +32,12 @@ struct probes {
     int own = no_part;
     bool has_card = false;
     for (int position = 0; position < static_cast<int>(host.parts.size()); ++position) {
-        if (host.at(position).kind == part_kind::gpu && gpus++ == local_rank) own = position;
+        if (host.at(position).kind == part_kind::gpu && gpus++ == gpu) own = position;
         has_card = has_card || host.at(position).kind == part_kind::network_card;
     }
     if (own == no_part) {
         raise({"this host has more ranks than GPUs: TUTTI_TOPOLOGY names ", path, ", which has ", gpus,
-               ", so there is none for local rank ", local_rank});
+               ", so there is no GPU ", gpu, " for local rank ", local_rank});
     }
     if (local_rank == 0 && !has_card) sysfs(sysfs_root, host).add_network_cards(false);
     if (local_rank != 0) host.doubts.clear();
@@ -44,13 +45,15 @@ struct probes {
 }
 
 /// What this rank tells all others, for `assemble`. `topology_file` is empty, "none", or the name of a matrix.
+/// The rank uses the GPU of its number, unless `chosen_gpu` is given.
 [[gnu::cold]] inline std::string survey(const environment& variables, int local_rank, std::string_view topology_file,
-                                        const probes& sources = {}) {
+                                        const probes& sources = {}, std::optional<int> chosen_gpu = {}) {
+    const int gpu = chosen_gpu.value_or(local_rank);
     const bool no_gpus = same_letters(topology_file, "none");
     if (!topology_file.empty() && !no_gpus)
-        return report_from_file(concat(topology_file), local_rank, sources.sysfs_root);
+        return report_from_file(concat(topology_file), local_rank, gpu, sources.sysfs_root);
     const visible_gpus gpus(no_gpus ? nvml_table{} : sources.nvml(), variables);
-    return detect_report(sources.sysfs_root, gpus, local_rank);
+    return detect_report(sources.sysfs_root, gpus, local_rank, gpu);
 }
 
 /// The host as a job of `ranks` would find it: rank r on the r-th GPU, starting again where there are too few.
@@ -71,7 +74,7 @@ struct probes {
     const visible_gpus gpus(sources.nvml(), variables);
     std::vector<std::string> reports;
     for (int rank = 0; rank == 0 || rank < static_cast<int>(gpus.list().size()); ++rank) {
-        reports.push_back(detect_report(sources.sysfs_root, gpus, rank));
+        reports.push_back(detect_report(sources.sysfs_root, gpus, rank, rank));
     }
     return assemble(reports).host;
 }

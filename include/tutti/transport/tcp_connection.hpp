@@ -26,6 +26,8 @@ class tcp_connection {
 public:
     tcp_connection(descriptor socket, doorbell& bell) : socket_(std::move(socket)), bell_(&bell) {}
 
+    [[nodiscard]] endpoint own_end() const { return own_endpoint(socket_); }
+
     /// Both ends open a stream before either sends on it; a frame for a stream that is not open is dropped.
     [[gnu::cold]] tcp_stream& open(std::uint64_t number, std::uint64_t number_at_peer) {
         const std::lock_guard lock(mutex_);

@@ -1,0 +1,210 @@
+// The communicator for GPU memory: every call that a rank can put on a stream.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "tutti/communicator.hpp"
+#include "tutti/nccl/door.hpp"
+#include "tutti/nccl/interfaces.hpp"
+#include "tutti/nccl/start_up.hpp"
+
+namespace tutti {
+namespace detail {
+struct gpu_insider;
+}
+
+struct gpu_memory {};
+
+/// One rank, on one GPU. It is a communicator for host memory too, and those calls never touch the GPU.
+///
+/// Each call below means what its twin for host memory does, takes `device_span`s and then a stream of that GPU, and
+/// only enqueues. Calls run in the order that they were made, even on different streams. Their results are known to be
+/// good once `synchronize` returns.
+template <transport Transport>
+class basic_communicator<Transport, gpu_memory> : public basic_communicator<Transport> {
+    using host = basic_communicator<Transport>;
+    using kind = detail::call_kind;
+    using counts_list = std::initializer_list<std::size_t>;
+    static constexpr detail::no_operator none{};
+
+public:
+    /// Call `nccl::attach`.
+    [[gnu::cold]] basic_communicator(host ranks, std::optional<int> device, std::shared_ptr<detail::undertaker> ends)
+        : host(std::move(ranks)), door_(start(device, std::move(ends))) {}
+
+    using host::all_gather;
+    using host::all_reduce;
+    using host::all_to_all;
+    using host::broadcast;
+    using host::gather;
+    using host::recv;
+    using host::reduce;
+    using host::reduce_scatter;
+    using host::scatter;
+    using host::send;
+    using host::send_recv;
+
+    template <class Algorithm = automatic, class T, class Op>
+    void all_reduce(device_span<T> data, Op op, stream_handle stream) {
+        door_.template enter<kind::all_reduce, Algorithm>(data, data, std::move(op), 0, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void all_reduce(device_span<In> in, device_span<Out> out, Op op, stream_handle stream) {
+        door_.template enter<kind::all_reduce, Algorithm>(in, out, std::move(op), 0, stream);
+    }
+
+    template <class Algorithm = automatic, class T, class Op>
+    void reduce(device_span<T> data, Op op, int root, stream_handle stream) {
+        door_.template enter<kind::reduce, Algorithm>(data, data, std::move(op), root, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void reduce_scatter(device_span<In> in, device_span<Out> out, Op op, stream_handle stream) {
+        door_.template enter<kind::reduce_scatter, Algorithm>(in, out, std::move(op), 0, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list, class Op>
+    void reduce_scatter(device_span<In> in, device_span<Out> out, const Counts& counts, Op op, stream_handle stream) {
+        door_.template enter<kind::reduce_scatter, Algorithm>(in, out, std::move(op), 0, stream, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class T>
+    void broadcast(device_span<T> data, int root, stream_handle stream) {
+        door_.template enter<kind::broadcast, Algorithm>(data, data, none, root, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    void all_gather(device_span<In> in, device_span<Out> out, stream_handle stream) {
+        door_.template enter<kind::all_gather, Algorithm>(in, out, none, 0, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
+    void all_gather(device_span<In> in, device_span<Out> out, const Counts& counts, stream_handle stream) {
+        door_.template enter<kind::all_gather, Algorithm>(in, out, none, 0, stream, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out = std::remove_const_t<In>>
+    void gather(device_span<In> in, device_span<Out> out, int root, stream_handle stream) {
+        door_.template enter<kind::gather, Algorithm>(in, out, none, root, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out = std::remove_const_t<In>, class Counts = counts_list>
+    void gather(device_span<In> in, device_span<Out> out, const Counts& counts, int root, stream_handle stream) {
+        door_.template enter<kind::gather, Algorithm>(in, out, none, root, stream, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class Out, class In = Out>
+    void scatter(device_span<In> in, device_span<Out> out, int root, stream_handle stream) {
+        door_.template enter<kind::scatter, Algorithm>(in, out, none, root, stream);
+    }
+
+    template <class Algorithm = automatic, class Out, class In = Out, class Counts = counts_list>
+    void scatter(device_span<In> in, device_span<Out> out, const Counts& counts, int root, stream_handle stream) {
+        door_.template enter<kind::scatter, Algorithm>(in, out, none, root, stream, counts, counts);
+    }
+
+    template <class Algorithm = automatic, class In, class Out>
+    void all_to_all(device_span<In> in, device_span<Out> out, stream_handle stream) {
+        door_.template enter<kind::all_to_all, Algorithm>(in, out, none, 0, stream);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class InCounts = counts_list,
+              class OutCounts = counts_list>
+    void all_to_all(device_span<In> in, device_span<Out> out, const InCounts& in_counts, const OutCounts& out_counts,
+                    stream_handle stream) {
+        door_.template enter<kind::all_to_all, Algorithm>(in, out, none, 0, stream, in_counts, out_counts);
+    }
+
+    /// A send and its receive come after the same number of this communicator's collectives on GPU memory.
+    template <class T>
+    void send(device_span<T> data, int to, stream_handle stream) {
+        door_.template enter<kind::send, automatic>(data, data, none, to, stream);
+    }
+
+    template <class T>
+    void recv(device_span<T> data, int from, stream_handle stream) {
+        door_.template enter<kind::recv, automatic>(data, data, none, from, stream);
+    }
+
+    template <class In, class Out>
+    void send_recv(device_span<In> in, int to, device_span<Out> out, int from, stream_handle stream) {
+        door_.send_recv(in, to, out, from, stream);
+    }
+
+    /// Waits, under the timeout, for all that is on `stream` and for every call made so far. Throws if any has failed.
+    void synchronize(stream_handle stream) { door_.synchronize(stream); }
+
+    /// As CUDA numbers it.
+    [[nodiscard]] int device() const { return door_.group().gpu().ordinal(); }
+
+    /// The `ncclComm_t`, or null unless one holds all the ranks. It is non-blocking, stays tutti's, and ends when
+    /// this communicator fails.
+    [[nodiscard]] ncclComm* nccl_comm() const {
+        detail::device_group& group = door_.group();
+        group.require_usable();
+        return group.held().comm && !group.ways().stages() ? group.held().comm->get() : nullptr;
+    }
+
+    /// What carries data between the GPUs, in words.
+    [[nodiscard]] std::string ways() const { return door_.group().ways().describe(); }
+
+    /// Collective. Each rank keeps its GPU.
+    [[nodiscard]] basic_communicator split(int colour, int key) {
+        return {host::split(colour, key), device(), door_.group().ends()};
+    }
+
+    [[nodiscard]] basic_communicator split(grouping by) {
+        const detail::seat& own = door_.group().plans().shape().seat_of(this->rank());
+        return split(by == by_host ? own.host : own.island, this->rank());
+    }
+
+    /// As for host memory, but of a call on GPU memory.
+    template <class Algorithm = automatic, class T = float>
+    [[nodiscard]] plan_report plan(std::size_t bytes, std::string_view collective = "all_reduce") {
+        constexpr bool by_nccl = std::is_same_v<Algorithm, detail::nccl_collective>;
+        using scheduled = std::conditional_t<by_nccl, automatic, Algorithm>;
+        return door_.group().plans().report_on(
+            detail::sample_call<scheduled, detail::device_element_t<T>>(collective, bytes, this->size()), by_nccl);
+    }
+
+    void set_timeout(duration time) {
+        host::set_timeout(time);
+        door_.group().set_timeout(time);
+    }
+
+    void abort() {
+        host::abort();
+        door_.group().abort();
+    }
+
+private:
+    friend struct detail::gpu_insider;
+
+    [[gnu::cold]] std::unique_ptr<detail::device_group> start(std::optional<int> device,
+                                                              std::shared_ptr<detail::undertaker> ends) {
+        using door = detail::front_door<Transport>;
+        door& ranks = detail::insider::door_of(static_cast<host&>(*this));
+        detail::link_through<door&> talk(ranks);
+        return detail::device_start_up(talk, ranks.group().settings(), std::move(ends))
+            .run(std::make_unique<detail::link_through<door>>(ranks.split(0, this->rank())), device);
+    }
+
+    detail::device_door door_;
+};
+
+struct detail::gpu_insider {
+    template <class Transport>
+    static device_door& door_of(basic_communicator<Transport, gpu_memory>& gpu) {
+        return gpu.door_;
+    }
+};
+
+}  // namespace tutti

@@ -1,0 +1,209 @@
+// The calls of one rank that go out together, which is most often one.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tutti/nccl/journey.hpp"
+#include "tutti/nccl/staging.hpp"
+
+namespace tutti::detail {
+
+struct device_call {
+    call what;
+    stream_handle stream = nullptr;
+    device_kernel kernel = nullptr;
+    std::shared_ptr<const void> own_operator{};
+    std::uint64_t capture = 0;
+    device_plan plan{};
+
+    [[nodiscard]] bool sends() const { return what.shape.kind == call_kind::send; }
+    [[nodiscard]] bool receives() const { return what.shape.kind == call_kind::recv; }
+    [[nodiscard]] std::span<const std::byte> source() const { return {what.input, what.shape.block_bytes}; }
+    [[nodiscard]] std::span<std::byte> target() const { return {what.output, what.shape.block_bytes}; }
+};
+
+/// `launch` takes it through its steps, in the order below. Between `open` and `close` its device must be current.
+class batch {
+public:
+    explicit batch(device_group& group) : group_(&group), host_way_(group) {}
+
+    [[nodiscard]] device_group& group() const { return *group_; }
+
+    /// The first call's stream does the work of all. It waits for the rank's last call, as they share its memory.
+    void open() {
+        stream_ = calls.front().stream;
+        const cuda_table& cuda = gpu().cuda();
+        const std::uint64_t capture = calls.front().capture;
+        if (capture == 0 || capture == last_capture_) check(cuda.await_event(stream_, last_call()));
+        for_each_other_stream([&](stream_handle other) {
+            check(cuda.record(group_->held().passing.get(), other));
+            check(cuda.await_event(stream_, group_->held().passing.get()));
+        });
+        std::size_t for_pairs = 0;
+        std::size_t for_journeys = 0;
+        for (const device_call& each : calls) {
+            if (must_land(each)) for_pairs += each.target().size();
+            if (each.plan.way) for_journeys += journey::room_for(*each.plan.way);
+        }
+        room_ = group_->held().scratch.with_room_for(gpu(), std::max(for_pairs, for_journeys));
+    }
+
+    /// Each is one message, however long: its other end may be in a batch of another shape.
+    void pack_pairs() {
+        parcels_.clear();
+        std::byte* landing = room_;
+        for (const device_call& each : calls) {
+            if (!is_pair(each.what.shape.kind) || is_with_self(each)) continue;
+            const std::size_t bytes = each.what.shape.block_bytes;
+            std::byte* data = each.sends() ? const_cast<std::byte*>(each.what.input) : each.what.output;
+            if (must_land(each)) data = std::exchange(landing, landing + bytes);
+            parcels_.push_back({each.sends(), each.what.shape.root, data, bytes, true, each.what.type, bytes});
+        }
+    }
+
+    void unpack_pairs() {
+        for (const device_call& each : calls) {
+            if (each.receives() && is_with_self(each))
+                copy_on(gpu(), stream_, each.what.output, other_end(each)->what.input, each.target().size());
+        }
+        const std::byte* landing = room_;
+        for (const device_call& each : calls) {
+            const std::size_t bytes = each.target().size();
+            if (must_land(each))
+                copy_on(gpu(), stream_, each.what.output, std::exchange(landing, landing + bytes), bytes);
+        }
+    }
+
+    void begin_collectives() {
+        journeys_.clear();
+        std::byte* room = room_;
+        for (const device_call& each : calls) {
+            if (is_pair(each.what.shape.kind)) continue;
+            host_way_.announce(each.what, each.plan.algorithm);
+            if (!each.plan.way) continue;
+            journeys_.emplace_back(*each.plan.way, each.what, each.kernel, room);
+            room += journey::room_for(*each.plan.way);
+        }
+    }
+
+    [[nodiscard]] bool has_nccl_collectives() const { return std::any_of(calls.begin(), calls.end(), is_left_to_nccl); }
+
+    /// This and `add_nccl_parcels` run inside an NCCL group, and return NCCL's first objection.
+    [[nodiscard]] int add_nccl_collectives(const nccl_handle& comm) const {
+        for (const device_call& each : calls) {
+            const int result = is_left_to_nccl(each) ? ask_nccl(comm.nccl(), each.what, comm.get(), stream_) : 0;
+            if (nccl_handle::is_failure(result)) return result;
+        }
+        return nccl_table::success;
+    }
+
+    void lower_to_next_beat(std::optional<moment>& earliest) const {
+        for (const journey& each : journeys_) {
+            if (!each.done() && (!earliest || each.now() < *earliest)) earliest = each.now();
+        }
+    }
+
+    void pack_beat(const moment& now) {
+        parcels_.clear();
+        for (const journey& each : journeys_) {
+            if (!each.done() && each.now() == now) each.add_parcels(parcels_);
+        }
+    }
+
+    void set_out_staged_parcels() { host_way_.set_out(parcels_, stream_); }
+
+    [[nodiscard]] bool has_nccl_parcels() const {
+        return std::any_of(parcels_.begin(), parcels_.end(), [&](const auto& each) { return goes_by_nccl(each); });
+    }
+
+    [[nodiscard]] int add_nccl_parcels(const nccl_handle& comm) const {
+        for (const device_parcel& each : parcels_) {
+            if (!goes_by_nccl(each)) continue;
+            const int peer = group_->nccl_rank(each.peer);
+            const int result =
+                each.sends ? comm.nccl().send(each.data, each.bytes, nccl_table::uint8, peer, comm.get(), stream_)
+                           : comm.nccl().recv(each.data, each.bytes, nccl_table::uint8, peer, comm.get(), stream_);
+            if (nccl_handle::is_failure(result)) return result;
+        }
+        return nccl_table::success;
+    }
+
+    void bring_in_staged_parcels() { host_way_.bring_in(stream_); }
+
+    void finish_beat(const moment& now) {
+        for (journey& each : journeys_) {
+            if (!each.done() && each.now() == now) each.finish_beat(gpu(), stream_);
+        }
+    }
+
+    void close() {
+        check(gpu().cuda().record(last_call(), stream_));
+        for_each_other_stream([&](stream_handle other) { check(gpu().cuda().await_event(other, last_call())); });
+        if (calls.front().capture != 0) last_capture_ = calls.front().capture;
+        group_->catch_up();
+    }
+
+    [[nodiscard]] bool is_with_self(const device_call& one) const {
+        return is_pair(one.what.shape.kind) && one.what.shape.root == group_->rank();
+    }
+
+    /// The n-th send to this rank itself meets its n-th receive from itself. Null if there is none.
+    [[nodiscard]] const device_call* other_end(const device_call& one) const {
+        const auto like_it = [&](const device_call& each) { return is_with_self(each) && each.sends() == one.sends(); };
+        auto earlier = std::count_if(calls.data(), &one, like_it);
+        for (const device_call& each : calls) {
+            if (is_with_self(each) && !like_it(each) && earlier-- == 0) return &each;
+        }
+        return nullptr;
+    }
+
+    std::vector<device_call> calls;
+
+private:
+    [[nodiscard]] const device& gpu() const { return group_->gpu(); }
+    void check(int code) const { gpu().check(code, "order the call on its stream, which must be one of this GPU's"); }
+
+    /// Work inside a capture and work outside cannot wait for each other.
+    [[nodiscard]] event_handle last_call() const {
+        return (calls.front().capture == 0 ? group_->held().last_call : group_->held().last_captured_call).get();
+    }
+
+    template <class Visit>
+    void for_each_other_stream(Visit visit) const {
+        for (std::size_t i = 1; i < calls.size(); ++i) {
+            if (calls[i].stream != stream_ && calls[i].stream != calls[i - 1].stream) visit(calls[i].stream);
+        }
+    }
+
+    /// A receive into what is being sent.
+    [[nodiscard]] bool must_land(const device_call& one) const {
+        const auto in_the_way = [&](const device_call& each) {
+            return each.sends() && overlap(each.source(), one.target());
+        };
+        return one.receives() && !is_with_self(one) && std::any_of(calls.begin(), calls.end(), in_the_way);
+    }
+
+    static bool is_left_to_nccl(const device_call& one) {
+        return !is_pair(one.what.shape.kind) && !one.plan.way && one.what.shape.block_bytes > 0;
+    }
+
+    [[nodiscard]] bool goes_by_nccl(const device_parcel& one) const {
+        return one.bytes > 0 && group_->nccl_rank(one.peer) >= 0;
+    }
+
+    device_group* group_;
+    staging host_way_;
+    stream_handle stream_ = nullptr;
+    std::uint64_t last_capture_ = 0;
+    std::byte* room_ = nullptr;
+    std::vector<device_parcel> parcels_;
+    std::vector<journey> journeys_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,175 @@
+// Finds out how far NCCL reaches: all ranks, else those of each host, else those of each NVLink island. Every decision
+// is made from what all ranks have told each other, so all make the same.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/nccl/host_link.hpp"
+#include "tutti/nccl/trial.hpp"
+
+namespace tutti::detail {
+
+class clique_finder {
+public:
+    /// `obstacles` has, for each rank, why it cannot use NCCL, or nothing. All arguments must outlive the finder.
+    [[gnu::cold]] clique_finder(host_link& link, const group_shape& group, std::vector<std::string> obstacles,
+                                const options& settings)
+        : link_(&link),
+          group_(&group),
+          settings_(&settings),
+          obstacles_(std::move(obstacles)),
+          cliques_(counting(group.size)),
+          settled_(cliques_.size()),
+          last_tried_(cliques_.size()) {}
+
+    /// Returns this rank's communicator, if it has one.
+    [[gnu::cold]] std::shared_ptr<nccl_handle> run(const nccl_table& nccl, const device& gpu, undertaker& ends) {
+        std::shared_ptr<nccl_handle> found;
+        for (const nccl_reach reach : {nccl_reach::all, nccl_reach::host, nccl_reach::island}) {
+            if (reach < settings_->nccl || (!settings_->fallback && !setbacks_.empty())) continue;
+            const std::vector<std::vector<int>> sets = sets_worth_trying(reach);
+            if (sets.empty() || (!settings_->fallback && !setbacks_.empty())) continue;
+            if (auto made = try_sets(sets, nccl, gpu, ends)) found = std::move(made);
+        }
+        return found;
+    }
+
+    /// For each rank, the first of those that NCCL joins it with.
+    [[nodiscard]] const std::vector<int>& cliques() const { return cliques_; }
+
+    /// Why NCCL reaches less far than was asked, a line for each cause, and the ranks concerned. Nothing if it does
+    /// not.
+    [[nodiscard, gnu::cold]] std::optional<error> shortfall() const {
+        if (setbacks_.empty() || group_->size == 1) return std::nullopt;
+        std::string text = "NCCL cannot be used between all the GPUs";
+        std::vector<int> all;
+        for (const auto& [cause, ranks] : setbacks_) {
+            text += concat("\n  ", name_ranks(ranks), ": ", cause);
+            for (const int rank : ranks) add_in_order(all, rank);
+        }
+        return error(text, all);
+    }
+
+private:
+    using outcome = nccl_trial::outcome;
+
+    static void add_in_order(std::vector<int>& ranks, int rank) {
+        const auto place = std::lower_bound(ranks.begin(), ranks.end(), rank);
+        if (place == ranks.end() || *place != rank) ranks.insert(place, rank);
+    }
+
+    void note(int rank, const std::string& cause) {
+        if (cause.empty()) return;
+        auto known =
+            std::find_if(setbacks_.begin(), setbacks_.end(), [&](const auto& each) { return each.first == cause; });
+        if (known == setbacks_.end()) known = setbacks_.insert(known, {cause, {}});
+        add_in_order(known->second, rank);
+    }
+
+    /// A rank that is a whole group gets a communicator too, for a program that wants the `ncclComm_t`.
+    [[gnu::cold]] std::vector<std::vector<int>> sets_worth_trying(nccl_reach reach) {
+        std::vector<std::vector<int>> sets(cliques_.size());
+        for (int rank = 0; rank < group_->size; ++rank) {
+            const seat& place = group_->seat_of(rank);
+            const int name = reach == nccl_reach::host ? place.host : place.island;
+            if (!settled_[static_cast<std::size_t>(rank)])
+                sets[static_cast<std::size_t>(reach == nccl_reach::all ? 0 : name)].push_back(rank);
+        }
+        std::erase_if(sets, [&](const std::vector<int>& set) {
+            if (set.empty() || (set.size() == 1 && group_->size > 1)) return true;
+            bool hopeless = last_tried_[static_cast<std::size_t>(set[0])] == set.size();
+            for (const int rank : set) {
+                const std::string& obstacle = obstacles_[static_cast<std::size_t>(rank)];
+                note(rank, obstacle);
+                hopeless = hopeless || !obstacle.empty();
+                last_tried_[static_cast<std::size_t>(rank)] = set.size();
+            }
+            return hopeless;
+        });
+        return sets;
+    }
+
+    [[gnu::cold]] std::shared_ptr<nccl_handle> try_sets(const std::vector<std::vector<int>>& sets,
+                                                        const nccl_table& nccl, const device& gpu, undertaker& ends) {
+        const int self = group_->rank;
+        const auto own = std::find_if(sets.begin(), sets.end(), [&](const std::vector<int>& set) {
+            return std::binary_search(set.begin(), set.end(), self);
+        });
+        nccl_table::unique_id id{};
+        std::string problem;
+        if (own != sets.end() && own->front() == self) {
+            const device::scope current(gpu);
+            const int result = nccl.make_id(&id);
+            if (result != nccl_table::success)
+                problem = "NCCL did not start: " + nccl_handle(nccl, gpu).explain(result);
+        }
+        const bool has_id = own != sets.end() && own->front() == self && problem.empty();
+        const auto ids = tell(has_id ? std::string(id.bytes.data(), id.bytes.size()) : "");
+
+        std::optional<nccl_trial> trial;
+        if (own != sets.end() &&
+            ids[static_cast<std::size_t>(own->front())].copy(id.bytes.data(), id.bytes.size()) > 0) {
+            const auto place = std::lower_bound(own->begin(), own->end(), self) - own->begin();
+            trial.emplace(nccl, gpu, id, static_cast<int>(place), static_cast<int>(own->size()), ends);
+        }
+        const std::vector<std::string> verdicts = await_verdicts(sets, trial, std::move(problem));
+        for (const std::vector<int>& set : sets) {
+            const bool works = count(verdicts, set, outcome::passed) == set.size();
+            for (const int rank : set) {
+                note(rank, verdicts[static_cast<std::size_t>(rank)].substr(1));
+                settled_[static_cast<std::size_t>(rank)] = works;
+                if (works) cliques_[static_cast<std::size_t>(rank)] = set[0];
+            }
+        }
+        return trial && settled_[static_cast<std::size_t>(self)] ? trial->keep() : nullptr;
+    }
+
+    /// The ranks keep telling each other how they stand, so that one failure ends the wait of its whole set. A verdict
+    /// is an outcome, and then any problem.
+    [[gnu::cold]] std::vector<std::string> await_verdicts(const std::vector<std::vector<int>>& sets,
+                                                          const std::optional<nccl_trial>& trial, std::string problem) {
+        const duration allowed = std::min(settings_->timeout / 2, duration(60 + (group_->size / 4)));
+        const deadline limit(allowed);
+        for (;;) {
+            const deadline next_word(std::chrono::milliseconds(20));
+            for (const backoff waited; trial && trial->result() == outcome::open && !next_word.passed();)
+                waited.pause();
+            outcome own = trial ? trial->result() : outcome::called_off;
+            if (own == outcome::failed) problem = trial->problem();
+            if (own == outcome::open && limit.passed())
+                problem = concat("NCCL was not ready after ", name_duration(allowed));
+            if (!problem.empty()) own = outcome::failed;
+            std::vector<std::string> verdicts = tell(static_cast<char>(own) + problem);
+            const auto decided = [&](const std::vector<int>& set) {
+                return count(verdicts, set, outcome::failed) > 0 || count(verdicts, set, outcome::passed) == set.size();
+            };
+            if (std::all_of(sets.begin(), sets.end(), decided)) return verdicts;
+        }
+    }
+
+    static std::size_t count(const std::vector<std::string>& verdicts, const std::vector<int>& set, outcome wanted) {
+        return static_cast<std::size_t>(std::count_if(set.begin(), set.end(), [&](int rank) {
+            return verdicts[static_cast<std::size_t>(rank)].starts_with(static_cast<char>(wanted));
+        }));
+    }
+
+    std::vector<std::string> tell(const std::string& own) { return link_->from_every_rank(own, settings_->timeout); }
+
+    host_link* link_;
+    const group_shape* group_;
+    const options* settings_;
+    std::vector<std::string> obstacles_;
+    std::vector<int> cliques_;
+    std::vector<bool> settled_;
+    std::vector<std::size_t> last_tried_;  ///< the size of each rank's last set, since sets only shrink
+    std::vector<std::pair<std::string, std::vector<int>>> setbacks_;
+};
+
+}  // namespace tutti::detail

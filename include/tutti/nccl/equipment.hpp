@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "tutti/cuda/device.hpp"
+#include "tutti/nccl/arena.hpp"
+#include "tutti/nccl/errands.hpp"
+#include "tutti/nccl/handle.hpp"
+
+namespace tutti::detail {
+
+/// All that one rank holds of CUDA's and NCCL's. Destroying it waits for the GPU, so that is the undertaker's job.
+struct equipment {
+    [[gnu::cold]] explicit equipment(const device& on)
+        : gpu(on), meeting(on, sizeof(meeting_point)), last_call(on), last_captured_call(on), passing(on) {
+        std::construct_at(meeting.as<meeting_point>());
+    }
+
+    [[nodiscard]] meeting_point& counters() const { return *meeting.as<meeting_point>(); }
+
+    device gpu;
+    pinned_memory meeting;
+    device_event last_call;
+    device_event last_captured_call;
+    device_event passing;  ///< for a wait that follows its record at once
+    arena<device_memory> scratch;
+    arena<pinned_memory> staging;
+    std::shared_ptr<nccl_handle> comm;  ///< null where NCCL reaches no other rank
+};
+
+}  // namespace tutti::detail

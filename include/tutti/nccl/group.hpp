@@ -1,0 +1,192 @@
+// One rank of a group on GPUs: what it holds, how it waits, and how it fails and ends.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tutti/nccl/equipment.hpp"
+#include "tutti/nccl/planner.hpp"
+#include "tutti/nccl/watchdog.hpp"
+#include "tutti/nccl/ways.hpp"
+
+namespace tutti::detail {
+
+class device_group {
+public:
+    [[gnu::cold]] device_group(std::unique_ptr<host_link> link, std::shared_ptr<equipment> held,
+                               std::shared_ptr<undertaker> ends, group_shape shape, device_ways ways,
+                               const options& settings)
+        : ends_(std::move(ends)),
+          held_(std::move(held)),
+          link_(std::move(link)),
+          ways_(std::move(ways)),
+          timeout_(settings.timeout),
+          plans_(std::move(shape), ways_.cliques, held_->comm && !ways_.stages(), settings),
+          errands_(std::make_unique<errands>(*link_, held_->counters())),
+          watchdog_(std::make_unique<watchdog>(books(), *errands_, held_->comm, *ends_, settings.log)) {
+        int members = 0;
+        for (int peer = 0; peer < size(); ++peer) nccl_ranks_.push_back(shares_clique(peer) ? members++ : -1);
+    }
+
+    device_group(const device_group&) = delete;
+    device_group& operator=(const device_group&) = delete;
+
+    /// Finishes what is enqueued. While an exception unwinds the stack, the other ranks may never make their calls,
+    /// so it gives up after a moment.
+    [[gnu::cold]] ~device_group() {
+        if (std::uncaught_exceptions() > 0) give_up_by_ = deadline(std::chrono::seconds(1));
+        try {
+            under_watch(std::array{this}, [&] { await([&] { return calls_have_ended(); }); });
+        } catch (const error&) {  // NOLINT(bugprone-empty-catch): the other ranks have been told
+        }
+        watchdog_.reset();
+        errands_.reset();
+        link_.reset();
+        ends_->take([held = std::move(held_), patience = deadline(timeout_)] {
+            if (held->comm) held->comm->end(patience);
+        });
+    }
+
+    /// Runs a step that the other ranks count on. If it throws, or the groups fail meanwhile, all of them fail and
+    /// this throws why. Only in here may the watchdog free a stream unasked.
+    template <class Step>
+    static void under_watch(std::span<device_group* const> groups, Step step) {
+        for (device_group* each : groups) each->watchdog_->caller_inside = true;
+        std::exception_ptr thrown;
+        try {
+            for (device_group* each : groups) each->books().throw_if_failed();
+            const device::scope current(groups.front()->gpu());
+            step();
+        } catch (const std::exception& failure) {
+            thrown = give_up(groups, failure);
+        }
+        for (device_group* each : groups) each->watchdog_->caller_inside = false;
+        for (device_group* each : groups) {
+            if (each->books().failed()) each->watchdog_->condemn();
+        }
+        if (thrown) std::rethrow_exception(thrown);
+        for (device_group* each : groups) each->require_usable();
+    }
+
+    void require_usable() {
+        if (!books().failed()) return;
+        watchdog_->condemn();
+        books().throw_if_failed();
+    }
+
+    /// Inside `under_watch`.
+    template <class Condition>
+    void await(Condition met) {
+        if (met()) return;
+        const deadline limit(timeout_);
+        for (const backoff waited; !met(); waited.pause()) {
+            errands_->help();
+            books().throw_if_failed();
+            if (give_up_by_.passed()) throw books().fail_here("gave up its calls because of an exception");
+            if (limit.passed() && !errands_->waits_for_a_rank()) throw books().fail(stuck());
+        }
+    }
+
+    void synchronize(stream_handle stream) {
+        under_watch(std::array{this}, [&] {
+            const beside_capture allowed(gpu().cuda());
+            await([&] { return gpu().finished(gpu().cuda().query_stream(stream)) && calls_have_ended(); });
+            errands_->help();
+            if (books().has_heard_of_failure()) throw books().fail(books().first_casualty().value());
+            watchdog_->unconfirmed = false;
+        });
+    }
+
+    /// Returns the count of errands at which this one has ended.
+    std::uint32_t post(const call& errand, std::uint32_t after_signal) {
+        watchdog_->unconfirmed = true;
+        return errands_->post(errand, after_signal, timeout_);
+    }
+
+    /// Keeps the host from running far ahead of the other ranks; over a link with no thread, from running ahead at all.
+    void catch_up() {
+        const std::uint32_t allowed = errands_->has_thread() ? 16'384 : 0;
+        await([&] { return errands_->unfinished() <= allowed; });
+    }
+
+    [[gnu::cold]] void abort() {
+        books().fail_here("called abort()");
+        watchdog_->condemn();
+    }
+
+    [[nodiscard]] int rank() const { return plans_.shape().rank; }
+    [[nodiscard]] int size() const { return static_cast<int>(ways_.cliques.size()); }
+    [[nodiscard]] const device& gpu() const { return held_->gpu; }
+    [[nodiscard]] equipment& held() const { return *held_; }
+    [[nodiscard]] const device_ways& ways() const { return ways_; }
+    [[nodiscard]] const std::shared_ptr<undertaker>& ends() const { return ends_; }
+    [[nodiscard]] device_planner& plans() { return plans_; }
+    [[nodiscard]] ledger& books() const { return link_->books(); }
+    void set_timeout(duration timeout) { timeout_ = timeout; }
+
+    /// What this rank's NCCL communicator calls a rank, or -1.
+    [[nodiscard]] int nccl_rank(int peer) const { return nccl_ranks_[static_cast<std::size_t>(peer)]; }
+
+private:
+    [[nodiscard]] bool shares_clique(int peer) const {
+        return ways_.cliques[static_cast<std::size_t>(peer)] == ways_.cliques[static_cast<std::size_t>(rank())];
+    }
+
+    [[nodiscard]] bool calls_have_ended() const {
+        const beside_capture allowed(gpu().cuda());
+        return errands_->unfinished() == 0 && gpu().finished(gpu().cuda().query_event(held_->last_call.get()));
+    }
+
+    [[nodiscard, gnu::cold]] error stuck() const {
+        if (errands_->unfinished() > 0) {
+            return error(concat(books().name({rank()}), " waited ", name_duration(timeout_), " for its own GPU",
+                                "\nSomething on its stream, ahead of tutti's call, has not ended."),
+                         {rank()});
+        }
+        return error(concat("waited ", name_duration(timeout_), " for GPU work, though every rank has made the calls",
+                            "\nNCCL is stuck, or some GPU is on work of its own. NCCL_DEBUG=INFO may tell which."),
+                     counting(size()));
+    }
+
+    /// A group that has its verdict keeps it, and is the one that speaks.
+    [[gnu::cold]] static std::exception_ptr give_up(std::span<device_group* const> groups,
+                                                    const std::exception& cause) {
+        const auto* own = dynamic_cast<const error*>(&cause);
+        const auto judged =
+            std::find_if(groups.begin(), groups.end(), [](auto* each) { return each->books().failed(); });
+        const device_group* speaker = judged == groups.end() ? groups.front() : *judged;
+        std::exception_ptr thrown;
+        for (const device_group* each : groups) {
+            ledger& books = each->books();
+            const std::optional<error> casualty = books.first_casualty();
+            const error verdict = casualty ? books.fail(*casualty)
+                                           : books.fail_here(concat("failed in the middle of a call: ",
+                                                                    own != nullptr ? cause_of(*own) : cause.what()));
+            if (each == speaker) thrown = std::make_exception_ptr(verdict);
+        }
+        return thrown;
+    }
+
+    std::shared_ptr<undertaker> ends_;
+    std::shared_ptr<equipment> held_;
+    std::unique_ptr<host_link> link_;
+    device_ways ways_;
+    std::vector<int> nccl_ranks_;
+    duration timeout_;
+    deadline give_up_by_;
+    device_planner plans_;
+    std::unique_ptr<errands> errands_;
+    std::unique_ptr<watchdog> watchdog_;
+};
+
+}  // namespace tutti::detail

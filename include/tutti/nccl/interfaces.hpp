@@ -1,0 +1,50 @@
+// NCCL picks a network interface by its name, and never tests whether that leads anywhere. tutti has tested some.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "tutti/core/environment.hpp"
+#include "tutti/engine/session.hpp"
+#include "tutti/os/address.hpp"
+
+namespace tutti::detail {
+
+/// In a variable, or in one of the files that NCCL reads.
+[[gnu::cold]] inline bool is_set_for_nccl(const environment& variables, std::string_view name) {
+    bool found = variables.has(name);
+    for (const std::string& path : {concat(variables.get("NCCL_CONF_FILE")),
+                                    concat(variables.get("HOME"), "/.nccl.conf"), concat("/etc/nccl.conf")}) {
+        const std::string text = read_file(path);
+        for (const std::string_view line : split(text, '\n')) found = found || line.starts_with(concat(name, "="));
+    }
+    return found;
+}
+
+/// Names the interfaces that carry this rank's connections to other hosts, unless the user has chosen. NCCL takes that
+/// only from the environment, and only before its first use in the process.
+[[gnu::cold]] inline void tell_nccl_the_interfaces(const session& home) {
+    lean_vector<endpoint> working;
+    for (int peer = 0; peer < home.world().size; ++peer) {
+        if (home.connection(peer) != nullptr && home.about(peer).host != home.about(home.rank()).host)
+            add_once(working, home.connection(peer)->own_end().at_port(0));
+    }
+    const auto variables = environment::of_this_process();
+    if (working.empty() || is_set_for_nccl(variables, "NCCL_SOCKET_IFNAME")) return;
+    lean_vector<std::string> names;
+    std::string list;
+    bool all_ipv4 = true;
+    for_each_own_address([&](const char* interface, const endpoint& where) {
+        if (!working.contains(where)) return;
+        all_ipv4 = all_ipv4 && where.ipv4();
+        if (!names.contains(interface)) list += concat(list.empty() ? "=" : ",", names.push_back(interface));
+    });
+    if (list.empty()) return;
+    // NOLINTBEGIN(concurrency-mt-unsafe): there is no other way, and docs/gpu.md says so
+    setenv("NCCL_SOCKET_IFNAME", list.c_str(), 1);
+    if (all_ipv4 && !is_set_for_nccl(variables, "NCCL_SOCKET_FAMILY")) setenv("NCCL_SOCKET_FAMILY", "AF_INET", 1);
+    // NOLINTEND(concurrency-mt-unsafe)
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,116 @@
+// One call on its way through its itinerary: turns each beat into transfers and kernels on real addresses.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tutti/cuda/device.hpp"
+#include "tutti/engine/call.hpp"
+#include "tutti/nccl/itinerary.hpp"
+#include "tutti/nccl/parcel.hpp"
+
+namespace tutti::detail {
+
+/// The same on every rank for the same beat.
+struct moment {
+    std::int64_t turn = 0;
+    beat_place place;
+
+    auto operator<=>(const moment&) const = default;
+};
+
+class journey {
+public:
+    /// How much device memory it needs for itself.
+    static std::size_t room_for(const itinerary& way) { return scratch_room(way) + padded(way.landing_bytes()); }
+
+    /// `way` and `what` must outlive it. `room` starts at a multiple of `itinerary::alignment`.
+    journey(const itinerary& way, const call& what, device_kernel kernel, std::byte* room)
+        : way_(&way),
+          what_(&what),
+          kernel_(kernel),
+          spaces_{const_cast<std::byte*>(what.input), what.output, room},
+          landing_(room + scratch_room(way)) {}
+
+    [[nodiscard]] bool done() const { return turn_ == way_->turns(); }
+    [[nodiscard]] moment now() const { return {turn_, way_->beats()[beat_].place}; }
+
+    /// Where only pairs know the counts, the first slice of each block declares the block's length, even if that is 0.
+    void add_parcels(std::vector<device_parcel>& into) const {
+        for_each_leg([&](const leg& each, std::int64_t slice, piece part) {
+            const task& work = *each.work;
+            const bool declares = is_counted_in_pairs(what_->shape) && slice == 0;
+            if (part.bytes == 0 && !declares) return;
+            std::byte* data = address(work, each.sends ? work.reads : work.writes, slice, part);
+            const bool direct = each.sends || each.lands_in_target;
+            for (int i = 0; i < std::ssize(work.ranks); ++i) {
+                if (i == work.own) continue;
+                into.push_back({each.sends, work.ranks[static_cast<std::size_t>(i)],
+                                direct ? data : landing(each, data, i), part.bytes, declares, what_->type,
+                                work.block_bytes});
+            }
+        });
+    }
+
+    /// Enqueues what follows the beat's transfers, and moves on.
+    void finish_beat(const device& gpu, stream_handle stream) {
+        for_each_leg([&](const leg& each, std::int64_t slice, piece part) {
+            if (each.sends || each.lands_in_target || part.bytes == 0) return;
+            const task& work = *each.work;
+            std::byte* target = address(work, work.writes, slice, part);
+            const std::byte* own = work.own < 0 ? nullptr : address(work, work.reads, slice, part);
+            const std::byte* first = landing(each, target, 0);
+            if (work.ranks.size() == 1) return copy_on(gpu, stream, target, work.own < 0 ? first : own, part.bytes);
+            const device_job job{target,
+                                 first,
+                                 program::landing_stride(work),
+                                 own,
+                                 work.own,
+                                 static_cast<int>(work.ranks.size()),
+                                 part.bytes,
+                                 each.scales,
+                                 each.divisor,
+                                 what_->function};
+            gpu.check(kernel_(job, stream), "start a reduction");
+        });
+        if (++beat_ < way_->beats().size()) return;
+        beat_ = 0;
+        ++turn_;
+    }
+
+private:
+    static std::size_t padded(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
+    static std::size_t scratch_room(const itinerary& way) { return padded(way.steps().scratch_bytes()); }
+
+    template <class Visit>
+    void for_each_leg(Visit visit) const {
+        for (const leg& each : way_->beats()[beat_].legs) {
+            const task& work = *each.work;
+            const std::int64_t slice = turn_ - work.delay;
+            if (slice >= 0 && slice < work.slices) visit(each, slice, slice + 1 == work.slices ? work.last : work.full);
+        }
+    }
+
+    [[nodiscard]] std::byte* address(const task& work, space place, std::int64_t slice, piece part) const {
+        const std::size_t start = work.origin[index_of(place)] + way_->steps().slice_start(place, slice);
+        return spaces_[index_of(place)] + start + part.offset;
+    }
+
+    [[nodiscard]] std::byte* landing(const leg& receipt, const std::byte* target, int source) const {
+        return landing_ + receipt.landing + (reinterpret_cast<std::uintptr_t>(target) % itinerary::alignment) +
+               (static_cast<std::size_t>(source) * program::landing_stride(*receipt.work));
+    }
+
+    const itinerary* way_;
+    const call* what_;
+    device_kernel kernel_;
+    std::array<std::byte*, 3> spaces_;  // the input is only ever read
+    std::byte* landing_;
+    std::int64_t turn_ = 0;
+    std::size_t beat_ = 0;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,102 @@
+// Puts batches on their streams. Those of several GPUs go in step, since NCCL needs the calls of one thread in one
+// group.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tutti/nccl/batch.hpp"
+
+namespace tutti::detail {
+
+class launcher {
+public:
+    /// No batch is empty.
+    void launch(std::span<batch* const> batches) {
+        batches_ = batches;
+        groups_.clear();
+        for (const batch* each : batches) groups_.push_back(&each->group());
+        device_group::under_watch(groups_, [&] { enqueue(); });
+    }
+
+private:
+    /// Pairs come first, on every rank, whatever else each has in its batch.
+    void enqueue() {
+        on_each([](batch& one) { one.open(), one.pack_pairs(); });
+        move_parcels();
+        on_each([](batch& one) { one.unpack_pairs(), one.begin_collectives(); });
+        in_one_nccl_group(&batch::has_nccl_collectives, &batch::add_nccl_collectives);
+        for (std::optional<moment> now = next_beat(); now; now = next_beat()) {
+            for (batch* each : batches_) each->pack_beat(*now);
+            move_parcels();
+            on_each([&](batch& one) { one.finish_beat(*now); });
+        }
+        on_each([](batch& one) { one.close(); });
+    }
+
+    template <class Step>
+    void on_each(Step step) {
+        for (batch* each : batches_) {
+            const device::scope current(each->group().gpu());
+            step(*each);
+        }
+    }
+
+    [[nodiscard]] std::optional<moment> next_beat() const {
+        std::optional<moment> earliest;
+        for (const batch* each : batches_) each->lower_to_next_beat(earliest);
+        return earliest;
+    }
+
+    /// The hosts carry their share while NCCL carries the rest.
+    void move_parcels() {
+        on_each([](batch& one) { one.set_out_staged_parcels(); });
+        in_one_nccl_group(&batch::has_nccl_parcels, &batch::add_nccl_parcels);
+        on_each([](batch& one) { one.bring_in_staged_parcels(); });
+    }
+
+    /// Returns once the work is on the streams, which for a first call is after NCCL has connected.
+    void in_one_nccl_group(bool (batch::*has_any)() const, int (batch::*add)(const nccl_handle&) const) {
+        involved_.clear();
+        for (batch* each : batches_) {
+            if ((each->*has_any)()) involved_.push_back(each);
+        }
+        if (involved_.empty()) return;
+        const int result = group_result(add);
+        if (nccl_handle::is_failure(result)) fail("NCCL refused: ", comm_of(involved_.front()).explain(result));
+        if (result == nccl_table::success) return;
+        for (const batch* each : involved_)
+            each->group().await([&] { return comm_of(each).state() == nccl_table::success; });
+    }
+
+    int group_result(int (batch::*add)(const nccl_handle&) const) {
+        struct turns_taken {
+            std::vector<std::unique_lock<std::mutex>>& locks;
+            ~turns_taken() { locks.clear(); }
+        } const taken{turns_};
+        for (const batch* each : involved_) {
+            turns_.emplace_back(comm_of(each).turn);
+            each->group().books().throw_if_failed();
+        }
+        const nccl_table& nccl = comm_of(involved_.front()).nccl();
+        int result = nccl.group_start();
+        if (nccl_handle::is_failure(result)) return result;
+        for (const batch* each : involved_) {
+            if (!nccl_handle::is_failure(result)) result = (each->*add)(comm_of(each));
+        }
+        const int ended = nccl.group_end();
+        return nccl_handle::is_failure(result) ? result : ended;
+    }
+
+    static nccl_handle& comm_of(const batch* one) { return *one->group().held().comm; }
+
+    // Kept between launches, so that a repeated one need not allocate.
+    std::span<batch* const> batches_;
+    std::vector<device_group*> groups_;
+    std::vector<batch*> involved_;
+    std::vector<std::unique_lock<std::mutex>> turns_;
+};
+
+}  // namespace tutti::detail

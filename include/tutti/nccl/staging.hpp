@@ -1,0 +1,127 @@
+// The parcels of a beat that NCCL cannot carry go through pinned memory and the host's transport, in chunks, so that
+// the copies out, the network and the copies in all work at once.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tutti/nccl/group.hpp"
+#include "tutti/nccl/parcel.hpp"
+
+namespace tutti::detail {
+
+class staging {
+public:
+    explicit staging(device_group& group) : group_(&group) {}
+
+    /// Has the hosts compare a collective, beside the stream. Staged data that follows waits for that.
+    void announce(const call& what, std::uint16_t algorithm) {
+        const std::size_t bytes = is_counted_in_pairs(what.shape) ? 0 : what.shape.block_bytes;
+        ++collectives_;
+        group_->post({.shape = {.root = what.shape.root, .kind = call_kind::barrier},
+                      .type = what.type,
+                      .op = what.op,
+                      .part_of = what.shape.kind,
+                      .announces = {bytes, algorithm}},
+                     signals_);
+    }
+
+    /// Enqueues nothing that waits for another rank. Receipts are posted first, as they end first.
+    void set_out(std::span<const device_parcel> parcels, stream_handle stream) {
+        std::size_t bytes = 0;
+        for (const device_parcel& each : parcels) bytes += is_staged(each) ? each.bytes : 0;
+        std::byte* room = nullptr;
+        if (bytes > 0) {
+            room = group_->held().staging.with_room_for(group_->gpu(), bytes);
+            signal(stream);  // that the last beat's data has left this memory
+        }
+        for (const bool sends : {false, true}) {
+            for (const device_parcel& each : parcels) {
+                if (each.sends != sends) continue;
+                if (each.declares) post(each, nullptr, 0, each.block_bytes);
+                if (is_staged(each)) room = post_chunks(each, room, stream);
+            }
+        }
+    }
+
+    /// The stream goes on once all that `set_out` staged has come and gone.
+    void bring_in(stream_handle stream) {
+        for (const arrival& each : arrivals_) {
+            hold_until(each.ended, stream);
+            copy_on(group_->gpu(), stream, each.to, each.from, each.bytes);
+        }
+        arrivals_.clear();
+        if (last_sent_) hold_until(*last_sent_, stream);
+        last_sent_.reset();
+    }
+
+private:
+    static constexpr std::size_t chunk_bytes = 512 * kibibyte;
+
+    struct arrival {
+        std::byte* to;
+        const std::byte* from;
+        std::size_t bytes;
+        std::uint32_t ended;
+    };
+
+    [[nodiscard]] bool is_staged(const device_parcel& parcel) const { return group_->nccl_rank(parcel.peer) < 0; }
+
+    /// Pairs and collectives share their ways between two GPUs, so a message says which collective it follows.
+    std::uint32_t post(const device_parcel& of, std::byte* data, std::size_t bytes, std::size_t announced) {
+        return group_->post(
+            {.shape = {.block_bytes = bytes, .root = of.peer, .kind = of.sends ? call_kind::send : call_kind::recv},
+             .type = of.type,
+             .input = data,
+             .output = data,
+             .announces = {announced, 0, static_cast<int>(collectives_ & INT32_MAX)}},
+            signals_);
+    }
+
+    std::byte* post_chunks(const device_parcel& parcel, std::byte* room, stream_handle stream) {
+        for (std::size_t at = 0; at < parcel.bytes; at += chunk_bytes) {
+            const std::size_t bytes = std::min(chunk_bytes, parcel.bytes - at);
+            if (parcel.sends) {
+                copy_on(group_->gpu(), stream, room + at, parcel.data + at, bytes);
+                signal(stream);
+                last_sent_ = post(parcel, room + at, bytes, 0);
+            } else {
+                arrivals_.push_back({parcel.data + at, room + at, bytes, post(parcel, room + at, bytes, 0)});
+            }
+        }
+        return room + parcel.bytes;
+    }
+
+    void signal(stream_handle stream) {
+        const device& gpu = group_->gpu();
+        std::uint32_t& counter = group_->held().counters().signals;
+        ++signals_;
+        if (group_->ways().stream_waits)
+            return gpu.check(gpu.cuda().write_word(stream, &counter, signals_), "signal the host");
+        const beside_capture allowed(gpu.cuda());
+        CUevent_st* const reached = group_->held().passing.get();
+        gpu.check(gpu.cuda().record(reached, stream), "record an event");
+        group_->await([&] { return gpu.finished(gpu.cuda().query_event(reached)); });
+        meeting_point::advance(counter, signals_);
+    }
+
+    void hold_until(std::uint32_t ended, stream_handle stream) {
+        const device& gpu = group_->gpu();
+        std::uint32_t& counter = group_->held().counters().errands;
+        if (group_->ways().stream_waits)
+            return gpu.check(gpu.cuda().await_word(stream, &counter, ended), "wait for the host");
+        group_->await([&] { return meeting_point::has_reached(counter, ended); });
+    }
+
+    device_group* group_;
+    std::uint32_t signals_ = 0;
+    std::uint32_t collectives_ = 0;
+    std::vector<arrival> arrivals_;
+    std::optional<std::uint32_t> last_sent_;
+};
+
+}  // namespace tutti::detail

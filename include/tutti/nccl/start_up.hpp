@@ -1,0 +1,226 @@
+// From a group of hosts' ranks to a group on their GPUs.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/engine/census.hpp"
+#include "tutti/nccl/cliques.hpp"
+#include "tutti/nccl/group.hpp"
+
+namespace tutti::detail {
+
+/// What a rank says of its GPU.
+struct gpu_card {
+    std::string problem;   ///< why it has none
+    std::string obstacle;  ///< why it has no NCCL
+    std::string bus_id;
+    std::string nccl_host;  ///< NCCL_HOSTID, by which NCCL takes one host for several
+    int process = 0;
+    std::string census;
+
+    [[nodiscard, gnu::cold]] std::string encode() const {
+        record_writer record;
+        return record.put_text(problem)
+            .put_text(obstacle)
+            .put_text(bus_id)
+            .put_text(nccl_host)
+            .put(process)
+            .put_text(census)
+            .bytes();
+    }
+
+    [[gnu::cold]] static gpu_card decode(std::string_view bytes) {
+        record_reader record(bytes);
+        const auto text = [&] { return std::string(record.get_text()); };
+        return {text(), text(), text(), text(), record.get<int>(), text()};
+    }
+};
+
+class device_start_up {
+public:
+    /// `talk` carries what the ranks have to agree on, and must outlive this.
+    device_start_up(host_link& talk, options settings, std::shared_ptr<undertaker> ends)
+        : talk_(&talk), settings_(std::move(settings)), ends_(std::move(ends)) {}
+
+    device_start_up(const device_start_up&) = delete;
+    device_start_up& operator=(const device_start_up&) = delete;
+
+    ~device_start_up() {
+        if (held_ || paper_)
+            ends_->take([held = std::move(held_), paper = std::move(paper_)] {
+                if (held && held->comm) held->comm->abort();
+            });
+    }
+
+    /// Collective. `link` is a copy of the same group, for the result's own use. Every rank throws the same.
+    [[gnu::cold]] std::unique_ptr<device_group> run(std::unique_ptr<host_link> link, std::optional<int> wanted) {
+        std::vector<std::string> census;
+        for (const std::string& bytes : talk_->from_every_rank(own_card(wanted).encode(), settings_.timeout))
+            census.push_back(cards_.emplace_back(gpu_card::decode(bytes)).census);
+        require_gpus();
+        group_shape shape = shape_of_job(self(), census, true, "nccl");
+        for (int rank = 0; rank < shape.size; ++rank)
+            shape.seats[static_cast<std::size_t>(rank)].circle = hosts().seat_of(rank).circle;
+
+        clique_finder finder(*talk_, shape, obstacles(), settings_);
+        held_->comm = finder.run(nccl_, held_->gpu, *ends_);
+        if (const std::optional<error> shortfall = finder.shortfall()) accept(*shortfall);
+        // Streams of one context share the GPU's queues, so one that waits could hold up the one that it waits for.
+        const bool shares_context = !ranks_on_gpu_of(self(), &gpu_card::process).empty();
+        device_ways ways{finder.cliques(), streams_can_wait_ && !shares_context && link->allows_thread()};
+        report(shape, ways);
+        return std::make_unique<device_group>(std::move(link), std::move(held_), ends_, std::move(shape),
+                                              std::move(ways), settings_);
+    }
+
+private:
+    [[nodiscard]] const group_shape& hosts() const { return talk_->shape(); }
+    [[nodiscard]] int self() const { return hosts().rank; }
+
+    [[gnu::cold]] gpu_card own_card(std::optional<int> wanted) {
+        const auto variables = environment::of_this_process();
+        gpu_card card{.problem{},
+                      .obstacle{},
+                      .bus_id{},
+                      .nccl_host = concat(variables.get("NCCL_HOSTID")),
+                      .process = getpid(),
+                      .census{}};
+        try {
+            const int visible = device::count();
+            const int in_job = hosts().seat_of(self()).local_rank;
+            const device gpu(wanted.value_or(in_job % visible));
+            std::array<char, 32> bus_id{};
+            gpu.check(gpu.cuda().bus_id(bus_id.data(), bus_id.size(), gpu.ordinal()), "tell its bus id");
+            card.bus_id = bus_id.data();
+            card.census = census_of(variables, visible == 1 ? in_job : gpu.ordinal(), card.bus_id);
+            examine(gpu);
+            if (settings_.nccl != nccl_reach::off) card.obstacle = find_nccl();
+        } catch (const error& failure) {
+            card.problem = cause_of(failure);
+        }
+        return card;
+    }
+
+    /// Where detection finds no GPU, as without NVML, all that is known of it is its address.
+    [[nodiscard, gnu::cold]] std::string census_of(const environment& variables, int gpu,
+                                                   const std::string& bus_id) const {
+        const std::vector<int>& near = hosts().local_ranks;
+        const auto place = static_cast<int>(std::find(near.begin(), near.end(), self()) - near.begin());
+        std::string found = survey(variables, place, settings_.topology, {}, gpu);
+        if (machine host = assemble({&found, 1}).host; gpus_of(host).empty()) {
+            const int own = reach(host, 0, part_kind::gpu, pci_address(bus_id), pcie3_x16);
+            part_at(host, own).index = gpu;
+            found = write_report(host, own, place == 0);
+        }
+        return census_return({self(), near.front(), place, a_core_each}, host_name(), found, "");
+    }
+
+    [[gnu::cold]] void examine(const device& gpu) {
+        const device::scope current(gpu);
+        const beside_capture allowed(gpu.cuda());
+        held_ = std::make_shared<equipment>(gpu);
+        // Half, so that the other ranks are still listening when this one says so.
+        paper_ = std::make_shared<exam>(gpu, [ordinal = gpu.ordinal(), limit = deadline(settings_.timeout / 2)] {
+            if (limit.passed()) fail("GPU ", ordinal, " did not finish a small test");
+        });
+        check_kernels(gpu, *paper_);
+        streams_can_wait_ = streams_meet_the_host(gpu, *paper_, held_->counters());
+        paper_.reset();
+    }
+
+    /// Returns what is wrong with it, if anything.
+    [[gnu::cold]] std::string find_nccl() {
+        nccl_ = linked_gpu_libraries().nccl();
+        int version = 0;
+        if (nccl_.version == nullptr) return "libnccl.so.2 is not installed, or not on the library path";
+        if (nccl_.version(&version) == nccl_table::success && version >= nccl_table::oldest_version) return {};
+        return concat("NCCL's version is ", version, ", and must be at least ", nccl_table::oldest_version);
+    }
+
+    [[gnu::cold]] void require_gpus() const {
+        const auto first =
+            std::find_if(cards_.begin(), cards_.end(), [](const auto& each) { return !each.problem.empty(); });
+        if (first == cards_.end()) return;
+        std::vector<int> alike;
+        std::vector<int> all;
+        for (int rank = 0; rank < hosts().size; ++rank) {
+            if (!card_of(rank).problem.empty()) all.push_back(rank);
+            if (card_of(rank).problem == first->problem) alike.push_back(rank);
+        }
+        throw error(concat("rank ", self(), ": attach failed on ", talk_->books().name(alike), ": ", first->problem),
+                    all);
+    }
+
+    [[nodiscard]] const gpu_card& card_of(int rank) const { return cards_[static_cast<std::size_t>(rank)]; }
+
+    /// The other ranks on a rank's GPU that are also the same in `alike`.
+    template <class Field>
+    [[nodiscard]] std::vector<int> ranks_on_gpu_of(int rank, Field gpu_card::* alike) const {
+        std::vector<int> found;
+        for (int other = 0; other < hosts().size; ++other) {
+            if (other != rank && hosts().seat_of(other).host == hosts().seat_of(rank).host &&
+                card_of(other).bus_id == card_of(rank).bus_id && card_of(other).*alike == card_of(rank).*alike)
+                found.push_back(other);
+        }
+        return found;
+    }
+
+    [[nodiscard, gnu::cold]] std::vector<std::string> obstacles() const {
+        std::vector<std::string> each;
+        for (int rank = 0; rank < hosts().size; ++rank) {
+            const bool shares = !ranks_on_gpu_of(rank, &gpu_card::nccl_host).empty();
+            each.push_back(shares ? "NCCL takes one rank for each GPU, and these share" : card_of(rank).obstacle);
+        }
+        return each;
+    }
+
+    [[gnu::cold]] void accept(const error& shortfall) const {
+        if (!settings_.fallback) {
+            throw error(concat("rank ", self(), ": ", cause_of(shortfall),
+                               "\nTUTTI_FALLBACK=0 forbids the way through host memory."),
+                        shortfall.ranks());
+        }
+        if (self() != 0) return;
+        log(settings_.log, log_level::warn,
+            concat(cause_of(shortfall),
+                   "\nSome data will go through host memory, which is slower. TUTTI_FALLBACK=0 makes this an error."));
+    }
+
+    [[gnu::cold]] void report(const group_shape& shape, const device_ways& ways) const {
+        if (!streams_can_wait_ && ways.stages()) {
+            log(settings_.log, log_level::warn,
+                concat("rank ", self(), ": the streams of GPU ", held_->gpu.ordinal(),
+                       " cannot wait for the host, so calls through host memory will block"));
+        }
+        if (self() == 0 && settings_.log >= log_level::info)
+            log(settings_.log, log_level::info, concat(describe_gpus(shape), "\n", ways.describe()));
+    }
+
+    [[gnu::cold]] static std::string describe_gpus(const group_shape& shape) {
+        std::string text = concat(counted(shape.size, "rank"), " on GPUs");
+        for (int host = 0; host < std::ssize(shape.job->hosts); ++host) {
+            std::vector<int> ranks = counting(shape.size);
+            std::erase_if(ranks, [&](int rank) { return shape.seat_of(rank).host != host; });
+            text += concat("\n  ", shape.host(host).at(0).name, ": ", name_ranks(ranks), ", ",
+                           describe_devices(shape, ranks));
+        }
+        return text;
+    }
+
+    host_link* talk_;
+    options settings_;
+    std::shared_ptr<undertaker> ends_;
+    std::shared_ptr<equipment> held_;
+    std::shared_ptr<exam> paper_;
+    nccl_table nccl_;
+    bool streams_can_wait_ = false;
+    std::vector<gpu_card> cards_;
+};
+
+}  // namespace tutti::detail

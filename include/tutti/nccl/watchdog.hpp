@@ -1,0 +1,122 @@
+// Notices that a group on GPUs has failed, and frees its streams once that can fool nobody.
+//
+// A stream that is freed runs on with garbage, here and on the ranks that NCCL then feeds. So it stays held until
+// this rank's program is sure to get the error, and until the other ranks know, so that none takes its result for good.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "tutti/core/log.hpp"
+#include "tutti/health/ledger.hpp"
+#include "tutti/nccl/errands.hpp"
+#include "tutti/nccl/handle.hpp"
+#include "tutti/nccl/undertaker.hpp"
+#include "tutti/os/thread.hpp"
+
+namespace tutti::detail {
+
+class watchdog {
+public:
+    /// `comm` may be null. The rest must outlive the watchdog.
+    [[gnu::cold]] watchdog(ledger& books, errands& carrier, std::shared_ptr<nccl_handle> comm, undertaker& ends,
+                           log_level wanted)
+        : books_(&books), carrier_(&carrier), comm_(std::move(comm)), ends_(&ends), log_(wanted) {
+        thread_.start<&watchdog::work>("tutti-watchdog", *this);
+    }
+
+    watchdog(const watchdog&) = delete;
+    watchdog& operator=(const watchdog&) = delete;
+
+    /// Frees the streams first, if the group has failed.
+    [[gnu::cold]] ~watchdog() {
+        wake(stopping_);
+        thread_.join();
+    }
+
+    /// The group has failed, and the program is being told. Any thread may call it.
+    [[gnu::cold]] void condemn() { wake(ends_->program_knows); }
+
+    /// A thread inside one of the group's calls looks for a failure after it clears this, and throws.
+    std::atomic<bool> caller_inside = false;
+
+    /// Whether calls have been enqueued that no `synchronize` has vouched for.
+    std::atomic<bool> unconfirmed = false;
+
+private:
+    /// Lets the better explanation arrive: NCCL reports a broken connection before the host knows who died. And a rank
+    /// that exits right after its last call must not fail those whose streams are a moment behind.
+    static constexpr std::chrono::milliseconds benefit_of_doubt{300};
+
+    void wake(std::atomic<bool>& reason) {
+        std::unique_lock lock(mutex_);
+        reason = true;
+        lock.unlock();
+        woken_.notify_one();
+    }
+
+    template <class Condition>
+    void watch_until(Condition met) {
+        std::unique_lock lock(mutex_);
+        while (!woken_.wait_for(lock, std::chrono::milliseconds(25), [&] { return stopping_ || met(); })) {}
+    }
+
+    void work() {
+        watch_until([&] { return has_failed(); });
+        if (!books_->failed()) return;
+        deadline quiet(std::chrono::seconds(1));
+        watch_until([&] {
+            if (unconfirmed && quiet.passed()) warn(quiet);
+            return caller_inside || ends_->program_knows;
+        });
+        const deadline limit(std::chrono::seconds(2));
+        for (const backoff waited; comm_ && !books_->all_have_spoken() && !limit.passed();) waited.pause();
+        if (comm_) ends_->take([comm = comm_] { comm->abort(); });
+        carrier_->release_stream();
+    }
+
+    bool has_failed() {
+        if (books_->failed()) return true;
+        const std::optional<error> casualty = books_->first_casualty();
+        const int state = comm_ ? comm_->state() : nccl_table::success;
+        const bool doubtful = (casualty && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
+        if (!doubtful || doubt_.endless()) doubt_ = doubtful ? deadline(benefit_of_doubt) : deadline();
+        if (!books_->has_heard_of_failure() && !doubt_.passed()) return false;
+        if (const std::optional<error> cause = books_->first_casualty()) {
+            books_->fail(*cause);
+        } else {
+            books_->fail_here(concat("lost its NCCL communicator: ", comm_->explain(state)));
+        }
+        return true;
+    }
+
+    void warn(deadline& quiet) {
+        quiet = {};
+        try {
+            books_->throw_if_failed();
+        } catch (const error& failure) {
+            log(log_, log_level::warn,
+                concat(cause_of(failure),
+                       "\nIts GPU work stays held until the program calls the communicator again. "
+                       "Wait with synchronize, which throws, and not with CUDA's own functions."));
+        }
+    }
+
+    ledger* books_;
+    errands* carrier_;
+    std::shared_ptr<nccl_handle> comm_;
+    undertaker* ends_;
+    log_level log_;
+    deadline doubt_;
+    std::mutex mutex_;
+    std::condition_variable woken_;
+    std::atomic<bool> stopping_ = false;
+    quiet_thread thread_;
+};
+
+}  // namespace tutti::detail
