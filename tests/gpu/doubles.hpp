@@ -3,14 +3,18 @@
 //
 // A process reads these variables when it first calls a double, so that they also steer programs:
 //   GPU_DOUBLE_DEVICES  how many GPUs it sees (4). GPU n has the same bus id in every process.
-//   GPU_DOUBLE_CUDA     no_driver | no_words (write_word and await_word fail) | wrong_kernels (reductions are off)
+//   GPU_DOUBLE_CUDA     no_driver | no_words (write_word and await_word fail) | wrong_kernels (reductions are off) |
+//                       no_keys (as on a processor without protection keys)
 //   GPU_DOUBLE_NCCL     missing | old (2.10) | blocking (as NCCL_COMM_BLOCKING=1) | init_fails | init_hangs |
 //                       wrong_data (a bit of all that arrives is flipped) |
 //                       no_network_fails, no_network_hangs (a communicator across network namespaces cannot start)
+//   GPU_DOUBLE_MISMATCH hangs | garbage: what NCCL calls that differ between ranks do, in place of a breach
 #pragma once
 
 #include <cstddef>
 #include <functional>
+#include <optional>
+#include <string>
 #include <tutti/cuda/libraries.hpp>
 
 namespace test::gpu {
@@ -33,7 +37,13 @@ usage used();
 /// state turns to a remote error; without, it goes on saying that all is well.
 void break_next_nccl_launch(bool reported);
 
+/// NCCL_SOCKET_IFNAME as NCCL read it, at this process's first make_id or init: empty if unset, none before then.
+std::optional<std::string> nccl_socket_ifname();
+
 /// Puts a kernel on a stream of the current context. `grid` runs later, and only then can device memory be touched.
 int enqueue_kernel(tutti::stream_handle stream, std::function<void()> grid);
+
+/// tutti's kernels, launched through `enqueue_kernel`. The doubles offer them behind their own checks.
+tutti::detail::kernel_table kernels_on_cpu();
 
 }  // namespace test::gpu
