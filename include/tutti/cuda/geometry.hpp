@@ -1,0 +1,40 @@
+// How work is spread over a grid. No reduction's result depends on these numbers.
+//
+// A kernel is a trivially copyable body, which each thread calls with its `thread_place`. A launcher has
+//   launch(body, blocks, stream)  enqueues the grid, of `block_threads` threads a block;
+//   load<Body>()                  loads that kernel into the current context;
+// and both return a `cudaError_t`.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+namespace tutti::detail::simt {
+
+inline constexpr unsigned block_threads = 256;
+
+/// On one multiprocessor, which leaves a thread 64 registers. Untold, ptxas spills to fit more.
+inline constexpr unsigned resident_blocks = 4;
+
+/// Many waves on the largest GPU, so that the last, partly idle one costs little. Beyond it, blocks stride.
+inline constexpr unsigned most_blocks = 8192;
+
+/// The loads that a thread starts before it uses one. A packet of narrow elements fans out into many registers.
+constexpr std::size_t loads_in_flight(std::size_t element_bytes) {
+    if (element_bytes > 16) return 1;
+    return element_bytes < 4 ? 2 : 4;
+}
+
+struct thread_place {
+    unsigned thread;  ///< in its block
+    unsigned block;
+    unsigned blocks;
+};
+
+constexpr std::size_t pieces_of(std::size_t count, std::size_t each) { return (count + each - 1) / each; }
+
+constexpr unsigned blocks_for(std::size_t tiles) {
+    return static_cast<unsigned>(std::clamp<std::size_t>(tiles, 1, most_blocks));
+}
+
+}  // namespace tutti::detail::simt

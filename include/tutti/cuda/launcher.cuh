@@ -1,0 +1,54 @@
+// The shells that turn a per-thread body into a kernel.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "tutti/cuda/geometry.hpp"
+#include "tutti/cuda/kernel_table.hpp"
+
+namespace tutti::detail {
+
+/// A failed call would else come up again at the user's next `cudaGetLastError`. After a good one, what is there is
+/// the user's, and stays.
+inline int without_trace(cudaError_t code) {
+    if (code != cudaSuccess && code != cudaErrorNotReady) static_cast<void>(cudaGetLastError());
+    return code;
+}
+
+namespace simt {
+
+__device__ __forceinline__ thread_place this_thread() { return {threadIdx.x, blockIdx.x, gridDim.x}; }
+
+/// `__grid_constant__` lets the body index its arguments where they lie, and not in a copy on each thread's stack.
+template <class Body>
+__global__ void __launch_bounds__(block_threads, resident_blocks) each_thread(const __grid_constant__ Body body) {
+    body(this_thread());
+}
+
+template <class Body>
+int launch_kernel(void (*kernel)(Body), const Body& body, unsigned blocks, stream_handle stream) {
+    void* argument = const_cast<Body*>(&body);
+    return without_trace(cudaLaunchKernel(kernel, dim3(blocks), dim3(block_threads), &argument, 0, stream));
+}
+
+template <class Body>
+int load_kernel(void (*kernel)(Body)) {
+    cudaFuncAttributes unused;
+    return without_trace(cudaFuncGetAttributes(&unused, kernel));
+}
+
+}  // namespace simt
+
+struct kernel_launcher {
+    template <class Body>
+    static int launch(const Body& body, unsigned blocks, stream_handle stream) {
+        return simt::launch_kernel(simt::each_thread<Body>, body, blocks, stream);
+    }
+
+    template <class Body>
+    static int load() {
+        return simt::load_kernel(simt::each_thread<Body>);
+    }
+};
+
+}  // namespace tutti::detail

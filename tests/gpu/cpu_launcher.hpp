@@ -1,0 +1,34 @@
+// Runs the kernels' own source on the CPU, when the doubles' stream comes to it.
+#pragma once
+
+#include <algorithm>
+#include <tutti/cuda/geometry.hpp>
+#include <tutti/cuda/kernel_table.hpp>
+
+#include "gpu/doubles.hpp"
+
+struct tutti::detail::kernel_launcher {
+    template <class Body>
+    static int launch(const Body& body, unsigned wanted, stream_handle stream) {
+        if (!possible(wanted)) return invalid_configuration;
+        return test::gpu::enqueue_kernel(stream, [body, blocks = std::min(wanted, small_grid)] {
+            // Backwards, since a GPU promises no order.
+            for (unsigned block = blocks; block-- > 0;) {
+                for (unsigned thread = simt::block_threads; thread-- > 0;) body({thread, block, blocks});
+            }
+        });
+    }
+
+    template <class Body>
+    static int load() {
+        return cuda_table::success;
+    }
+
+private:
+    static constexpr int invalid_configuration = 9;
+
+    /// A kernel is right on any number of blocks. So few make modest data take several strides.
+    static constexpr unsigned small_grid = 3;
+
+    static bool possible(unsigned blocks) { return blocks > 0 && blocks <= simt::most_blocks; }
+};
