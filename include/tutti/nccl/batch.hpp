@@ -28,7 +28,8 @@ struct device_call {
     [[nodiscard]] std::span<std::byte> target() const { return {what.output, what.shape.block_bytes}; }
 };
 
-/// `launch` takes it through its steps, in the order below. Between `open` and `close` its device must be current.
+/// The dispatcher takes it through its steps, in the order below. Between `open` and `close` its device must be
+/// current.
 class batch {
 public:
     explicit batch(device_group& group) : group_(&group), host_way_(group) {}

@@ -12,7 +12,7 @@
 #include "tutti/cuda/own_operator.hpp"
 #include "tutti/cuda/span.hpp"
 #include "tutti/engine/arguments.hpp"
-#include "tutti/nccl/launch.hpp"
+#include "tutti/nccl/dispatcher.hpp"
 #include "tutti/os/fork.hpp"
 
 namespace tutti::detail {
@@ -99,7 +99,7 @@ private:
 
         std::unique_ptr<device_group> group;
         batch waiting;
-        launcher launches;
+        dispatcher launches;
         block_counts counts;
         int holders = 0;
         fork_guard process;

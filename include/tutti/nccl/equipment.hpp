@@ -12,11 +12,11 @@ namespace tutti::detail {
 /// All that one rank holds of CUDA's and NCCL's. Destroying it waits for the GPU, so that is the undertaker's job.
 struct equipment {
     [[gnu::cold]] explicit equipment(const device& on)
-        : gpu(on), meeting(on, sizeof(meeting_point)), last_call(on), last_captured_call(on), passing(on) {
-        std::construct_at(meeting.as<meeting_point>());
+        : gpu(on), meeting(on, sizeof(stream_counters)), last_call(on), last_captured_call(on), passing(on) {
+        std::construct_at(meeting.as<stream_counters>());
     }
 
-    [[nodiscard]] meeting_point& counters() const { return *meeting.as<meeting_point>(); }
+    [[nodiscard]] stream_counters& counters() const { return *meeting.as<stream_counters>(); }
 
     device gpu;
     pinned_memory meeting;

@@ -20,7 +20,7 @@
 namespace tutti::detail {
 
 /// Both wrap around.
-struct meeting_point {
+struct stream_counters {
     alignas(128) std::uint32_t signals = 0;
     alignas(128) std::uint32_t errands = 0;
 
@@ -36,7 +36,7 @@ struct meeting_point {
 class errands {
 public:
     /// Both must outlive it. Over a link that allows no thread, errands move only in `help`.
-    [[gnu::cold]] errands(host_link& link, meeting_point& counters) : link_(&link), counters_(&counters) {
+    [[gnu::cold]] errands(host_link& link, stream_counters& counters) : link_(&link), counters_(&counters) {
         if (link.allows_thread()) worker_.start<&errands::work>("tutti-errands", *this);
     }
 
@@ -78,7 +78,7 @@ public:
     [[gnu::cold]] void release_stream() {
         const std::lock_guard lock(mutex_);
         released_ = true;
-        meeting_point::advance(counters_->errands, ended_ + (1U << 30));
+        stream_counters::advance(counters_->errands, ended_ + (1U << 30));
     }
 
 private:
@@ -112,7 +112,7 @@ private:
     /// A collective runs alone, since it holds this thread.
     bool take_next(errand& next) {
         const std::lock_guard lock(mutex_);
-        if (waiting_.empty() || !meeting_point::has_reached(counters_->signals, waiting_.front().after_signal))
+        if (waiting_.empty() || !stream_counters::has_reached(counters_->signals, waiting_.front().after_signal))
             return false;
         if (!is_pair(waiting_.front().what.shape.kind) && !under_way_.empty()) return false;
         next = waiting_.front();
@@ -141,12 +141,12 @@ private:
     void end_one() {
         in_link_ = !under_way_.empty();
         const std::lock_guard lock(mutex_);
-        if (!released_) meeting_point::advance(counters_->errands, ended_ + 1);
+        if (!released_) stream_counters::advance(counters_->errands, ended_ + 1);
         ++ended_;
     }
 
     host_link* link_;
-    meeting_point* counters_;
+    stream_counters* counters_;
     std::uint32_t posted_ = 0;
     std::atomic<std::uint32_t> ended_ = 0;
     std::atomic<bool> in_link_ = false;

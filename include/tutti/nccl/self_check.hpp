@@ -79,20 +79,20 @@ private:
 }
 
 /// Whether a stream can signal the host, and wait for it. It leaves the counters at 0.
-[[gnu::cold]] inline bool streams_meet_the_host(const device& gpu, exam& paper, meeting_point& counters) {
+[[gnu::cold]] inline bool streams_meet_the_host(const device& gpu, exam& paper, stream_counters& counters) {
     const cuda_table& cuda = gpu.cuda();
     const bool enqueued = cuda.write_word(paper.stream(), &counters.signals, 1) == cuda_table::success &&
                           cuda.await_word(paper.stream(), &counters.errands, 1) == cuda_table::success &&
                           cuda.write_word(paper.stream(), &counters.signals, 2) == cuda_table::success;
     const auto ended = [&] { return gpu.finished(cuda.query_stream(paper.stream())); };
     const deadline patience(std::chrono::seconds(2));
-    for (const backoff waited; enqueued && !meeting_point::has_reached(counters.signals, 1) && !patience.passed();)
+    for (const backoff waited; enqueued && !stream_counters::has_reached(counters.signals, 1) && !patience.passed();)
         waited.pause();
     const bool was_held =
-        meeting_point::has_reached(counters.signals, 1) && !meeting_point::has_reached(counters.signals, 2);
-    meeting_point::advance(counters.errands, 1);
+        stream_counters::has_reached(counters.signals, 1) && !stream_counters::has_reached(counters.signals, 2);
+    stream_counters::advance(counters.errands, 1);
     paper.await(ended);
-    const bool went_on = meeting_point::has_reached(counters.signals, 2);
+    const bool went_on = stream_counters::has_reached(counters.signals, 2);
     counters = {};
     return enqueued && was_held && went_on;
 }

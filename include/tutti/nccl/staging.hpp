@@ -106,7 +106,7 @@ private:
         CUevent_st* const reached = group_->held().passing.get();
         gpu.check(gpu.cuda().record(reached, stream), "record an event");
         group_->await([&] { return gpu.finished(gpu.cuda().query_event(reached)); });
-        meeting_point::advance(counter, signals_);
+        stream_counters::advance(counter, signals_);
     }
 
     void hold_until(std::uint32_t ended, stream_handle stream) {
@@ -114,7 +114,7 @@ private:
         std::uint32_t& counter = group_->held().counters().errands;
         if (group_->ways().stream_waits)
             return gpu.check(gpu.cuda().await_word(stream, &counter, ended), "wait for the host");
-        group_->await([&] { return meeting_point::has_reached(counter, ended); });
+        group_->await([&] { return stream_counters::has_reached(counter, ended); });
     }
 
     device_group* group_;

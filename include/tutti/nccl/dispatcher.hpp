@@ -11,7 +11,7 @@
 
 namespace tutti::detail {
 
-class launcher {
+class dispatcher {
 public:
     /// No batch is empty.
     void launch(std::span<batch* const> batches) {
