@@ -15,27 +15,29 @@ set(tests_on_ranks
   launch/start_up_test.cpp)
 set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
 
-add_executable(tutti-tests support/main.cpp ${tests_of_parts} ${tests_on_ranks})
+# Objects, so that the same tests can be linked with the doubles of CUDA and NCCL, and with the real ones.
+add_library(tutti-test-cases OBJECT support/main.cpp ${tests_of_parts} ${tests_on_ranks})
 # With CMAKE_UNITY_BUILD, the library is compiled once for each of these and not once for each file.
-set_target_properties(tutti-tests PROPERTIES UNITY_BUILD_MODE GROUP)
+set_target_properties(tutti-test-cases PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(group tests_of_parts tests_on_ranks tests_of_programs)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-tutti_own_target(tutti-tests)
-target_include_directories(tutti-tests PRIVATE .)
-target_link_libraries(tutti-tests PRIVATE Catch2::Catch2 nlohmann_json::nlohmann_json)
-target_compile_definitions(tutti-tests PRIVATE TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR}
+tutti_own_target(tutti-test-cases)
+target_include_directories(tutti-test-cases PUBLIC .)
+target_link_libraries(tutti-test-cases PUBLIC Catch2::Catch2 nlohmann_json::nlohmann_json)
+target_compile_definitions(tutti-test-cases PUBLIC TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR}
                                                TUTTI_PROGRAMS="${PROJECT_BINARY_DIR}/bin")
 # Compiling takes longer than running, and -O1 shortens it most.
-target_compile_options(tutti-tests PRIVATE -O1)
+target_compile_options(tutti-test-cases PUBLIC -O1)
 
 if(TARGET tutti-command AND TARGET tutti-train)
-  target_sources(tutti-tests PRIVATE ${tests_of_programs})
-  target_include_directories(tutti-tests PRIVATE ../tools)
-  add_dependencies(tutti-tests tutti-command tutti-hello tutti-train)
+  target_sources(tutti-test-cases PRIVATE ${tests_of_programs})
+  target_include_directories(tutti-test-cases PRIVATE ../tools)
+  add_dependencies(tutti-test-cases tutti-command tutti-hello tutti-train)
 endif()
 
 include(topology/topology.cmake)
+include(gpu/gpu.cmake)
 
 set(tutti_test_properties TIMEOUT 240 SKIP_REGULAR_EXPRESSION "skipped:")
 catch_discover_tests(tutti-tests PROPERTIES ${tutti_test_properties})

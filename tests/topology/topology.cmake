@@ -1,7 +1,7 @@
 # Included from tests/CMakeLists.txt, to whose folder the paths are relative.
 set(tests_of_topology topology/detect_test.cpp topology/matrix_test.cpp topology/nvml_double.cpp
                       topology/survey_test.cpp)
-target_sources(tutti-tests PRIVATE ${tests_of_topology})
+target_sources(tutti-test-cases PRIVATE ${tests_of_topology})
 set_source_files_properties(${tests_of_topology} PROPERTIES UNITY_GROUP tests_of_topology)
 
 if(TARGET tutti-command AND TARGET tutti-train)
@@ -11,12 +11,12 @@ if(TARGET tutti-command AND TARGET tutti-train)
                                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/doubles)
   target_include_directories(tutti-nvml-double PRIVATE .)
   target_compile_options(tutti-nvml-double PRIVATE -O0)
-  add_dependencies(tutti-tests tutti-nvml-double)
+  add_dependencies(tutti-test-cases tutti-nvml-double)
 
   # With the other tests of programs, which compile the JSON library already.
-  target_sources(tutti-tests PRIVATE tools/topo_test.cpp)
+  target_sources(tutti-test-cases PRIVATE tools/topo_test.cpp)
   set_source_files_properties(tools/topo_test.cpp PROPERTIES UNITY_GROUP tests_of_programs)
-  target_link_libraries(tutti-tests PRIVATE tutti-topo)
-  target_compile_definitions(tutti-tests PRIVATE TUTTI_DOUBLES="${PROJECT_BINARY_DIR}/doubles"
+  target_link_libraries(tutti-test-cases PUBLIC tutti-topo)
+  target_compile_definitions(tutti-test-cases PRIVATE TUTTI_DOUBLES="${PROJECT_BINARY_DIR}/doubles"
                                                  TUTTI_SHARED_TOPOLOGIES="${PROJECT_SOURCE_DIR}/../shared/topologies")
 endif()

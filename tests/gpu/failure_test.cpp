@@ -1,0 +1,192 @@
+// A call on GPUs that cannot end well throws on every rank, names the cause, and frees the streams.
+#include "gpu/doubles.hpp"
+#include "gpu/harness.hpp"
+#include "support/data.hpp"
+
+namespace test::gpu {
+namespace {
+
+/// Buffers and streams go with a wait for the GPU, so a test that ends has shown that nothing is left held.
+void on_gpus_with_data(const layout& where,
+                       const std::function<void(gpu_communicator&, device_span<float>, stream_handle)>& body) {
+    on_gpus(where, [&](gpu_communicator& gpu, stream_handle stream) {
+        const buffer<float> data(gpu.device(), std::vector<float>(200'000), stream);
+        gpu.all_reduce(data.span(), tutti::sum, stream);
+        gpu.all_reduce<tutti::one_step>(data.span(), tutti::sum, stream);
+        gpu.synchronize(stream);
+        gpu.barrier();
+        body(gpu, data.span(), stream);
+    });
+}
+
+/// The error may come from the call or from the wait, and comes again from any later one.
+void expect_failure(gpu_communicator& gpu, stream_handle stream, const std::function<void()>& call,
+                    std::string_view text, const std::vector<int>& ranks) {
+    expect_error([&] { call(), gpu.synchronize(stream); }, text, ranks);
+    expect_error([&] { gpu.broadcast(device_span<float>(), 0, stream); }, text, ranks);
+}
+
+}  // namespace
+
+TEST_CASE("a rank that dies in the middle of a call on GPUs is named") {
+    const std::string algorithm = GENERATE("auto", "ring");
+    const layout where = processes(3).with("TUTTI_ALGORITHM", algorithm).with("TUTTI_NCCL", GENERATE("all", "off"));
+    on_gpus_with_data(where, [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (gpu.rank() == 1) stall(stream, 60s);
+        gpu.all_reduce(data, tutti::sum, stream);
+        gpu.barrier();
+        if (gpu.rank() == 1) die();
+        expect_failure(gpu, stream, [] {}, "went away", {1});
+    });
+}
+
+TEST_CASE("an error that NCCL reports in the middle of a call fails every rank") {
+    const layout where = processes(3).with("TUTTI_ALGORITHM", GENERATE("auto", "ring"));
+    on_gpus_with_data(where, [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (gpu.rank() == 2) break_next_nccl_launch(true);
+        expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "(NCCL error 6)", {2});
+        wait_for(stream);
+        EXPECT(used().nccl_aborts == 1);
+    });
+}
+
+TEST_CASE("a call that NCCL never ends stops at the timeout") {
+    on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        gpu.set_timeout(500ms);
+        if (gpu.rank() == 0) break_next_nccl_launch(false);
+        expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); },
+                       "waited 500 ms for GPU work, though every rank has made the calls", {0, 1});
+    });
+}
+
+TEST_CASE("a rank that is late for a call on GPUs is named at the timeout") {
+    on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
+                      [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+                          const auto call = [&] { gpu.all_reduce(data, tutti::sum, stream); };
+                          if (gpu.rank() == 0) {
+                              gpu.set_timeout(300ms);
+                              expect_failure(gpu, stream, call, "call 3 (all_reduce) waited 300 ms for rank 1", {1});
+                              gpu.set_timeout(100s);
+                          }
+                          gpu.barrier();
+                          if (gpu.rank() == 1) expect_failure(gpu, stream, call, "waited 300 ms for rank 1", {1});
+                      });
+}
+
+TEST_CASE("a rank that leaves before a call on GPUs is named") {
+    on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (gpu.rank() == 0)
+            expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "left before call 3", {1});
+    });
+}
+
+TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them") {
+    using call = std::function<void(gpu_communicator&, device_span<float>, stream_handle, bool)>;
+    const std::vector<std::pair<std::string, call>> cases{
+        {"all_reduce(sum) of 999 x float32",
+         [](auto& gpu, auto data, auto stream, bool odd) {
+             gpu.all_reduce(data.subspan(0, odd ? 999 : 1000), tutti::sum, stream);
+         }},
+        {"all_reduce(max)",
+         [](auto& gpu, auto data, auto stream, bool odd) {
+             odd ? gpu.all_reduce(data, tutti::max, stream) : gpu.all_reduce(data, tutti::sum, stream);
+         }},
+        {"by ring",
+         [](auto& gpu, auto data, auto stream, bool odd) {
+             odd ? gpu.template all_reduce<tutti::ring>(data, tutti::sum, stream)
+                 : gpu.template all_reduce<tutti::tree>(data, tutti::sum, stream);
+         }},
+        {"root 1", [](auto& gpu, auto data, auto stream, bool odd) { gpu.broadcast(data, odd ? 1 : 0, stream); }},
+        {"send of 7 x float32",
+         [](auto& gpu, auto data, auto stream, bool odd) {
+             odd ? gpu.send(data.subspan(0, 7), 0, stream) : gpu.recv(data.subspan(0, 8), 1, stream);
+         }},
+        {"send of 0 x float32",
+         [](auto& gpu, auto data, auto stream, bool odd) {
+             gpu.gather(data.subspan(0, odd ? 0 : 2), data.subspan(10, 5), std::vector{2, 3}, 0, stream);
+         }},
+        {"after 3 collectives", [](auto& gpu, auto data, auto stream, bool odd) {
+             if (odd) gpu.send(data, 0, stream);
+             gpu.template broadcast<tutti::one_step>(data, 1, stream);
+             if (!odd) gpu.recv(data, 1, stream);
+         }}};
+    const layout where = GENERATE(processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"),
+                                  processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"));
+    for (const auto& [text, make] : cases) {
+        on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+            // A rank that only sends may hear of it in a later call.
+            const auto calls = [&] { make(gpu, data, stream, gpu.rank() == 1), gpu.broadcast(data, 0, stream); };
+            expect_failure(gpu, stream, calls, text, {0, 1});
+        });
+    }
+}
+
+TEST_CASE("abort from another thread ends a wait on GPUs on every rank") {
+    on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
+                      [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+                          const std::jthread other([&] {
+                              std::this_thread::sleep_for(50ms);
+                              if (gpu.rank() == 1) gpu.abort();
+                          });
+                          expect_failure(gpu, stream, [&] { gpu.recv(data, 1 - gpu.rank(), stream); }, "called abort()",
+                                         {1});
+                      });
+}
+
+TEST_CASE("after a failure a stream stays held, with a warning, until the program is told") {
+    on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
+                      [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+                          if (gpu.rank() == 0) gpu.all_reduce(data, tutti::sum, stream);
+                          gpu.barrier();
+                          if (gpu.rank() == 1) die();
+                          const std::string said = error_output_of([] {
+                              const tutti::detail::deadline limit(30s);
+                              while (lseek(STDERR_FILENO, 0, SEEK_CUR) == 0 && !limit.passed())
+                                  std::this_thread::sleep_for(10ms);
+                          });
+                          EXPECT(said.find("warning: rank 0: rank 1") != std::string::npos &&
+                                 said.find("stays held") != std::string::npos);
+                          const tutti::detail::device card(gpu.device());
+                          const tutti::detail::device::scope current(card);
+                          EXPECT(!card.finished(card.cuda().query_stream(stream)));
+                          expect_failure(gpu, stream, [] {}, "went away", {1});
+                          wait_for(stream);
+                      });
+}
+
+TEST_CASE("a failure among the GPUs of one thread frees them all") {
+    on_ranks(processes(1), [](communicator& world) {
+        auto gpus = attach_all(world, {0, 1, 2});
+        std::vector<buffer<float>> data;
+        for (const gpu_communicator& gpu : gpus) data.emplace_back(gpu.device(), 1000);
+        break_next_nccl_launch(true);
+        const auto calls = [&] {
+            for (std::size_t i = 0; i < gpus.size(); ++i) gpus[i].all_reduce(data[i].span(), tutti::sum, nullptr);
+        };
+        expect_error([&] { tutti::nccl::together(gpus, calls), gpus[2].synchronize(nullptr); }, "NCCL error 6", {0});
+        data.clear();
+        EXPECT(used().nccl_aborts == 3);
+    });
+}
+
+TEST_CASE("an exception that unwinds past calls on GPUs does not wait for them") {
+    on_ranks(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")), [](communicator& world) {
+        const buffer<float> data(world.rank(), 1000);
+        try {
+            gpu_communicator gpu = attach(world);
+            gpu.all_reduce(data.span(), tutti::sum, nullptr);
+            gpu.synchronize(nullptr);
+            if (world.rank() == 0) {
+                gpu.all_reduce(data.span(), tutti::sum, nullptr);
+                throw std::range_error("the program's own");
+            }
+            world.barrier();
+            expect_failure(gpu, nullptr, [&] { gpu.all_reduce(data.span(), tutti::sum, nullptr); },
+                           "because of an exception", {0});
+        } catch (const std::range_error&) {
+            world.barrier();
+        }
+    });
+}
+
+}  // namespace test::gpu

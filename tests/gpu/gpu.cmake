@@ -1,0 +1,19 @@
+# Included from tests/CMakeLists.txt, to whose folder the paths are relative.
+
+# These run on the doubles and on a real GPU alike, and are tagged [gpu].
+set(tests_on_gpus gpu/harness.cpp gpu/arithmetic_test.cpp gpu/collectives_test.cpp gpu/streams_test.cpp)
+target_sources(tutti-test-cases PRIVATE ${tests_on_gpus})
+set_source_files_properties(${tests_on_gpus} PROPERTIES UNITY_GROUP tests_on_ranks)
+
+file(GLOB doubles_of_gpus CONFIGURE_DEPENDS gpu/doubles/*.cpp)
+add_library(tutti-gpu-doubles OBJECT ${doubles_of_gpus} gpu/kernel_doubles.cpp)
+tutti_own_target(tutti-gpu-doubles)
+target_include_directories(tutti-gpu-doubles PRIVATE .)
+target_compile_options(tutti-gpu-doubles PRIVATE -O1)
+
+# These steer or question the doubles.
+add_executable(tutti-tests gpu/doubles_test.cpp gpu/nccl_double_rules_test.cpp gpu/nccl_double_test.cpp
+                           gpu/failure_test.cpp gpu/itinerary_test.cpp gpu/start_up_test.cpp gpu/usage_test.cpp)
+tutti_own_target(tutti-tests)
+target_link_libraries(tutti-tests PRIVATE tutti-test-cases tutti-gpu-doubles)
+set_target_properties(tutti-tests tutti-gpu-doubles PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -1,0 +1,130 @@
+// What calls on GPUs ask of CUDA and NCCL, and what they leave alone.
+#include "gpu/cpu_launcher.hpp"
+#include "gpu/harness.hpp"
+#include "support/data.hpp"
+
+namespace test::gpu {
+namespace {
+
+/// x -> scale * x + shift. Composing these does not commute.
+struct affine {
+    std::uint32_t scale, shift;
+    friend bool operator==(affine, affine) = default;
+};
+
+struct and_then {
+    affine operator()(affine first, affine second) const {
+        return {second.scale * first.scale, (second.scale * first.shift) + second.shift};
+    }
+};
+
+/// A chain that passes data on within one round.
+struct relay {
+    static void broadcast(tutti::schedule& steps, tutti::group ranks, tutti::extent data, int root) {
+        if (ranks.self() != root) steps.receive(ranks.previous(), data);
+        if (ranks.next() != ranks[root]) steps.send(ranks.next(), data);
+        steps.next();
+    }
+
+    static void all_reduce(tutti::schedule& steps, tutti::group /*ranks*/, tutti::extent /*data*/) { steps.next(); }
+};
+
+}  // namespace
+
+TEST_CASE("a rank touches only the GPU of its local rank, and leaves the current device alone") {
+    on_ranks(hosts({0, 1, 1}).with("TUTTI_NCCL", GENERATE("all", "off")), [](communicator& world) {
+        words on_host = words_of(world.rank(), 1000);
+        world.barrier();
+        world.all_reduce(on_host, tutti::sum);
+        EXPECT(devices_with_context().empty());
+
+        const int own = world.local_rank();
+        if (world.rank() == 0) set_device(3);
+        const int before = current_device();
+        {
+            gpu_communicator gpu = attach(world);
+            const buffer<std::uint32_t> data(own, on_host, nullptr);
+            gpu.all_reduce<tutti::ring>(data.span(), tutti::max, nullptr);
+            EXPECT(gpu.device() == own && data.get(gpu, nullptr) == on_host && current_device() == before);
+        }
+        EXPECT(current_device() == before && used().live_handles == 0 && used().nccl_aborts == 0);
+        EXPECT(devices_with_context() == (world.rank() == 0 ? std::vector{own, 3} : std::vector{own}));
+    });
+}
+
+TEST_CASE("host data on a communicator for GPUs stays on the host") {
+    on_gpus(processes(3), [](gpu_communicator& gpu, stream_handle stream) {
+        stall(stream, 10ms);
+        const usage before = used();
+        words data = words_of(gpu.rank(), 1000);
+        EXPECT(!gpu.all_reduce(gpu.rank() != 1, tutti::min));
+        gpu.all_reduce(data, data, tutti::sum);
+        gpu.barrier();
+        EXPECT(data == sum_over(3, 1000));
+        EXPECT(used().nccl_launches == before.nccl_launches && used().kernels == before.kernels &&
+               used().bytes_to_host == before.bytes_to_host);
+    });
+}
+
+TEST_CASE("several calls go out as one launch, and a repeated call allocates no GPU memory") {
+    on_gpus(processes(2), [](gpu_communicator& gpu, stream_handle stream) {
+        const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), 3000), stream);
+        const auto part = [&](std::size_t index) { return data.span().subspan(1000 * index, 1000); };
+        const usage before = used();
+        tutti::nccl::together(gpu, [&] {
+            for (std::size_t i = 0; i < 3; ++i) gpu.all_reduce(part(i), tutti::sum, stream);
+        });
+        EXPECT(used().nccl_launches == before.nccl_launches + 1 &&
+               used().nccl_collectives == before.nccl_collectives + 3);
+        EXPECT(data.get(gpu, stream) == sum_over(2, 3000));
+
+        gpu.all_reduce<tutti::ring>(data.span(), tutti::max, stream);
+        const usage warm = used();
+        for (int again = 0; again < 5; ++again) gpu.all_reduce<tutti::ring>(data.span(), tutti::max, stream);
+        EXPECT(used().allocations == warm.allocations && used().bytes_to_host == warm.bytes_to_host);
+        gpu.synchronize(stream);
+    });
+}
+
+TEST_CASE("the planner keeps to NCCL's own collective unless islands give a reason") {
+    constexpr std::size_t large = 64 << 20;
+    const islands_file apart({0, 0, 0, 0, 1, 1, 1, 1});
+    const islands_file joined({0, 0, 0, 0});
+    on_gpus(joined.of(processes(4)), [](gpu_communicator& gpu, stream_handle) {
+        EXPECT(gpu.plan(large).algorithm == "nccl" && gpu.plan(8).algorithm == "nccl");
+        EXPECT(gpu.plan<tutti::tree>(large).algorithm == "tree");
+        EXPECT(gpu.plan<tutti::automatic, std::int16_t>(large).algorithm != "nccl");
+    });
+    on_gpus(apart.of(processes(8)), [](gpu_communicator& gpu, stream_handle) {
+        EXPECT(gpu.plan(large).algorithm.starts_with("hierarchical<") && gpu.plan(8).algorithm == "nccl");
+        EXPECT(gpu.plan<tutti::nccl::collective>(large).algorithm == "nccl");
+    });
+}
+
+TEST_CASE("with NCCL inside hosts, each byte leaves a host's GPUs as seldom as it can") {
+    on_gpus(hosts({0, 0, 1, 1}).with("TUTTI_NCCL", "host"), [](gpu_communicator& gpu, stream_handle stream) {
+        constexpr std::size_t count = 1 << 20;
+        const buffer<float> data(gpu.device(), std::vector<float>(count), stream);
+        const usage before = used();
+        gpu.all_reduce(data.span(), tutti::sum, stream);
+        gpu.synchronize(stream);
+        EXPECT(used().bytes_to_host - before.bytes_to_host == count * sizeof(float) / 2);
+    });
+}
+
+TEST_CASE("the user's own operator and algorithm run on GPUs") {
+    on_gpus(processes(4).with("TUTTI_NCCL", GENERATE("all", "off")), [](gpu_communicator& gpu, stream_handle stream) {
+        const affine own{word(gpu.rank(), 0), word(gpu.rank(), 1)};
+        const buffer<affine> maps(gpu.device(), std::vector(1001, own), stream);
+        gpu.all_reduce(maps.span(), and_then{}, stream);
+        EXPECT(maps.get(gpu, stream) == std::vector(1001, gpu.all_reduce(own, and_then{})));
+
+        const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), 5000), stream);
+        expect_error([&] { gpu.all_reduce<relay>(data.span(), tutti::sum, stream); }, "ends without the input of rank",
+                     {gpu.rank()});
+        gpu.broadcast<relay>(data.span(), 2, stream);
+        EXPECT(data.get(gpu, stream) == words_of(2, 5000));
+    });
+}
+
+}  // namespace test::gpu
