@@ -9,6 +9,9 @@
 //                       wrong_data (a bit of all that arrives is flipped) |
 //                       no_network_fails, no_network_hangs (a communicator across network namespaces cannot start)
 //   GPU_DOUBLE_MISMATCH hangs | garbage: what NCCL calls that differ between ranks do, in place of a breach
+//
+// NCCL's waits are modelled at their worst. A non-blocking call ends only inside `state`. Abort waits for the
+// communicator's launches to leave their streams, and so for all that is ahead of them there.
 #pragma once
 
 #include <cstddef>

@@ -92,6 +92,25 @@ TEST_CASE("the NCCL double connects lazily, buffers nothing, and can be captured
     });
 }
 
+TEST_CASE("the NCCL double lets a launch that lacks a wait overtake") {
+    in_processes(1, [](int) {
+        const nccl_rank alone(fresh_id(), 0, 1, 0);
+        const workplace producer;
+        alone.settle();
+        constexpr int attempts = 40;
+        int overtaken = 0;
+        for (int attempt = 0; attempt < attempts; ++attempt) {
+            producer.fill(static_cast<float>(attempt));
+            nccl().broadcast(producer.data, alone.data, 1, float32, 0, alone.handle, alone.stream);
+            std::this_thread::sleep_for(200us);
+            alone.settle();
+            overtaken += alone.read()[0] != static_cast<float>(attempt) ? 1 : 0;
+            wait_for(producer.stream);
+        }
+        EXPECT(overtaken > attempts / 10);
+    });
+}
+
 TEST_CASE("the NCCL double says nothing of a dead peer, until abort frees the stream") {
     const temporary_folder folder;
     in_processes(2, [&](int rank) {

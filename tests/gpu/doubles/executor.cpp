@@ -32,6 +32,11 @@ public:
         bell_->ring();
     }
 
+    void expect_launches(int change) {
+        launches_to_come_ += change;
+        if (launches_to_come_ == 0) bell_->ring();
+    }
+
     void wait(const std::function<bool()>& reached) const {
         process().work_ended.wait(process().mutex, [&] { return stopped_ || reached(); });
     }
@@ -65,7 +70,8 @@ private:
         for (std::size_t index = 0; index < busy_.size(); ++index) {  // NOLINT(modernize-loop-convert)
             CUstream_st& stream = *busy_[index];
             const queued_step& head = stream.queue.front();
-            const auto due = std::min(last_enqueued_ + quiet_time, head.enqueued + longest_delay);
+            auto due = head.enqueued + longest_delay;
+            if (launches_to_come_ == 0) due = std::min(due, last_enqueued_ + quiet_time);
             if (now < due) look_again_by(due);
             if (now < due || !head.advance()) continue;
             stream.queue.pop_front();
@@ -101,6 +107,7 @@ private:
     std::vector<CUstream_st*> busy_;
     steady::time_point last_enqueued_;
     std::optional<steady::time_point> next_look_;
+    int launches_to_come_ = 0;
     bool stopped_ = false;
     std::thread thread_;
 };
@@ -111,6 +118,11 @@ CUstream_st& new_stream(int device) { return lasting<executor>().add_stream(devi
 void push(CUstream_st& stream, step advance) { lasting<executor>().push(stream, std::move(advance)); }
 void look_again_by(steady::time_point time) { lasting<executor>().look_again_by(time); }
 int bell_id() { return lasting<executor>().bell_id(); }
+
+void expect_launches(CUstream_st& stream, int change) {
+    stream.launches_to_come += change;
+    lasting<executor>().expect_launches(change);
+}
 
 bool has_room(const CUstream_st& stream) {
     constexpr std::size_t longest_queue = 1024;

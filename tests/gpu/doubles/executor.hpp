@@ -51,6 +51,9 @@ CUstream_st& new_stream(int device);
 /// Takes no notice of a capture, nor of the queue's length.
 void push(CUstream_st& stream, step advance);
 
+/// Counts NCCL's launches that are on their way. Other work is held back for them, so that they too can overtake.
+void expect_launches(CUstream_st& stream, int change);
+
 bool has_room(const CUstream_st& stream);
 
 /// These let go of the mutex while they wait.

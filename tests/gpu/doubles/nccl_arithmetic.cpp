@@ -14,8 +14,8 @@ template <std::integral T>
 T combine(T a, T b, int op) {
     if (op == nccl_table::max) return std::max(a, b);
     if (op == nccl_table::min) return std::min(a, b);
-    const std::uint64_t x = static_cast<std::make_unsigned_t<T>>(a);
-    const std::uint64_t y = static_cast<std::make_unsigned_t<T>>(b);
+    const std::uint64_t x{static_cast<std::make_unsigned_t<T>>(a)};
+    const std::uint64_t y{static_cast<std::make_unsigned_t<T>>(b)};
     return static_cast<T>(op == nccl_table::prod ? x * y : x + y);
 }
 

@@ -58,7 +58,7 @@ void nccl_communicator::start() {
         for (const nccl_operation& each : gathered_) ranks_.reach(each);
         for (CUstream_st* stream : streams_) {
             require(stream->captured_in == streams_.front()->captured_in, "an NCCL group is only partly captured");
-            ++stream->launches_to_come;
+            expect_launches(*stream, 1);
         }
         ++process().counts.nccl_launches;
     }
@@ -117,7 +117,7 @@ void nccl_communicator::fail(int code, const char* reason) {
 void nccl_communicator::leave_launching() {
     if (stage_ != stage::launching) return;
     stage_ = stage::ready;
-    for (CUstream_st* stream : std::exchange(streams_, {})) --stream->launches_to_come;
+    for (CUstream_st* stream : std::exchange(streams_, {})) expect_launches(*stream, -1);
 }
 
 /// The streams of a group all wait for each other.
