@@ -133,7 +133,7 @@ inline void count_message(explanation& into, const fabric& wires, const lean_vec
     if (!made.chosen.how.delegated) count_traffic(made, wires);
     for (const method& how : choices.candidates(call)) {
         choice* next = &made.ranked.push_back(choices.priced(how, call, call.block_bytes));
-        for (; next != made.ranked.begin() && next->time < next[-1].time; --next) std::swap(*next, next[-1]);
+        for (; next != made.ranked.begin() && next[-1].time > next->time; --next) std::swap(*next, next[-1]);
     }
     return made;
 }
