@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <tutti/cuda/geometry.hpp>
 #include <tutti/cuda/kernel_table.hpp>
 
@@ -21,6 +22,26 @@ struct tutti::detail::kernel_launcher {
 
     template <class Body>
     static int load() {
+        return cuda_table::success;
+    }
+
+    template <class Body>
+    static int launch_summing(const Body& body, unsigned wanted, stream_handle stream) {
+        if (!possible(wanted)) return invalid_configuration;
+        return test::gpu::enqueue_kernel(stream, [body, blocks = std::min(wanted, small_grid)] {
+            simt::block_sums& sums = body.sums();
+            if (sums.arrived != 0) return;  // on a GPU, no block would then know that it is the last
+            for (unsigned block = blocks; block-- > 0;) {
+                sums.of_block[block] = 0;
+                for (unsigned thread = 0; thread < simt::block_threads; ++thread)
+                    sums.of_block[block] += body({thread, block, blocks});
+            }
+            body.finish(std::accumulate(sums.of_block, sums.of_block + blocks, 0.0));
+        });
+    }
+
+    template <class Body>
+    static int load_summing() {
         return cuda_table::success;
     }
 

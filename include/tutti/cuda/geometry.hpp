@@ -1,15 +1,19 @@
-// How work is spread over a grid. No reduction's result depends on these numbers.
+// How work is spread over a grid. Only the last bits of a norm depend on these numbers.
 //
 // A kernel is a trivially copyable body, which each thread calls with its `thread_place`. A launcher has
 //   launch(body, blocks, stream)  enqueues the grid, of `block_threads` threads a block;
 //   load<Body>()                  loads that kernel into the current context;
-// and both return a `cudaError_t`.
+// and both return a `cudaError_t`. A summing body returns a double in each thread, lends `sums()` as room, and gets the
+// total in one call of `finish`. For it there are `launch_summing` and `load_summing`.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 
 namespace tutti::detail::simt {
+
+/// The most that a thread moves in one instruction.
+inline constexpr std::size_t packet_bytes = 16;
 
 inline constexpr unsigned block_threads = 256;
 
@@ -21,7 +25,7 @@ inline constexpr unsigned most_blocks = 8192;
 
 /// The loads that a thread starts before it uses one. A packet of narrow elements fans out into many registers.
 constexpr std::size_t loads_in_flight(std::size_t element_bytes) {
-    if (element_bytes > 16) return 1;
+    if (element_bytes > packet_bytes) return 1;
     return element_bytes < 4 ? 2 : 4;
 }
 
@@ -29,6 +33,11 @@ struct thread_place {
     unsigned thread;  ///< in its block
     unsigned block;
     unsigned blocks;
+};
+
+struct block_sums {
+    unsigned arrived;              ///< 0 between launches
+    double of_block[most_blocks];  // NOLINT(*-avoid-c-arrays): std::array's members are host code
 };
 
 constexpr std::size_t pieces_of(std::size_t count, std::size_t each) { return (count + each - 1) / each; }

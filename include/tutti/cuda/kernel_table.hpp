@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tutti/core/operators.hpp"
+#include "tutti/cuda/gradient_job.hpp"
 #include "tutti/cuda/runtime.hpp"
 
 namespace tutti::detail {
@@ -37,6 +38,11 @@ struct kernel_table {
 
     /// Null where `check_operator` refuses the pair.
     device_kernel (*reducer)(element, operation) = nullptr;
+
+    // As `gradient_bucket`'s functions of these names. Each enqueues one kernel on the current context.
+    int (*pack)(const gradient_job&, float weight, stream_handle) = nullptr;
+    int (*unpack)(const gradient_job&, float divisor, const float* loss_scale, stream_handle) = nullptr;
+    int (*clip)(const gradient_job&, float max_norm, stream_handle) = nullptr;
 };
 
 /// Starts kernels. Only a file that can compile them has its definition.

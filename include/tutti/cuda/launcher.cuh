@@ -6,12 +6,22 @@
 #include "tutti/cuda/geometry.hpp"
 #include "tutti/cuda/kernel_table.hpp"
 
+// Lets a body index its arguments where they lie, and not in a copy on each thread's stack. CUDA 12 compiles for sm_52
+// unless told otherwise, which lacks it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#define TUTTI_GRID_CONSTANT __grid_constant__
+#else
+#define TUTTI_GRID_CONSTANT
+#endif
+
+static_assert(CUDART_VERSION >= 12000, "tutti: the GPU parts need CUDA 12 or later");
+
 namespace tutti::detail {
 
 /// A failed call would else come up again at the user's next `cudaGetLastError`. After a good one, what is there is
 /// the user's, and stays.
 inline int without_trace(cudaError_t code) {
-    if (code != cudaSuccess && code != cudaErrorNotReady) static_cast<void>(cudaGetLastError());
+    if (code != cudaSuccess && cudaPeekAtLastError() == code) static_cast<void>(cudaGetLastError());
     return code;
 }
 
@@ -19,9 +29,8 @@ namespace simt {
 
 __device__ __forceinline__ thread_place this_thread() { return {threadIdx.x, blockIdx.x, gridDim.x}; }
 
-/// `__grid_constant__` lets the body index its arguments where they lie, and not in a copy on each thread's stack.
 template <class Body>
-__global__ void __launch_bounds__(block_threads, resident_blocks) each_thread(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(block_threads, resident_blocks) each_thread(const TUTTI_GRID_CONSTANT Body body) {
     body(this_thread());
 }
 
@@ -49,6 +58,12 @@ struct kernel_launcher {
     static int load() {
         return simt::load_kernel(simt::each_thread<Body>);
     }
+
+    // In summing.cuh.
+    template <class Body>
+    static int launch_summing(const Body& body, unsigned blocks, stream_handle stream);
+    template <class Body>
+    static int load_summing();
 };
 
 }  // namespace tutti::detail

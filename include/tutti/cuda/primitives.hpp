@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
 #include "tutti/core/half.hpp"
+#include "tutti/cuda/geometry.hpp"
 #include "tutti/reduce/scalar.hpp"
 
 #if defined(__CUDACC__)
@@ -26,9 +26,6 @@
 
 /// Device code. It calls nothing of the standard library's, which nvcc would allow only under a flag.
 namespace tutti::detail::simt {
-
-/// The most that a thread moves in one instruction.
-inline constexpr std::size_t packet_bytes = 16;
 
 template <class T, std::size_t Count>
 struct row {

@@ -1,0 +1,39 @@
+// What the gradient kernels work on. Every pointer leads to device memory.
+#pragma once
+
+#include <cstddef>
+
+#include "tutti/core/element.hpp"
+#include "tutti/cuda/geometry.hpp"
+
+namespace tutti {
+
+/// Of all the gradients in a bucket, as they were unpacked. No finite floats can overflow these doubles.
+struct gradient_summary {
+    double squared_norm = 0;
+    double norm = 0;
+    bool not_finite = false;  ///< some gradient is infinite or NaN, and so is the norm
+};
+
+namespace detail {
+
+/// What one block takes at a time: a part of one tensor. With a table of these, no thread searches for its tensor.
+struct gradient_piece {
+    static constexpr std::size_t most_values = 4096;
+
+    float* values;
+    std::size_t count;
+    std::size_t start;  ///< in the bucket, in bytes, and a multiple of 16
+};
+
+struct gradient_job {
+    element wire = element::float32;  ///< or float16, or bfloat16
+    std::byte* bucket = nullptr;
+    const gradient_piece* pieces = nullptr;
+    std::size_t piece_count = 0;
+    gradient_summary* summary = nullptr;
+    simt::block_sums* sums = nullptr;
+};
+
+}  // namespace detail
+}  // namespace tutti
