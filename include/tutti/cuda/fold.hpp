@@ -100,6 +100,11 @@ private:
     }
 };
 
+/// Sixteen lanes need more registers, and so do large elements.
+template <class Rule>
+inline constexpr unsigned resident_blocks<fold<Rule>> =
+    sizeof(typename Rule::lane) == 1 || sizeof(typename Rule::lane) > packet_bytes ? 3 : resident_blocks<void>;
+
 /// Whether the sources all reach a multiple of 16 where the target does.
 inline bool in_step(const device_job& job) {
     const std::size_t phase = past_alignment(job.target);

@@ -18,6 +18,7 @@ inline constexpr std::size_t packet_bytes = 16;
 inline constexpr unsigned block_threads = 256;
 
 /// On one multiprocessor, which leaves a thread 64 registers. Untold, ptxas spills to fit more.
+template <class Body>
 inline constexpr unsigned resident_blocks = 4;
 
 /// Many waves on the largest GPU, so that the last, partly idle one costs little. Beyond it, blocks stride.

@@ -30,7 +30,8 @@ namespace simt {
 __device__ __forceinline__ thread_place this_thread() { return {threadIdx.x, blockIdx.x, gridDim.x}; }
 
 template <class Body>
-__global__ void __launch_bounds__(block_threads, resident_blocks) each_thread(const TUTTI_GRID_CONSTANT Body body) {
+__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
+    each_thread(const TUTTI_GRID_CONSTANT Body body) {
     body(this_thread());
 }
 

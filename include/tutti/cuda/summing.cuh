@@ -10,7 +10,8 @@ namespace simt {
 
 /// Whichever block ends last adds up the blocks' sums, by their numbers, so no timing changes the result.
 template <class Body>
-__global__ void __launch_bounds__(block_threads, resident_blocks) sum_threads(const TUTTI_GRID_CONSTANT Body body) {
+__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
+    sum_threads(const TUTTI_GRID_CONSTANT Body body) {
     using block_reduce = ::cub::BlockReduce<double, block_threads>;
     __shared__ typename block_reduce::TempStorage scratch;
     __shared__ bool last;
