@@ -17,6 +17,18 @@ endif()
 
 include(cmake/mpi.cmake)
 include(cmake/parts.cmake)
+include(cmake/cuda.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  # What scripts/check-kernels reads is kept from the one compilation.
+  tutti_add_gpu_targets(WARNING ${PROJECT_SOURCE_DIR}/include LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/keep-ptxas-report
+                        FLAGS ${tutti_nvcc_warnings} --keep -Xptxas=-v)
+else()
+  tutti_add_gpu_targets(STATUS ${PROJECT_SOURCE_DIR}/include)
+endif()
+if(TARGET tutti::cuda AND (PROJECT_IS_TOP_LEVEL OR TUTTI_BUILD_TESTS OR TUTTI_BUILD_EXAMPLES OR TUTTI_BUILD_BENCH))
+  tutti_enable_cuda_language()
+endif()
+
 tutti_add_part(tools TUTTI_BUILD_TOOLS CLI11 nlohmann_json pugixml)
 tutti_add_part(examples TUTTI_BUILD_EXAMPLES CLI11 ZLIB)
 tutti_add_part(bench TUTTI_BUILD_BENCH benchmark)

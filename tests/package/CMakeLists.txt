@@ -13,6 +13,12 @@ endif()
 add_executable(consumer first.cpp second.cpp)
 target_link_libraries(consumer PRIVATE tutti::tutti)
 
+# This project enables no CUDA. Its kernels are built only if consume.sh names this program.
+if(TARGET tutti::nccl)
+  add_executable(cuda-consumer EXCLUDE_FROM_ALL with_cuda.cpp)
+  target_link_libraries(cuda-consumer PRIVATE tutti::nccl)
+endif()
+
 # Only the target is on trial here: tests/mpi compiles the header behind it.
 find_program(mpi_compiler mpicxx)
 if(mpi_compiler)

@@ -7,14 +7,21 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 consume() {
-  "$CMAKE" -S "$project" -B "$work/$1" "$2"
+  "$CMAKE" -S "$project" -B "$work/$1" "${@:2}"
   "$CMAKE" --build "$work/$1"
   "$work/$1/consumer"
+  if find "$work/$1" -name libraries.o | grep .; then echo "nvcc ran for a project that links no CUDA" && exit 1; fi
 }
 
 "$CMAKE" --install "$build" --prefix "$work/installed" >/dev/null
 mv "$work/installed" "$work/prefix"
-consume from-install -DCMAKE_PREFIX_PATH="$work/prefix"
+# The build has compiled the kernels already, so here nvcc need only parse them.
+quick=$(nvcc --help 2>/dev/null | grep -om 1 -- --fdevice-syntax-only || true)
+consume from-install -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_ARCHITECTURES=80-virtual -DCMAKE_CUDA_FLAGS="$quick"
+if [[ -d $build/tutti-cuda-build ]] && command -v nvcc; then
+  "$CMAKE" --build "$work/from-install" --target cuda-consumer
+  "$work/from-install/cuda-consumer"
+fi
 if [[ -e $build/bin/tutti ]]; then "$work/prefix/bin/tutti" run -n 2 "$work/from-install/consumer"; fi
 
 read -ra flags < <(PKG_CONFIG_PATH=$work/prefix/share/pkgconfig pkg-config --cflags --libs tutti)
