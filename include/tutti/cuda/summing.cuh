@@ -29,6 +29,7 @@ __global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
     if (!last) return;
 
     double part = 0;
+#pragma unroll 8
     for (unsigned block = threadIdx.x; block < gridDim.x; block += block_threads) part += of_block[block];
     const double total = block_reduce(scratch).Sum(part);
     if (threadIdx.x == 0) body.finish(total);

@@ -1,0 +1,87 @@
+// What takes a launcher of its own to see. These run on the CPU, whatever the test is linked with.
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tutti/cuda/kernels.hpp>
+
+#include "reduce/samples.hpp"
+#include "support/catch.hpp"
+
+namespace test::gpu {
+namespace {
+
+namespace simt = tutti::detail::simt;
+
+/// Runs one thread of the grid, so that only the pages that it touches need exist.
+struct last_thread_only {
+    template <class Body>
+    static int launch(const Body& body, unsigned blocks, tutti::stream_handle /*stream*/) {
+        body({simt::block_threads - 1, blocks - 1, blocks});
+        return 0;
+    }
+};
+
+/// Runs nothing, and fails a launch whose kernel was not loaded.
+struct insists_on_loading {
+    template <class Body>
+    static inline bool loaded = false;
+
+    template <class Body>
+    static int load() {
+        loaded<Body> = true;
+        return 0;
+    }
+
+    template <class Body>
+    static int launch(const Body& /*body*/, unsigned /*blocks*/, tutti::stream_handle /*stream*/) {
+        return loaded<Body> ? 0 : 1;
+    }
+
+    template <class Body>
+    static int load_summing() {
+        return load<Body>();
+    }
+
+    template <class Body>
+    static int launch_summing(const Body& body, unsigned blocks, tutti::stream_handle stream) {
+        return launch(body, blocks, stream);
+    }
+};
+
+}  // namespace
+
+TEST_CASE("loading the GPU kernels leaves none out") {
+    using tutti::detail::element;
+    const auto kernels = tutti::detail::kernels_through<insists_on_loading>();
+    REQUIRE(kernels.load() == 0);
+    int failed = kernels.clip({}, 1, nullptr);
+    for (const element wire : {element::float32, element::float16, element::bfloat16})
+        failed += kernels.pack({wire}, 1, nullptr) + kernels.unpack({wire}, 1, nullptr, nullptr);
+    for_each_kernel([&]<class T, operation Op>() {
+        failed += kernels.reducer(tutti::detail::element_of<T>(), Op)({.sources = 1, .bytes = sizeof(T)}, nullptr);
+    });
+    CHECK(failed == 0);
+}
+
+TEST_CASE("a GPU kernel counts in 64 bits") {
+    constexpr std::size_t bytes = std::size_t{5} << 30;
+    constexpr std::size_t mapped = (2 * bytes) + 1;
+    void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (skipped_unless(mapping != MAP_FAILED, "this machine does not lend 10 GiB of addresses")) return;
+    const std::shared_ptr<void> owner(mapping, [](void* pages) { munmap(pages, mapped); });
+    madvise(mapping, mapped, MADV_NOHUGEPAGE);
+    auto* first = static_cast<std::uint8_t*>(mapping);
+
+    // In step the kernel counts packets, and out of step it counts more than 2^32 elements.
+    const std::size_t stride = GENERATE(+bytes, bytes + 1);
+    first[bytes - 1] = 3;
+    first[stride + bytes - 1] = 4;
+    const tutti::detail::device_job job{
+        static_cast<std::byte*>(mapping), static_cast<std::byte*>(mapping), stride, nullptr, -1, 2, bytes};
+    simt::launch_fold<last_thread_only>(job, simt::wrapping<std::uint8_t, tutti::detail::operation::sum>{}, nullptr);
+    CHECK(first[bytes - 1] == 7);
+}
+
+}  // namespace test::gpu

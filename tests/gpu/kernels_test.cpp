@@ -1,0 +1,171 @@
+#include <array>
+#include <complex>
+#include <cstdint>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "gpu/own_kernels.hpp"
+#include "gpu/reduce_trial.hpp"
+
+namespace test::gpu {
+namespace {
+
+namespace detail = tutti::detail;
+using detail::element;
+
+template <class T>
+void fill_as(std::byte* to, std::mt19937_64& random, bool any_bits) {
+    const T value = random_element<T>(random, any_bits);
+    std::memcpy(to, &value, sizeof value);
+}
+
+/// Without `any_bits`, bytes often tie, so that the lower ones decide an order.
+template <std::size_t Size>
+void fill_bytes(std::byte* to, std::mt19937_64& random, bool any_bits) {
+    for (std::size_t i = 0; i < Size; ++i) to[i] = static_cast<std::byte>(any_bits ? random() : random() % 2 * 0xff);
+}
+
+detail::device_kernel reducer_for(element type, operation op) {
+    return detail::linked_gpu_libraries().kernels.reducer(type, op);
+}
+
+template <class T, operation Op>
+kernel_pair builtin_pair() {
+    constexpr element type = detail::element_of<T>();
+    kernel_pair pair{
+        concat(name_of(type), " ", name_of(Op)), reducer_for(type, Op), nullptr, sizeof(T), alignof(T), fill_as<T>};
+    // Where it can, this spares the compiler the vector kernels.
+    if constexpr (std::same_as<T, bool> || detail::complex_float<T>) {
+        pair.on_cpu = detail::builtin_kernel<T, Op>(instruction_set::portable);
+    } else {
+        pair.on_cpu = detail::portable::reduce<T, Op>;
+    }
+    if constexpr (!std::integral<T>) {
+        using real = std::conditional_t<detail::half_float<T>, T, decltype(std::real(detail::accumulator_t<T>{}))>;
+        pair.part = sizeof(real);
+        pair.is_nan = [](const std::byte* at) { return std::isnan(+detail::portable::load<real>(at)); };
+    }
+    return pair;
+}
+
+/// Standard C++ does not count these as integers, and so has no CPU kernel for them.
+template <class T>
+struct wide_integer_operator {
+    operation op;
+
+    T operator()(T a, T b) const {
+        switch (op) {
+            case operation::min: return std::min(a, b);
+            case operation::max: return std::max(a, b);
+            case operation::bit_and: return a & b;
+            case operation::bit_or: return a | b;
+            case operation::bit_xor: return a ^ b;
+            case operation::prod: return static_cast<T>(static_cast<__uint128_t>(a) * static_cast<__uint128_t>(b));
+            default: return static_cast<T>(static_cast<__uint128_t>(a) + static_cast<__uint128_t>(b));
+        }
+    }
+};
+
+template <class T, class Function>
+kernel_pair pair_with(Function& function, const std::string& name, detail::device_kernel kernel) {
+    return {name,      kernel,     detail::portable::reduce_with<T, Function>,
+            sizeof(T), alignof(T), fill_bytes<sizeof(T)>,
+            1,         nullptr,    &function};
+}
+
+void try_shapes(const workbench& bench, const kernel_pair& pair) {
+    std::mt19937_64 random(pair.size);
+    const auto below = [&](int bound) { return static_cast<int>(random() % static_cast<unsigned>(bound)); };
+    for (std::size_t shift = 0; shift < 16; shift += std::min<std::size_t>(pair.alignment, 4)) {
+        // Shorter than the head, and longer; and with every pointer in step, or one of them not.
+        for (const std::size_t count : {random() % 4, 1 + (random() % 700)}) {
+            reduce_shape shape{
+                count, 1 + below(6), -1, -1, shift, shift, shift, 0, below(2) == 0, below(2) == 0 ? 1 : 0.75};
+            shape.own_place = below(shape.sources + 1) - 1;
+            shape.in_place = below(2) == 0 ? -1 : below(shape.sources);
+            compare_kernels(bench, pair, shape, random);
+            const std::array shifts{&shape.target_shift, &shape.strided_shift, &shape.own_shift, &shape.stride_shift};
+            *shifts.at(random() % shifts.size()) ^= 8;
+            compare_kernels(bench, pair, shape, random);
+        }
+    }
+    // Past the first block's tile, with a head and a tail.
+    compare_kernels(bench, pair, {(17'000 / pair.size) + 1, 3, 1, 1, 8, 8, 8}, random);
+}
+
+}  // namespace
+
+TEST_CASE("every GPU kernel gives the CPU kernel's bits, and writes nothing else") {
+    on_workbench([](const workbench& bench) {
+        for_each_kernel([&]<class T, operation Op>() { try_shapes(bench, builtin_pair<T, Op>()); });
+        using enum operation;
+        for (const operation op : {sum, prod, min, max, bit_and, bit_or, bit_xor}) {
+            wide_integer_operator<__int128_t> with_sign{op};
+            wide_integer_operator<__uint128_t> without{op};
+            try_shapes(bench, pair_with<__int128_t>(with_sign, concat("int128 ", name_of(op)),
+                                                    reducer_for(element::int128, op)));
+            try_shapes(bench, pair_with<__uint128_t>(without, concat("uint128 ", name_of(op)),
+                                                     reducer_for(element::uint128, op)));
+        }
+    });
+}
+
+TEST_CASE("a GPU kernel takes its pointers at every distance from a multiple of 16") {
+    on_workbench([](const workbench& bench) {
+        std::mt19937_64 random(1);
+        for (const kernel_pair& pair :
+             {builtin_pair<std::uint8_t, operation::bit_xor>(), builtin_pair<tutti::bfloat16, operation::avg>(),
+              builtin_pair<std::complex<float>, operation::prod>()}) {
+            for (std::size_t target = 0; target < 16; target += pair.alignment) {
+                for (std::size_t source = 0; source < 16; source += pair.alignment)
+                    compare_kernels(bench, pair, {45, 2, -1, -1, target, source}, random);
+            }
+        }
+        // Of these strided sources only the last is out of step, or only the first.
+        const kernel_pair floats = builtin_pair<float, operation::sum>();
+        compare_kernels(bench, floats, {45, 4, 1, -1, 0, 0, 0, 8}, random);
+        compare_kernels(bench, floats, {45, 3, 0, -1, 8, 0, 8, 4}, random);
+    });
+}
+
+TEST_CASE("a GPU kernel takes long buffers, and more sources than it has scales") {
+    on_workbench([](const workbench& bench) {
+        std::mt19937_64 random(2);
+        // The longest has more tiles than a real grid has blocks.
+        const std::size_t count = is_real() ? 40'000'003 : 200'003;
+        compare_kernels(bench, builtin_pair<float, operation::sum>(), {count, 2, 0, 0, 4, 4, 4}, random);
+        compare_kernels(bench, builtin_pair<tutti::float16, operation::avg>(), {count / 4, 3, 2, 0, 0, 2, 6, 0, true},
+                        random);
+        compare_kernels(bench, builtin_pair<std::uint32_t, operation::sum>(), {99, 1000, 777}, random);
+
+        // Among this many specials, every result would be NaN.
+        kernel_pair mean = builtin_pair<double, operation::avg>();
+        mean.fill = [](std::byte* to, std::mt19937_64& source, bool /*any_bits*/) {
+            const double value = std::uniform_real_distribution(-1.0, 1.0)(source);
+            std::memcpy(to, &value, sizeof value);
+        };
+        compare_kernels(bench, mean, {99, 300, 129}, random);
+    });
+}
+
+TEST_CASE("a user's own operator folds from the left on the GPU, on any trivially copyable type") {
+    on_workbench([](const workbench& bench) {
+        salted function{0x1234};
+        try_shapes(bench, pair_with<affine>(function, "affine maps", own_kernels().of_affine));
+        try_shapes(bench, pair_with<triple>(function, "triples", own_kernels().of_triple));
+    });
+}
+
+TEST_CASE("there is no GPU kernel for what the front door refuses") {
+    in_processes(1, [](int /*rank*/) {
+        EXPECT(reducer_for(element::int32, operation::avg) == nullptr);
+        EXPECT(reducer_for(element::boolean, operation::avg) == nullptr);
+        EXPECT(reducer_for(element::complex64, operation::min) == nullptr);
+        EXPECT(reducer_for(element::float32, operation::bit_or) == nullptr);
+        EXPECT(reducer_for(element::float32, operation::custom) == nullptr);
+        EXPECT(reducer_for(element::opaque, operation::sum) == nullptr);
+    });
+}
+
+}  // namespace test::gpu
