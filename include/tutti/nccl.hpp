@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/cuda.hpp"
 #include "tutti/gpu_communicator.hpp"
 #include "tutti/nccl/siblings.hpp"
 #include "tutti/tutti.hpp"

@@ -7,7 +7,7 @@ trap 'rm -rf "$work"' EXIT
 cat >"$work/prelude.hpp" <<'END'
 #include <list>
 #include <string>
-#include <tutti/tutti.hpp>
+#include <tutti/nccl.hpp>
 struct point { float x, y; };
 struct no_forms {};
 struct wire {
@@ -17,6 +17,8 @@ struct wire {
 };
 extern tutti::basic_communicator<wire> own;
 extern tutti::communicator world;
+extern tutti::nccl::communicator gpu;
+extern tutti::device_span<float> on_gpu;
 extern std::vector<int> integers;
 extern std::vector<float> floats;
 extern const std::vector<float> constants;
@@ -57,6 +59,10 @@ refused 'the same element type' 'world.all_gather(integers, floats)'
 refused 'into a temporary' 'world.all_reduce(std::vector<int>(3), tutti::sum)'
 refused 'must not be a temporary' '(void)world.async_send(std::vector<int>(3), 0)'
 refused 'a range of integers' 'world.all_gather(floats, floats, constants)'
+refused 'with a stream after' 'gpu.all_reduce(on_gpu, tutti::sum)'
+refused 'with a stream after' 'world.broadcast(on_gpu, 0)'
+refused 'must not be const' 'gpu.recv(tutti::device_span<const float>(on_gpu), 0, nullptr)'
+refused 'nvcc must compile this file' 'gpu.all_reduce(on_gpu, std::plus<float>(), nullptr)'
 refused 'cannot be split' '(void)own.split(0, 0)'
 refused 'needs a static function' 'world.all_reduce<no_forms>(floats, tutti::sum)'
 refused 'three levels at most' 'using two = tutti::hierarchical<tutti::ring, tutti::tree>; (void)world.plan<tutti::hierarchical<two, two>>(8)'

@@ -26,6 +26,13 @@ void expect_failure(gpu_communicator& gpu, stream_handle stream, const std::func
     expect_error([&] { gpu.broadcast(device_span<float>(), 0, stream); }, text, ranks);
 }
 
+/// They happen on threads of their own.
+void expect_aborts(std::size_t count) {
+    for (const tutti::detail::deadline limit(30s); used().nccl_aborts < count && !limit.passed();)
+        std::this_thread::sleep_for(1ms);
+    EXPECT(used().nccl_aborts == count);
+}
+
 }  // namespace
 
 TEST_CASE("a rank that dies in the middle of a call on GPUs is named") {
@@ -46,7 +53,7 @@ TEST_CASE("an error that NCCL reports in the middle of a call fails every rank")
         if (gpu.rank() == 2) break_next_nccl_launch(true);
         expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "(NCCL error 6)", {2});
         wait_for(stream);
-        EXPECT(used().nccl_aborts == 1);
+        expect_aborts(1);
     });
 }
 
@@ -110,8 +117,9 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
              gpu.template broadcast<tutti::one_step>(data, 1, stream);
              if (!odd) gpu.recv(data, 1, stream);
          }}};
-    const layout where = GENERATE(processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"),
-                                  processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"));
+    const layout where =
+        GENERATE(processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"), processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"),
+                 processes(2).with("TUTTI_NCCL", "off"));
     for (const auto& [text, make] : cases) {
         on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
             // A rank that only sends may hear of it in a later call.
@@ -165,7 +173,7 @@ TEST_CASE("a failure among the GPUs of one thread frees them all") {
         };
         expect_error([&] { tutti::nccl::together(gpus, calls), gpus[2].synchronize(nullptr); }, "NCCL error 6", {0});
         data.clear();
-        EXPECT(used().nccl_aborts == 3);
+        expect_aborts(3);
     });
 }
 
@@ -180,11 +188,9 @@ TEST_CASE("an exception that unwinds past calls on GPUs does not wait for them")
                 gpu.all_reduce(data.span(), tutti::sum, nullptr);
                 throw std::range_error("the program's own");
             }
-            world.barrier();
-            expect_failure(gpu, nullptr, [&] { gpu.all_reduce(data.span(), tutti::sum, nullptr); },
-                           "because of an exception", {0});
+            expect_failure(gpu, nullptr, [&] { gpu.recv(data.span(), 0, nullptr); }, "because of an exception", {0});
         } catch (const std::range_error&) {
-            world.barrier();
+            EXPECT(world.rank() == 0);
         }
     });
 }

@@ -1,4 +1,6 @@
 // Calls on GPUs are ordered by streams, go out together, and can be captured.
+#include <tutti/cuda.hpp>
+
 #include "gpu/harness.hpp"
 #include "support/data.hpp"
 
@@ -126,6 +128,22 @@ TEST_CASE("a call through host memory refuses capture by name, and changes nothi
         expect_error([&] { capture(stream, [&] { gpu.synchronize(stream); }); }, "being captured", {gpu.rank()});
         call();
         EXPECT(data.get(gpu, stream) == sum_over(2, 100));
+    });
+}
+
+TEST_CASE("ranks average their gradients by their weights", "[gpu]") {
+    on_gpus(processes(3).with("TUTTI_NCCL", GENERATE("all", "off")), [](gpu_communicator& gpu, stream_handle stream) {
+        const auto average_as = [&]<class Wire>() {
+            const auto weight = static_cast<float>(gpu.rank() + 1);
+            const buffer<float> gradients(gpu.device(), std::vector(1000, 8 * 6 * weight), stream);
+            tutti::gradient_bucket<Wire> bucket(gpu.device(),
+                                                {gradients.span().subspan(0, 3), gradients.span().subspan(3, 997)});
+            bucket.average(gpu, stream, {.weight = weight, .total_weight = 6, .loss_scale = 8});
+            return std::ranges::all_of(gradients.get(gpu, stream),
+                                       [](float got) { return std::abs(got - (1 + 4 + 9)) < 0.2F; });
+        };
+        EXPECT(average_as.operator()<float>() && average_as.operator()<tutti::bfloat16>() &&
+               average_as.operator()<tutti::float16>());
     });
 }
 

@@ -7,13 +7,13 @@ namespace test::gpu {
 namespace {
 
 /// x -> scale * x + shift. Composing these does not commute.
-struct affine {
+struct linear_map {
     std::uint32_t scale, shift;
-    friend bool operator==(affine, affine) = default;
+    friend bool operator==(linear_map, linear_map) = default;
 };
 
 struct and_then {
-    affine operator()(affine first, affine second) const {
+    linear_map operator()(linear_map first, linear_map second) const {
         return {second.scale * first.scale, (second.scale * first.shift) + second.shift};
     }
 };
@@ -66,6 +66,24 @@ TEST_CASE("host data on a communicator for GPUs stays on the host") {
     });
 }
 
+TEST_CASE("GPU memory in a call on host memory is refused, once the program has loaded CUDA") {
+    on_ranks(processes(1), [](communicator& world) {
+        const auto filled = [](char kind) { return std::vector(10'000, kind); };
+        std::vector<char> early = filled('h');
+        world.broadcast(early, 0);
+        EXPECT(tutti::detail::library(TUTTI_DRIVER_DOUBLE));
+
+        std::vector<char> on_gpu = filled('d');
+        std::vector<char> managed = filled('m');
+        std::vector<char> unknown = filled('u');
+        expect_error([&] { world.broadcast(on_gpu, 0); }, "the data is in GPU memory", {0});
+        expect_error([&] { static_cast<void>(world.async_all_reduce(early, on_gpu, tutti::max)); }, "in GPU memory",
+                     {0});
+        world.all_reduce(unknown, managed, tutti::max);
+        EXPECT(managed == unknown);
+    });
+}
+
 TEST_CASE("several calls go out as one launch, and a repeated call allocates no GPU memory") {
     on_gpus(processes(2), [](gpu_communicator& gpu, stream_handle stream) {
         const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), 3000), stream);
@@ -114,8 +132,8 @@ TEST_CASE("with NCCL inside hosts, each byte leaves a host's GPUs as seldom as i
 
 TEST_CASE("the user's own operator and algorithm run on GPUs") {
     on_gpus(processes(4).with("TUTTI_NCCL", GENERATE("all", "off")), [](gpu_communicator& gpu, stream_handle stream) {
-        const affine own{word(gpu.rank(), 0), word(gpu.rank(), 1)};
-        const buffer<affine> maps(gpu.device(), std::vector(1001, own), stream);
+        const linear_map own{word(gpu.rank(), 0), word(gpu.rank(), 1)};
+        const buffer<linear_map> maps(gpu.device(), std::vector(1001, own), stream);
         gpu.all_reduce(maps.span(), and_then{}, stream);
         EXPECT(maps.get(gpu, stream) == std::vector(1001, gpu.all_reduce(own, and_then{})));
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/random_calls.hpp"
+#include "gpu/mirror.hpp"
 #include "mpi/harness.hpp"
 
 using namespace test;
@@ -45,6 +46,32 @@ void mpi_suite() {
     random_calls(world, 99).make_rounds(8);
     EXPECT(library_reductions >= 8);
 }
+
+/// NCCL inside each host, and MPI between them.
+void gpu_suite(bool with_threads) {
+    if (!with_threads) plain_init();
+    auto world = with_threads ? tutti::mpi::init({.nccl = tutti::nccl_reach::host})
+                              : wrap_world({.nccl = tutti::nccl_reach::host});
+    auto on_gpus = tutti::nccl::attach(world);
+    EXPECT(on_gpus.ways() == "NCCL inside ranks 0-1, and host memory elsewhere");
+    gpu::mirror mirrored(on_gpus, nullptr);
+    const int before = sends;
+    random_calls(mirrored, 1).make_rounds(3);
+    EXPECT(sends > before && (with_threads || calls_from_other_threads == 0));
+
+    const gpu::buffer<float> data(on_gpus.device(), 1000);
+    const auto reduce = [&] {
+        on_gpus.all_reduce(data.span(), tutti::sum, nullptr);
+        on_gpus.synchronize(nullptr);
+    };
+    world.barrier();
+    if (world.rank() == 2) on_gpus.abort();
+    expect_failure(reduce, "called abort()", {2});
+    if (!with_threads) MPI_Finalize();
+}
+
+void gpus_with_threads() { gpu_suite(true); }
+void gpus_without_threads() { gpu_suite(false); }
 
 /// Returns whether MPI made the call.
 template <class T, class Op>
@@ -277,6 +304,8 @@ int main(int argc, char** argv) {
     const std::map<std::string, void (*)()> scenarios{NAMED(native_suite),
                                                       NAMED(mpi_suite),
                                                       NAMED(library_collective),
+                                                      NAMED(gpus_with_threads),
+                                                      NAMED(gpus_without_threads),
                                                       NAMED(groups),
                                                       NAMED(wrapped),
                                                       NAMED(failures),

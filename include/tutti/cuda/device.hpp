@@ -39,7 +39,9 @@ public:
 
     /// Throws, with the reason, if there is none.
     [[gnu::cold]] static int count(const cuda_table& cuda = linked_gpu_libraries().cuda) {
-        constexpr int stub_library = 34, old_driver = 35, no_device = 100;
+        constexpr int stub_library = 34;
+        constexpr int old_driver = 35;
+        constexpr int no_device = 100;
         int found = 0;
         const int code = cuda.count_devices(&found);
         if (code == cuda_table::success && found > 0) return found;

@@ -83,8 +83,14 @@ private:
         const nccl_table& nccl = comm_of(involved_.front()).nccl();
         int result = nccl.group_start();
         if (nccl_handle::is_failure(result)) return result;
-        for (const batch* each : involved_) {
-            if (!nccl_handle::is_failure(result)) result = (each->*add)(comm_of(each));
+        try {
+            for (const batch* each : involved_) {
+                const device::scope current(each->group().gpu());  // which says whose the default stream is
+                if (!nccl_handle::is_failure(result)) result = (each->*add)(comm_of(each));
+            }
+        } catch (...) {
+            nccl.group_end();
+            throw;
         }
         const int ended = nccl.group_end();
         return nccl_handle::is_failure(result) ? result : ended;

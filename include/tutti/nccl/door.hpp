@@ -168,12 +168,12 @@ private:
         const call_shape& shape = made.what.shape;
         const arguments given = checker_for(made.what);
         given.take_buffers(in, out);
+        made.capture = capture_of(made.stream);
         given.for_each_used(in, out, [&](const std::byte* data) {
-            const std::string objection = self.group->gpu().objection_to(data);
+            // Memory that a graph allocates is nowhere until the graph runs.
+            const std::string objection = made.capture == 0 ? self.group->gpu().objection_to(data) : "";
             if (!objection.empty()) given.refuse("the data is ", objection);
         });
-
-        made.capture = capture_of(made.stream);
         if (made.capture != 0 &&
             (is_pair(shape.kind) ? self.group->nccl_rank(shape.root) < 0 : self.group->ways().stages())) {
             given.refuse("a call that is staged through host memory cannot be captured in a CUDA graph (",

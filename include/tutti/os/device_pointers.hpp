@@ -33,7 +33,8 @@ private:
                 library("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD).find(attributes_of_, "cuPointerGetAttributes");
             if (attributes_of_ == nullptr) return false;
         }
-        constexpr int memory_type = 2, is_managed = 8;
+        constexpr int memory_type = 2;
+        constexpr int is_managed = 8;
         constexpr unsigned device_type = 2;
         unsigned type = 0;
         unsigned managed = 0;
