@@ -33,11 +33,7 @@ struct own_rule : as_stored<words_of<T>> {
     Op function;
 
     // Not host code too: nvcc would then only warn of an operator that the GPU cannot call, and drop the call.
-#if defined(__CUDACC__)
-    __device__
-#endif
-        words_of<T>
-        combine(const words_of<T>& a, const words_of<T>& b) const {
+    [[nodiscard]] TUTTI_DEVICE words_of<T> combine(const words_of<T>& a, const words_of<T>& b) const {
         Op callable = function;  // its call operator need not be const
         const T left = same_bits<T>(a);
         const T right = same_bits<T>(b);

@@ -11,8 +11,10 @@
 
 #if defined(__CUDACC__)
 #define TUTTI_HOST_DEVICE __host__ __device__ __forceinline__
+#define TUTTI_DEVICE __device__ __forceinline__
 #else
 #define TUTTI_HOST_DEVICE inline
+#define TUTTI_DEVICE inline
 #endif
 
 // Only an unrolled loop keeps its arrays in registers.
