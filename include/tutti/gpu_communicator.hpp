@@ -25,8 +25,8 @@ struct gpu_memory {};
 /// One rank, on one GPU. It is a communicator for host memory too, and those calls never touch the GPU.
 ///
 /// Each call below means what its twin for host memory does, takes `device_span`s and then a stream of that GPU, and
-/// only enqueues. Calls run in the order that they were made, even on different streams. Their results are known to be
-/// good once `synchronize` returns.
+/// only enqueues. Outside graphs, calls run in the order that they were made, even on different streams. Their results
+/// are known to be good once `synchronize` returns.
 template <transport Transport>
 class basic_communicator<Transport, gpu_memory> : public basic_communicator<Transport> {
     using host = basic_communicator<Transport>;
@@ -36,8 +36,8 @@ class basic_communicator<Transport, gpu_memory> : public basic_communicator<Tran
 
 public:
     /// Call `nccl::attach`.
-    [[gnu::cold]] basic_communicator(host ranks, std::optional<int> device, std::shared_ptr<detail::undertaker> ends)
-        : host(std::move(ranks)), door_(start(device, std::move(ends))) {}
+    [[gnu::cold]] basic_communicator(host ranks, std::optional<int> device, detail::kinship kin)
+        : host(std::move(ranks)), door_(start(device, std::move(kin))) {}
 
     using host::all_gather;
     using host::all_reduce;
@@ -150,16 +150,14 @@ public:
     [[nodiscard]] ncclComm* nccl_comm() const {
         detail::device_group& group = door_.group();
         group.require_usable();
-        return group.held().comm && !group.ways().stages() ? group.held().comm->get() : nullptr;
+        return group.held().comm && !group.ways().stages() ? group.held().comm->lend() : nullptr;
     }
 
     /// What carries data between the GPUs, in words.
     [[nodiscard]] std::string ways() const { return door_.group().ways().describe(); }
 
     /// Collective. Each rank keeps its GPU.
-    [[nodiscard]] basic_communicator split(int colour, int key) {
-        return {host::split(colour, key), device(), door_.group().ends()};
-    }
+    [[nodiscard]] basic_communicator split(int colour, int key) { return {host::split(colour, key), device(), {}}; }
 
     [[nodiscard]] basic_communicator split(grouping by) {
         const detail::seat& own = door_.group().plans().shape().seat_of(this->rank());
@@ -188,12 +186,11 @@ public:
 private:
     friend struct detail::gpu_insider;
 
-    [[gnu::cold]] std::unique_ptr<detail::device_group> start(std::optional<int> device,
-                                                              std::shared_ptr<detail::undertaker> ends) {
+    [[gnu::cold]] std::unique_ptr<detail::device_group> start(std::optional<int> device, detail::kinship kin) {
         using door = detail::front_door<Transport>;
         door& ranks = detail::insider::door_of(static_cast<host&>(*this));
         detail::link_through<door&> talk(ranks);
-        return detail::device_start_up(talk, ranks.group().settings(), std::move(ends))
+        return detail::device_start_up(talk, ranks.group().settings(), std::move(kin))
             .run(std::make_unique<detail::link_through<door>>(ranks.split(0, this->rank())), device);
     }
 

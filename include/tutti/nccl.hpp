@@ -35,9 +35,9 @@ template <class Transport>
     link_through<front_door<Transport>&> processes(door);
     std::vector<native_world> ranks = connect_siblings(processes, devices.size(), options(door.group().settings()));
     tell_nccl_the_interfaces(*ranks.front().home);
-    const auto ends = std::make_shared<undertaker>();
+    const kinship kin{.host_failures = {door.group().books().failure_flag()}};
     const auto attach = [&](std::size_t i) {
-        return nccl::communicator(communicator_of(std::move(ranks[i])), devices[i], ends);
+        return nccl::communicator(communicator_of(std::move(ranks[i])), devices[i], kin);
     };
     return side_by_side(devices.size(), attach, [] {});
 }
@@ -45,9 +45,10 @@ template <class Transport>
 template <class Transport>
 [[gnu::cold]] auto attach_one(basic_communicator<Transport>& world, std::optional<int> device) {
     if constexpr (splittable<Transport>) {
-        if (const auto& home = insider::door_of(world).home()) tell_nccl_the_interfaces(*home);
+        const front_door<Transport>& door = insider::door_of(world);
+        if (door.home()) tell_nccl_the_interfaces(*door.home());
         return basic_communicator<Transport, gpu_memory>(world.split(0, world.rank()), device,
-                                                         std::make_shared<undertaker>());
+                                                         {.host_failures = {door.group().books().failure_flag()}});
     } else {
         return std::move(attach_siblings(world, {device}).front());
     }

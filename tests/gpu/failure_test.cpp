@@ -49,7 +49,9 @@ TEST_CASE("a rank that dies in the middle of a call on GPUs is named") {
 
 TEST_CASE("an error that NCCL reports in the middle of a call fails every rank") {
     const layout where = processes(3).with("TUTTI_ALGORITHM", GENERATE("auto", "ring"));
-    on_gpus_with_data(where, [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+    const bool lends = where.settings.at("TUTTI_ALGORITHM") == "ring";
+    on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (lends) EXPECT(gpu.nccl_comm() != nullptr);
         if (gpu.rank() == 2) break_next_nccl_launch(true);
         expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "(NCCL error 6)", {2});
         wait_for(stream);
@@ -113,9 +115,9 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
              gpu.gather(data.subspan(0, odd ? 0 : 2), data.subspan(10, 5), std::vector{2, 3}, 0, stream);
          }},
         {"after 3 collectives", [](auto& gpu, auto data, auto stream, bool odd) {
-             if (odd) gpu.send(data, 0, stream);
+             if (odd) gpu.send(data.subspan(0, 4), 0, stream);
              gpu.template broadcast<tutti::one_step>(data, 1, stream);
-             if (!odd) gpu.recv(data, 1, stream);
+             if (!odd) gpu.recv(data.subspan(0, 4), 1, stream);
          }}};
     const layout where =
         GENERATE(processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"), processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"),
@@ -160,6 +162,20 @@ TEST_CASE("after a failure a stream stays held, with a warning, until the progra
                           expect_failure(gpu, stream, [] {}, "went away", {1});
                           wait_for(stream);
                       });
+}
+
+TEST_CASE("a stream that a failure holds is freed by an error on the host, and at the latest by the timeout") {
+    const bool votes = GENERATE(true, false);
+    on_gpus_with_data(processes(2).with("TUTTI_LOG", "off"), [&](gpu_communicator& gpu, device_span<float> data,
+                                                                 stream_handle stream) {
+        if (gpu.rank() == 0) gpu.all_reduce(data, tutti::sum, stream);
+        gpu.barrier();
+        if (gpu.rank() == 1) die();
+        gpu.set_timeout(votes ? tutti::forever : 500ms);
+        if (votes) expect_error([&] { static_cast<void>(gpu.all_reduce(true, tutti::min)); }, "went away", {1});
+        wait_for(stream);
+        expect_failure(gpu, stream, [] {}, "went away", {1});
+    });
 }
 
 TEST_CASE("a failure among the GPUs of one thread frees them all") {

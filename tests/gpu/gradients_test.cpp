@@ -68,7 +68,7 @@ float mean_of(const workbench& bench, float value, int ranks, const tutti::avera
 
 }  // namespace
 
-TEST_CASE("a bucket weights, narrows and restores any tensors, with one norm wherever they lie") {
+TEST_CASE("a bucket weights, narrows and restores any tensors, with one norm wherever they lie", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         pack_and_unpack<float>(bench);
         pack_and_unpack<bfloat16>(bench);
@@ -77,7 +77,7 @@ TEST_CASE("a bucket weights, narrows and restores any tensors, with one norm whe
     });
 }
 
-TEST_CASE("a bucket takes no tensors, and more than a grid has blocks") {
+TEST_CASE("a bucket takes no tensors, and more than a grid has blocks", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         for (const std::size_t count : {0U, is_real() ? 9000U : 300U}) {
             const gradient_model model(bench, gradients(count, {2.0F}));
@@ -90,7 +90,7 @@ TEST_CASE("a bucket takes no tensors, and more than a grid has blocks") {
     });
 }
 
-TEST_CASE("gradients are flagged when one is not finite, and never for a large norm") {
+TEST_CASE("gradients are flagged when one is not finite, and never for a large norm", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         gradients values = awkward_gradients(2);
         const gradient_model model(bench, values);
@@ -109,7 +109,7 @@ TEST_CASE("gradients are flagged when one is not finite, and never for a large n
     });
 }
 
-TEST_CASE("clipping scales gradients down to the norm, and leaves small and broken ones alone") {
+TEST_CASE("clipping scales gradients down to the norm, and leaves small and broken ones alone", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         gradients values = awkward_gradients(3);
         const gradient_model model(bench, values, 1);
@@ -129,7 +129,7 @@ TEST_CASE("clipping scales gradients down to the norm, and leaves small and brok
     });
 }
 
-TEST_CASE("a mean of gradients neither overflows nor underflows on the way, and is not biased") {
+TEST_CASE("a mean of gradients neither overflows nor underflows on the way, and is not biased", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         EXPECT(mean_of<float>(bench, 0x1.8p127F, 6) == 0x1.8p127F);
         EXPECT(mean_of<bfloat16>(bench, 0x1p127F, 3) == 0x1p127F);
@@ -140,7 +140,7 @@ TEST_CASE("a mean of gradients neither overflows nor underflows on the way, and 
     });
 }
 
-TEST_CASE("ranks count in a mean of gradients by their weights") {
+TEST_CASE("ranks count in a mean of gradients by their weights", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         EXPECT(mean_of<bfloat16>(bench, 8, 3, {.weight = 30, .total_weight = 40}, 0) == 6);
         EXPECT(mean_of<float16>(bench, 8, 3, {.weight = 30, .total_weight = 40}, 0) == 6);
@@ -148,7 +148,7 @@ TEST_CASE("ranks count in a mean of gradients by their weights") {
     });
 }
 
-TEST_CASE("a captured mean of gradients replays with new values and a new loss scale") {
+TEST_CASE("a captured mean of gradients replays with new values and a new loss scale", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         const gradient_model model(bench, awkward_gradients(4));
         const tutti::detail::device_memory scale = bench.upload(std::vector{1.0F});
@@ -168,7 +168,7 @@ TEST_CASE("a captured mean of gradients replays with new values and a new loss s
     });
 }
 
-TEST_CASE("a bucket refuses what would fault or give a wrong mean") {
+TEST_CASE("a bucket refuses what would fault or give a wrong mean", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         using bucket_of_floats = gradient_bucket<float>;
         const int ordinal = bench.gpu().ordinal();

@@ -96,7 +96,7 @@ void try_shapes(const workbench& bench, const kernel_pair& pair) {
 
 }  // namespace
 
-TEST_CASE("every GPU kernel gives the CPU kernel's bits, and writes nothing else") {
+TEST_CASE("every GPU kernel gives the CPU kernel's bits, and writes nothing else", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         for_each_kernel([&]<class T, operation Op>() { try_shapes(bench, builtin_pair<T, Op>()); });
         using enum operation;
@@ -111,7 +111,7 @@ TEST_CASE("every GPU kernel gives the CPU kernel's bits, and writes nothing else
     });
 }
 
-TEST_CASE("a GPU kernel takes its pointers at every distance from a multiple of 16") {
+TEST_CASE("a GPU kernel takes its pointers at every distance from a multiple of 16", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         std::mt19937_64 random(1);
         for (const kernel_pair& pair :
@@ -129,7 +129,7 @@ TEST_CASE("a GPU kernel takes its pointers at every distance from a multiple of 
     });
 }
 
-TEST_CASE("a GPU kernel takes long buffers, and more sources than it has scales") {
+TEST_CASE("a GPU kernel takes long buffers, and more sources than it has scales", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         std::mt19937_64 random(2);
         // The longest has more tiles than a real grid has blocks.
@@ -149,7 +149,7 @@ TEST_CASE("a GPU kernel takes long buffers, and more sources than it has scales"
     });
 }
 
-TEST_CASE("a user's own operator folds from the left on the GPU, on any trivially copyable type") {
+TEST_CASE("a user's own operator folds from the left on the GPU, on any trivially copyable type", "[gpu][kernels]") {
     on_workbench([](const workbench& bench) {
         salted function{0x1234};
         try_shapes(bench, pair_with<affine>(function, "affine maps", own_kernels().of_affine));
@@ -157,7 +157,7 @@ TEST_CASE("a user's own operator folds from the left on the GPU, on any triviall
     });
 }
 
-TEST_CASE("there is no GPU kernel for what the front door refuses") {
+TEST_CASE("there is no GPU kernel for what the front door refuses", "[gpu][kernels]") {
     in_processes(1, [](int /*rank*/) {
         EXPECT(reducer_for(element::int32, operation::avg) == nullptr);
         EXPECT(reducer_for(element::boolean, operation::avg) == nullptr);

@@ -121,6 +121,7 @@ void nccl_is_found() {
     EXPECT(same(nccl.make_id, ncclGetUniqueId));
     EXPECT(same(nccl.init, ncclCommInitRankConfig));
     EXPECT(same(nccl.state, ncclCommGetAsyncError));
+    EXPECT(same(nccl.count, ncclCommCount));
     EXPECT(same(nccl.finalize, ncclCommFinalize));
     EXPECT(same(nccl.destroy, ncclCommDestroy));
     EXPECT(same(nccl.abort, ncclCommAbort));

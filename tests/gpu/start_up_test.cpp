@@ -75,6 +75,16 @@ TEST_CASE("without a fallback every rank gets the error, and the world goes on")
     });
 }
 
+TEST_CASE("a group on GPUs can be split while a stream waits for a message") {
+    on_gpus(processes(2).with("TUTTI_NCCL", "off"), [](gpu_communicator& gpu, stream_handle stream) {
+        const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), 100), stream);
+        if (gpu.rank() == 0) gpu.recv(data.span(), 1, stream);
+        const gpu_communicator part = gpu.split(0, 0);
+        if (gpu.rank() == 1) gpu.send(data.span(), 0, stream);
+        EXPECT(data.get(gpu, stream) == words_of(1, 100));
+    });
+}
+
 TEST_CASE("NCCL in its blocking mode works too") {
     on_gpus(processes(2).with("GPU_DOUBLE_NCCL", "blocking").with("TUTTI_ALGORITHM", GENERATE("auto", "ring")),
             [](gpu_communicator& gpu, stream_handle) {

@@ -41,6 +41,31 @@ TEST_CASE("calls on GPUs wait for their stream, and for each other across stream
     });
 }
 
+TEST_CASE("a call on GPUs takes the per-thread stream", "[gpu]") {
+    on_gpus(processes(2), [](gpu_communicator& gpu, stream_handle) {
+        auto* const per_thread = reinterpret_cast<stream_handle>(2);  // NOLINT(performance-no-int-to-ptr): CUDA's value
+        const word_buffer data(gpu.device(), words_of(gpu.rank(), 1000), per_thread);
+        gpu.all_reduce(data.span(), tutti::sum, per_thread);
+        gpu.all_reduce<tutti::ring>(data.span(), tutti::sum, per_thread);
+        EXPECT(data.get(gpu, per_thread) == times(sum_over(2, 1000), 2));
+    });
+}
+
+TEST_CASE("two ranks need not group their first messages alike", "[gpu]") {
+    on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
+        const int other = gpu.rank() ^ 2;
+        const word_buffer own(gpu.device(), words_of(gpu.rank(), 1000), stream);
+        const word_buffer theirs(gpu.device(), 1000);
+        if (gpu.rank() < other) {
+            gpu.send_recv(own.span(), other, theirs.span(), other, stream);
+        } else {
+            gpu.recv(theirs.span(), other, stream);
+            gpu.send(own.span(), other, stream);
+        }
+        EXPECT(theirs.get(gpu, stream) == words_of(other, 1000));
+    });
+}
+
 TEST_CASE("a call on GPUs takes the default stream, and data of many slices", "[gpu]") {
     on_gpus(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")), [](gpu_communicator& gpu, stream_handle) {
         constexpr std::size_t count = 5'000'001;

@@ -144,8 +144,9 @@ struct mean_factors {
     float divisor;
 };
 
-/// float16 has no range to spare below, so it travels at full size and is averaged. The wider types are scaled by a
-/// power of two, which is exact and keeps their sum finite; NCCL's own mean would bias bfloat16 by up to 0.4 %.
+/// float16 has no range to spare below, so it is packed at full size, and the mean is left to the all-reduce. The wider
+/// types are scaled by a power of two, which is exact and keeps their sum finite; NCCL's own mean would bias bfloat16
+/// by up to 0.4 %.
 inline mean_factors weigh_gradients(element wire, float weight, float total_weight, int ranks) {
     if (!finite_and_not_negative(total_weight) || !finite_and_not_negative(weight))
         fail("the weight of gradients must be finite, and 0 or more");

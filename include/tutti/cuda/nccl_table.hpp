@@ -43,6 +43,7 @@ struct nccl_table {
     int (*make_id)(unique_id*) = nullptr;
     int (*init)(ncclComm**, int size, unique_id, int rank, config*) = nullptr;
     int (*state)(ncclComm*, int* state) = nullptr;
+    int (*count)(ncclComm*, int* ranks) = nullptr;
     int (*finalize)(ncclComm*) = nullptr;
     int (*destroy)(ncclComm*) = nullptr;
     int (*abort)(ncclComm*) = nullptr;
@@ -68,6 +69,7 @@ struct nccl_table {
     nccl.find(table.make_id, "ncclGetUniqueId");
     nccl.find(table.init, "ncclCommInitRankConfig");
     nccl.find(table.state, "ncclCommGetAsyncError");
+    nccl.find(table.count, "ncclCommCount");
     nccl.find(table.finalize, "ncclCommFinalize");
     nccl.find(table.destroy, "ncclCommDestroy");
     nccl.find(table.abort, "ncclCommAbort");

@@ -20,6 +20,9 @@ namespace detail {
 using event_handle = CUevent_st*;
 using context_handle = CUctx_st*;
 
+/// Whether it is `cudaStreamPerThread`, which names another stream on each thread.
+inline bool is_per_thread(stream_handle stream) { return reinterpret_cast<std::uintptr_t>(stream) == 2; }
+
 struct memory_place {
     enum class kind : std::uint8_t { pageable, pinned, device, managed } is = kind::pageable;
     int device = 0;  ///< for device memory

@@ -8,10 +8,10 @@
 #include "tutti/core/buffer.hpp"
 #include "tutti/core/half.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's own names
+// NOLINTBEGIN(*-reserved-identifier, cert-dcl*, readability-identifier-naming): CUDA's own names
 struct __half;
 struct __nv_bfloat16;
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(*-reserved-identifier, cert-dcl*, readability-identifier-naming)
 
 namespace tutti {
 

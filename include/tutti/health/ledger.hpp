@@ -73,7 +73,7 @@ public:
     void finish(const call_id& id) { finished_[id.sequence()].store(id.number, std::memory_order_relaxed); }
 
     void throw_if_failed() const {
-        if (failed_.load()) throw reported_failure();
+        if (failed()) throw reported_failure();
     }
 
     /// Throws if the call can never finish, because of this rank or of one that has said farewell.
@@ -88,7 +88,7 @@ public:
         {
             const std::lock_guard lock(mutex_);
             if (!failure_) failure_ = cause;
-            failed_ = true;
+            *failed_ = true;
             say_farewell();
         }
         bell().ring();
@@ -105,7 +105,10 @@ public:
         say_farewell();
     }
 
-    [[nodiscard]] bool failed() const { return failed_; }
+    [[nodiscard]] bool failed() const { return *failed_; }
+
+    /// The same, for whoever may outlive the ledger.
+    [[nodiscard]] std::shared_ptr<const std::atomic<bool>> failure_flag() const { return failed_; }
 
     [[nodiscard]] bool has_ended(int peer) const {
         const member& other = member_at(peer);
@@ -225,7 +228,7 @@ private:
     lean_vector<farewell> farewells_;
     mutable std::mutex mutex_;
     std::optional<error> failure_;
-    std::atomic<bool> failed_ = false;
+    std::shared_ptr<std::atomic<bool>> failed_ = share<std::atomic<bool>>(false);
     bool said_farewell_ = false;
 };
 

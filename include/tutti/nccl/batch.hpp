@@ -32,21 +32,23 @@ struct device_call {
 /// current.
 class batch {
 public:
-    explicit batch(device_group& group) : group_(&group), host_way_(group) {}
+    explicit batch(device_group& group)
+        : group_(&group), host_way_(group), greeted_(static_cast<std::size_t>(group.size())) {}
 
     [[nodiscard]] device_group& group() const { return *group_; }
 
     /// The first call's stream does the work of all. It waits for the rank's last call, as they share its memory.
     void open() {
-        stream_ = calls.front().stream;
+        // NCCL launches from a thread of its own, whose per-thread stream is another.
+        stream_ = is_per_thread(calls.front().stream) ? group_->held().own_stream.get() : calls.front().stream;
         const cuda_table& cuda = gpu().cuda();
         const std::uint64_t capture = calls.front().capture;
-        if (capture == 0 || capture == last_capture_) check(cuda.await_event(stream_, last_call()));
         for_each_other_stream([&](stream_handle other) {
             check(cuda.record(group_->held().passing.get(), other));
             check(cuda.await_event(stream_, group_->held().passing.get()));
         });
-        std::size_t for_pairs = 0;
+        if (capture == 0 || capture == last_capture_) check(cuda.await_event(stream_, last_call()));
+        std::size_t for_pairs = greeting_room();
         std::size_t for_journeys = 0;
         for (const device_call& each : calls) {
             if (must_land(each)) for_pairs += each.target().size();
@@ -58,9 +60,10 @@ public:
     /// Each is one message, however long: its other end may be in a batch of another shape.
     void pack_pairs() {
         parcels_.clear();
-        std::byte* landing = room_;
+        std::byte* landing = room_ + greeting_room();
         for (const device_call& each : calls) {
             if (!is_pair(each.what.shape.kind) || is_with_self(each)) continue;
+            greet(each.what.shape.root);
             const std::size_t bytes = each.what.shape.block_bytes;
             std::byte* data = each.sends() ? const_cast<std::byte*>(each.what.input) : each.what.output;
             if (must_land(each)) data = std::exchange(landing, landing + bytes);
@@ -73,7 +76,7 @@ public:
             if (each.receives() && is_with_self(each))
                 copy_on(gpu(), stream_, each.what.output, other_end(each)->what.input, each.target().size());
         }
-        const std::byte* landing = room_;
+        const std::byte* landing = room_ + greeting_room();
         for (const device_call& each : calls) {
             const std::size_t bytes = each.target().size();
             if (must_land(each))
@@ -146,7 +149,10 @@ public:
     void close() {
         check(gpu().cuda().record(last_call(), stream_));
         for_each_other_stream([&](stream_handle other) { check(gpu().cuda().await_event(other, last_call())); });
-        if (calls.front().capture != 0) last_capture_ = calls.front().capture;
+        if (calls.front().capture != 0) {
+            last_capture_ = calls.front().capture;
+            group_->note_capture();
+        }
         group_->catch_up();
     }
 
@@ -177,9 +183,22 @@ private:
 
     template <class Visit>
     void for_each_other_stream(Visit visit) const {
-        for (std::size_t i = 1; i < calls.size(); ++i) {
-            if (calls[i].stream != stream_ && calls[i].stream != calls[i - 1].stream) visit(calls[i].stream);
+        for (std::size_t i = 0; i < calls.size(); ++i) {
+            if (calls[i].stream != stream_ && (i == 0 || calls[i].stream != calls[i - 1].stream))
+                visit(calls[i].stream);
         }
+    }
+
+    [[nodiscard]] std::size_t greeting_room() const { return greeted_.size(); }
+
+    /// NCCL connects two ranks in the first group that needs it, and fails if one of them then has both directions and
+    /// the other one. So the first message between two comes with a byte each way.
+    void greet(int peer) {
+        const auto place = static_cast<std::size_t>(peer);
+        if (greeted_[place] || group_->nccl_rank(peer) < 0) return;
+        greeted_[place] = true;
+        parcels_.push_back({true, peer, room_ + group_->rank(), 1});
+        parcels_.push_back({false, peer, room_ + place, 1});
     }
 
     /// A receive into what is being sent.
@@ -200,6 +219,7 @@ private:
 
     device_group* group_;
     staging host_way_;
+    std::vector<bool> greeted_;
     stream_handle stream_ = nullptr;
     std::uint64_t last_capture_ = 0;
     std::byte* room_ = nullptr;

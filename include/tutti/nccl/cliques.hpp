@@ -33,9 +33,10 @@ public:
     [[gnu::cold]] std::shared_ptr<nccl_handle> run(const nccl_table& nccl, const device& gpu, undertaker& ends) {
         std::shared_ptr<nccl_handle> found;
         for (const nccl_reach reach : {nccl_reach::all, nccl_reach::host, nccl_reach::island}) {
-            if (reach < settings_->nccl || (!settings_->fallback && !setbacks_.empty())) continue;
+            if (reach < settings_->nccl) continue;
             const std::vector<std::vector<int>> sets = sets_worth_trying(reach);
-            if (sets.empty() || (!settings_->fallback && !setbacks_.empty())) continue;
+            if (!settings_->fallback && !setbacks_.empty()) break;
+            if (sets.empty()) continue;
             if (auto made = try_sets(sets, nccl, gpu, ends)) found = std::move(made);
         }
         return found;

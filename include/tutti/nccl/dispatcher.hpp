@@ -67,8 +67,7 @@ private:
         const int result = group_result(add);
         if (nccl_handle::is_failure(result)) fail("NCCL refused: ", comm_of(involved_.front()).explain(result));
         if (result == nccl_table::success) return;
-        for (const batch* each : involved_)
-            each->group().await([&] { return comm_of(each).state() == nccl_table::success; });
+        for (const batch* each : involved_) each->group().await([&] { return comm_of(each).has_launched(); });
     }
 
     int group_result(int (batch::*add)(const nccl_handle&) const) {

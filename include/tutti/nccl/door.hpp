@@ -136,6 +136,8 @@ private:
         if constexpr (!check_operator<std::conditional_t<own, T, device_element_t<T>>, Op>() || !compiles_kernels) {
             return;
         } else if constexpr (own) {
+            const device::scope current(group().gpu());
+            group().gpu().check(load_own_operator<launcher_type, T, Op>(), "load the kernel for your operator");
             const auto kept = std::make_shared<Op>(std::move(op));
             made.kernel = launch_own_operator<launcher_type, T, Op>;
             made.what.function = kept.get();

@@ -12,7 +12,12 @@ namespace tutti::detail {
 /// All that one rank holds of CUDA's and NCCL's. Destroying it waits for the GPU, so that is the undertaker's job.
 struct equipment {
     [[gnu::cold]] explicit equipment(const device& on)
-        : gpu(on), meeting(on, sizeof(stream_counters)), last_call(on), last_captured_call(on), passing(on) {
+        : gpu(on),
+          meeting(on, sizeof(stream_counters)),
+          last_call(on),
+          last_captured_call(on),
+          passing(on),
+          own_stream(on) {
         std::construct_at(meeting.as<stream_counters>());
     }
 
@@ -22,7 +27,9 @@ struct equipment {
     pinned_memory meeting;
     device_event last_call;
     device_event last_captured_call;
-    device_event passing;  ///< for a wait that follows its record at once
+    device_event passing;      ///< for a wait that follows its record at once
+    device_stream own_stream;  ///< stands in for a per-thread one
+    std::shared_ptr<void> first_exam;
     arena<device_memory> scratch;
     arena<pinned_memory> staging;
     std::shared_ptr<nccl_handle> comm;  ///< null where NCCL reaches no other rank

@@ -23,17 +23,15 @@ namespace tutti::detail {
 
 class device_group {
 public:
-    [[gnu::cold]] device_group(std::unique_ptr<host_link> link, std::shared_ptr<equipment> held,
-                               std::shared_ptr<undertaker> ends, group_shape shape, device_ways ways,
-                               const options& settings)
-        : ends_(std::move(ends)),
+    [[gnu::cold]] device_group(std::unique_ptr<host_link> link, std::shared_ptr<equipment> held, const kinship& kin,
+                               group_shape shape, device_ways ways, const options& settings)
+        : ends_(kin.ends),
           held_(std::move(held)),
           link_(std::move(link)),
           ways_(std::move(ways)),
-          timeout_(settings.timeout),
           plans_(std::move(shape), ways_.cliques, held_->comm && !ways_.stages(), settings),
           errands_(std::make_unique<errands>(*link_, held_->counters())),
-          watchdog_(std::make_unique<watchdog>(books(), *errands_, held_->comm, *ends_, settings.log)) {
+          watchdog_(std::make_unique<watchdog>(books(), *errands_, held_->comm, kin, settings)) {
         int members = 0;
         for (int peer = 0; peer < size(); ++peer) nccl_ranks_.push_back(shares_clique(peer) ? members++ : -1);
     }
@@ -49,10 +47,11 @@ public:
             under_watch(std::array{this}, [&] { await([&] { return calls_have_ended(); }); });
         } catch (const error&) {  // NOLINT(bugprone-empty-catch): the other ranks have been told
         }
+        const deadline patience(timeout());
         watchdog_.reset();
         errands_.reset();
         link_.reset();
-        ends_->take([held = std::move(held_), patience = deadline(timeout_)] {
+        ends_->take([held = std::move(held_), patience] {
             if (held->comm) held->comm->end(patience);
         });
     }
@@ -88,9 +87,11 @@ public:
     template <class Condition>
     void await(Condition met) {
         if (met()) return;
-        const deadline limit(timeout_);
+        const deadline limit(timeout());
         for (const backoff waited; !met(); waited.pause()) {
             errands_->help();
+            if (held_->comm && held_->comm->is_lent())
+                static_cast<void>(held_->comm->state());  // for the watchdog to see
             books().throw_if_failed();
             if (give_up_by_.passed()) throw books().fail_here("gave up its calls because of an exception");
             if (limit.passed() && !errands_->waits_for_a_rank()) throw books().fail(stuck());
@@ -103,14 +104,14 @@ public:
             await([&] { return gpu().finished(gpu().cuda().query_stream(stream)) && calls_have_ended(); });
             errands_->help();
             if (books().has_heard_of_failure()) throw books().fail(books().first_casualty().value());
-            watchdog_->unconfirmed = false;
+            watchdog_->unconfirmed = has_graphs_;
         });
     }
 
     /// Returns the count of errands at which this one has ended.
     std::uint32_t post(const call& errand, std::uint32_t after_signal) {
         watchdog_->unconfirmed = true;
-        return errands_->post(errand, after_signal, timeout_);
+        return errands_->post(errand, after_signal, timeout());
     }
 
     /// Keeps the host from running far ahead of the other ranks; over a link with no thread, from running ahead at all.
@@ -118,6 +119,9 @@ public:
         const std::uint32_t allowed = errands_->has_thread() ? 16'384 : 0;
         await([&] { return errands_->unfinished() <= allowed; });
     }
+
+    /// A graph may be under way at any time from then on.
+    void note_capture() { has_graphs_ = true; }
 
     [[gnu::cold]] void abort() {
         books().fail_here("called abort()");
@@ -129,15 +133,16 @@ public:
     [[nodiscard]] const device& gpu() const { return held_->gpu; }
     [[nodiscard]] equipment& held() const { return *held_; }
     [[nodiscard]] const device_ways& ways() const { return ways_; }
-    [[nodiscard]] const std::shared_ptr<undertaker>& ends() const { return ends_; }
     [[nodiscard]] device_planner& plans() { return plans_; }
     [[nodiscard]] ledger& books() const { return link_->books(); }
-    void set_timeout(duration timeout) { timeout_ = timeout; }
+    void set_timeout(duration timeout) { watchdog_->timeout = timeout; }
 
     /// What this rank's NCCL communicator calls a rank, or -1.
     [[nodiscard]] int nccl_rank(int peer) const { return nccl_ranks_[static_cast<std::size_t>(peer)]; }
 
 private:
+    [[nodiscard]] duration timeout() const { return watchdog_->timeout; }
+
     [[nodiscard]] bool shares_clique(int peer) const {
         return ways_.cliques[static_cast<std::size_t>(peer)] == ways_.cliques[static_cast<std::size_t>(rank())];
     }
@@ -149,11 +154,11 @@ private:
 
     [[nodiscard, gnu::cold]] error stuck() const {
         if (errands_->unfinished() > 0) {
-            return error(concat(books().name({rank()}), " waited ", name_duration(timeout_), " for its own GPU",
+            return error(concat(books().name({rank()}), " waited ", name_duration(timeout()), " for its own GPU",
                                 "\nSomething on its stream, ahead of tutti's call, has not ended."),
                          {rank()});
         }
-        return error(concat("waited ", name_duration(timeout_), " for GPU work, though every rank has made the calls",
+        return error(concat("waited ", name_duration(timeout()), " for GPU work, though every rank has made the calls",
                             "\nNCCL is stuck, or some GPU is on work of its own. NCCL_DEBUG=INFO may tell which."),
                      counting(size()));
     }
@@ -182,7 +187,7 @@ private:
     std::unique_ptr<host_link> link_;
     device_ways ways_;
     std::vector<int> nccl_ranks_;
-    duration timeout_;
+    bool has_graphs_ = false;
     deadline give_up_by_;
     device_planner plans_;
     std::unique_ptr<errands> errands_;

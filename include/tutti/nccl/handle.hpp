@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -30,13 +31,34 @@ public:
         return nccl_.init(&comm_, size, id, rank, &non_blocking);
     }
 
-    /// While another thread is inside, or once it has ended, nothing is known to be wrong or done.
+    /// For the thread that makes the calls.
     [[nodiscard]] int state() {
-        const std::unique_lock lock(turn, std::try_to_lock);
-        int found = nccl_table::in_progress;
-        const int asked = lock && comm_ != nullptr ? nccl_.state(comm_, &found) : nccl_table::success;
-        return asked == nccl_table::success ? found : asked;
+        const std::lock_guard lock(turn);
+        return ask();
     }
+
+    /// Whether this thread's last group is on its streams. Until release 2.26 NCCL then still points into the thread's
+    /// own storage, and lets go only at the next call that needs a ready communicator.
+    [[nodiscard]] bool has_launched() {
+        const std::lock_guard lock(turn);
+        int ranks = 0;
+        return ask() == nccl_table::success && nccl_.count(comm_, &ranks) == nccl_table::success;
+    }
+
+    /// For any other thread. Asking NCCL may free what its last group left, so it is not asked beside a thread that is
+    /// inside, nor beside a program that has the communicator.
+    [[nodiscard]] int state_from_the_side() {
+        const std::unique_lock lock(turn, std::try_to_lock);
+        return lock && !lent_ ? ask() : last_state_.load();
+    }
+
+    [[nodiscard]] ncclComm* lend() {
+        const std::lock_guard lock(turn);
+        lent_ = true;
+        return comm_;
+    }
+
+    [[nodiscard]] bool is_lent() const { return lent_; }
 
     static bool is_failure(int result) { return result != nccl_table::success && result != nccl_table::in_progress; }
 
@@ -68,11 +90,20 @@ public:
     }
 
     std::mutex turn;
+    std::shared_ptr<void> first_exam;  ///< kept to the end, since freeing its memory would wait for the GPU
 
 private:
+    /// Once it has ended, nothing is known to be wrong or done.
+    int ask() {
+        int found = nccl_table::in_progress;
+        const int asked = comm_ != nullptr ? nccl_.state(comm_, &found) : nccl_table::success;
+        return last_state_ = asked == nccl_table::success ? found : asked;
+    }
     nccl_table nccl_;
     device gpu_;
     ncclComm* comm_ = nullptr;
+    std::atomic<bool> lent_ = false;
+    std::atomic<int> last_state_ = nccl_table::success;
 };
 
 }  // namespace tutti::detail

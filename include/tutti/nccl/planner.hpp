@@ -54,9 +54,7 @@ public:
 
     [[gnu::cold]] plan_report report_on(const call& what, bool asks_for_nccl) {
         if (leaves_to_nccl(what, asks_for_nccl)) {
-            return {"nccl",
-                    0,
-                    {},
+            return {"nccl", 0, duration::zero(),
                     concat(name_of(what.shape.kind), " of ", name_bytes(whole_bytes(what.shape, group_.size)),
                            " in GPU memory, on ", counted(group_.size, "rank"), "\n\nNCCL's own collective\n")};
         }

@@ -13,14 +13,14 @@
 
 namespace tutti::detail {
 
-/// A stream, and numbers on the host and on its GPU. The device must be current. If a wait throws, work may still be
-/// using them, and the destructor waits for that.
+/// A stream, and numbers on the host and on its GPU. The device must be current. The destructor waits for all work on
+/// the GPU, so it is for the undertaker.
 class exam {
 public:
     static constexpr std::size_t row_length = 4099;  // a tail after the kernels' wide loads
     static constexpr std::size_t rows = 3;
 
-    /// `waiting` is called while work goes on, and throws to give up.
+    /// `waiting` is called while work goes on, and throws to give up or to report a failure.
     [[gnu::cold]] exam(const device& gpu, std::function<void()> waiting)
         : gpu_(gpu), waiting_(std::move(waiting)), stream_(gpu), on_host_(gpu, bytes), on_device_(gpu, bytes) {}
 
@@ -101,9 +101,8 @@ private:
 [[gnu::cold]] inline void check_nccl(nccl_handle& comm, int rank, int size, exam& paper) {
     const nccl_table& nccl = comm.nccl();
     const auto settle = [&](int result) {
-        paper.await(
-            [&] { return result != nccl_table::in_progress || (result = comm.state()) != nccl_table::in_progress; });
-        if (result != nccl_table::success) fail("NCCL failed in its first calls: ", comm.explain(result));
+        if (nccl_handle::is_failure(result)) fail("NCCL failed in its first calls: ", comm.explain(result));
+        paper.await([&] { return comm.has_launched(); });
     };
     const auto factor_of = [&](int which) { return static_cast<std::uint32_t>(wrap(which, size) + 1); };
     constexpr std::size_t count = exam::row_length;

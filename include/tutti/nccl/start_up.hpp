@@ -45,21 +45,22 @@ struct gpu_card {
 class device_start_up {
 public:
     /// `talk` carries what the ranks have to agree on, and must outlive this.
-    device_start_up(host_link& talk, options settings, std::shared_ptr<undertaker> ends)
-        : talk_(&talk), settings_(std::move(settings)), ends_(std::move(ends)) {}
+    device_start_up(host_link& talk, options settings, kinship kin)
+        : talk_(&talk), settings_(std::move(settings)), kin_(std::move(kin)) {}
 
     device_start_up(const device_start_up&) = delete;
     device_start_up& operator=(const device_start_up&) = delete;
 
     ~device_start_up() {
-        if (held_ || paper_)
-            ends_->take([held = std::move(held_), paper = std::move(paper_)] {
-                if (held && held->comm) held->comm->abort();
-            });
+        if (!held_) return;
+        kin_.ends->take([held = std::move(held_)] {
+            if (held->comm) held->comm->abort();
+        });
     }
 
     /// Collective. `link` is a copy of the same group, for the result's own use. Every rank throws the same.
     [[gnu::cold]] std::unique_ptr<device_group> run(std::unique_ptr<host_link> link, std::optional<int> wanted) {
+        kin_.host_failures.push_back(talk_->books().failure_flag());
         std::vector<std::string> census;
         for (const std::string& bytes : talk_->from_every_rank(own_card(wanted).encode(), settings_.timeout))
             census.push_back(cards_.emplace_back(gpu_card::decode(bytes)).census);
@@ -69,13 +70,13 @@ public:
             shape.seats[static_cast<std::size_t>(rank)].circle = hosts().seat_of(rank).circle;
 
         clique_finder finder(*talk_, shape, obstacles(), settings_);
-        held_->comm = finder.run(nccl_, held_->gpu, *ends_);
+        held_->comm = finder.run(nccl_, held_->gpu, *kin_.ends);
         if (const std::optional<error> shortfall = finder.shortfall()) accept(*shortfall);
         // Streams of one context share the GPU's queues, so one that waits could hold up the one that it waits for.
         const bool shares_context = !ranks_on_gpu_of(self(), &gpu_card::process).empty();
         device_ways ways{finder.cliques(), streams_can_wait_ && !shares_context && link->allows_thread()};
         report(shape, ways);
-        return std::make_unique<device_group>(std::move(link), std::move(held_), ends_, std::move(shape),
+        return std::make_unique<device_group>(std::move(link), std::move(held_), kin_, std::move(shape),
                                               std::move(ways), settings_);
     }
 
@@ -126,12 +127,13 @@ private:
         const beside_capture allowed(gpu.cuda());
         held_ = std::make_shared<equipment>(gpu);
         // Half, so that the other ranks are still listening when this one says so.
-        paper_ = std::make_shared<exam>(gpu, [ordinal = gpu.ordinal(), limit = deadline(settings_.timeout / 2)] {
-            if (limit.passed()) fail("GPU ", ordinal, " did not finish a small test");
-        });
-        check_kernels(gpu, *paper_);
-        streams_can_wait_ = streams_meet_the_host(gpu, *paper_, held_->counters());
-        paper_.reset();
+        const auto paper =
+            std::make_shared<exam>(gpu, [ordinal = gpu.ordinal(), limit = deadline(settings_.timeout / 2)] {
+                if (limit.passed()) fail("GPU ", ordinal, " did not finish a small test");
+            });
+        held_->first_exam = paper;
+        check_kernels(gpu, *paper);
+        streams_can_wait_ = streams_meet_the_host(gpu, *paper, held_->counters());
     }
 
     /// Returns what is wrong with it, if anything.
@@ -215,9 +217,8 @@ private:
 
     host_link* talk_;
     options settings_;
-    std::shared_ptr<undertaker> ends_;
+    kinship kin_;
     std::shared_ptr<equipment> held_;
-    std::shared_ptr<exam> paper_;
     nccl_table nccl_;
     bool streams_can_wait_ = false;
     std::vector<gpu_card> cards_;

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "tutti/nccl/self_check.hpp"
@@ -28,8 +27,11 @@ public:
 
     /// Aborts the communicator, unless that has been kept.
     [[gnu::cold]] ~nccl_trial() {
-        if (shared_ && !shared_->decide(outcome::called_off) && result() == outcome::passed)
-            ends_->take([comm = shared_->comm] { comm->abort(); });
+        if (!shared_) return;
+        const bool passed = !shared_->decide(outcome::called_off) && result() == outcome::passed;
+        ends_->take([trial = std::move(shared_), passed] {
+            if (passed) trial->comm->abort();
+        });
     }
 
     [[nodiscard]] outcome result() const { return shared_->result; }
@@ -47,19 +49,17 @@ private:
             return result.compare_exchange_strong(expected, end);
         }
 
-        /// The exam outlasts an abort, which is what ends the work on its memory.
         [[gnu::cold]] void run(const nccl_table::unique_id& id, int rank, int size) noexcept {
-            std::optional<exam> paper;
             try {
                 const device::scope current(comm->gpu());
                 const beside_capture allowed(comm->gpu().cuda());
-                paper.emplace(comm->gpu(), [&] { require_hope("failed"); });
+                const auto paper =
+                    std::make_shared<exam>(comm->gpu(), [this] { require_hope("failed in its first calls"); });
+                comm->first_exam = paper;
                 const int started = comm->init(id, rank, size);
                 if (nccl_handle::is_failure(started)) fail("NCCL did not start: ", comm->explain(started));
-                for (const backoff waited; comm->state() != nccl_table::success; waited.pause())
-                    require_hope("did not start");
+                for (const backoff waited; !comm->has_launched(); waited.pause()) require_hope("did not start");
                 check_nccl(*comm, rank, size, *paper);
-                paper.reset();
                 if (decide(outcome::passed)) return;
             } catch (const error& failure) {
                 problem = cause_of(failure);

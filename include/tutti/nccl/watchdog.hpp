@@ -1,9 +1,11 @@
 // Notices that a group on GPUs has failed, and frees its streams once that can fool nobody.
 //
 // A stream that is freed runs on with garbage, here and on the ranks that NCCL then feeds. So it stays held until
-// this rank's program is sure to get the error, and until the other ranks know, so that none takes its result for good.
+// this rank's program is sure to get an error, or has stayed away for the whole timeout; and until the other ranks
+// know, so that none takes its result for good.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -11,8 +13,9 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
-#include "tutti/core/log.hpp"
+#include "tutti/core/options.hpp"
 #include "tutti/health/ledger.hpp"
 #include "tutti/nccl/errands.hpp"
 #include "tutti/nccl/handle.hpp"
@@ -21,12 +24,29 @@
 
 namespace tutti::detail {
 
+/// What a group has to do with others of its process.
+struct kinship {
+    std::shared_ptr<undertaker> ends = std::make_shared<undertaker>();
+    /// Of the host groups that it came from. When one throws, the program may free memory, which waits for the GPU.
+    std::vector<std::shared_ptr<const std::atomic<bool>>> host_failures{};
+
+    [[nodiscard]] bool program_knows() const {
+        return ends->program_knows || std::any_of(host_failures.begin(), host_failures.end(),
+                                                  [](const auto& failed) { return failed->load(); });
+    }
+};
+
 class watchdog {
 public:
-    /// `comm` may be null. The rest must outlive the watchdog.
-    [[gnu::cold]] watchdog(ledger& books, errands& carrier, std::shared_ptr<nccl_handle> comm, undertaker& ends,
-                           log_level wanted)
-        : books_(&books), carrier_(&carrier), comm_(std::move(comm)), ends_(&ends), log_(wanted) {
+    /// `comm` may be null. `books` and `carrier` must outlive the watchdog.
+    [[gnu::cold]] watchdog(ledger& books, errands& carrier, std::shared_ptr<nccl_handle> comm, kinship kin,
+                           const options& settings)
+        : timeout(settings.timeout),
+          books_(&books),
+          carrier_(&carrier),
+          comm_(std::move(comm)),
+          kin_(std::move(kin)),
+          log_(settings.log) {
         thread_.start<&watchdog::work>("tutti-watchdog", *this);
     }
 
@@ -40,13 +60,15 @@ public:
     }
 
     /// The group has failed, and the program is being told. Any thread may call it.
-    [[gnu::cold]] void condemn() { wake(ends_->program_knows); }
+    [[gnu::cold]] void condemn() { wake(kin_.ends->program_knows); }
 
     /// A thread inside one of the group's calls looks for a failure after it clears this, and throws.
     std::atomic<bool> caller_inside = false;
 
     /// Whether calls have been enqueued that no `synchronize` has vouched for.
     std::atomic<bool> unconfirmed = false;
+
+    std::atomic<duration> timeout;
 
 private:
     /// Lets the better explanation arrive: NCCL reports a broken connection before the host knows who died. And a rank
@@ -69,21 +91,22 @@ private:
     void work() {
         watch_until([&] { return has_failed(); });
         if (!books_->failed()) return;
-        deadline quiet(std::chrono::seconds(1));
+        deadline quiet(std::min<duration>(timeout.load() / 2, std::chrono::seconds(1)));
+        const deadline given_up(timeout.load());
         watch_until([&] {
             if (unconfirmed && quiet.passed()) warn(quiet);
-            return caller_inside || ends_->program_knows;
+            return caller_inside || kin_.program_knows() || given_up.passed();
         });
         const deadline limit(std::chrono::seconds(2));
         for (const backoff waited; comm_ && !books_->all_have_spoken() && !limit.passed();) waited.pause();
-        if (comm_) ends_->take([comm = comm_] { comm->abort(); });
+        if (comm_) kin_.ends->take([comm = comm_] { comm->abort(); });
         carrier_->release_stream();
     }
 
     bool has_failed() {
         if (books_->failed()) return true;
         const std::optional<error> casualty = books_->first_casualty();
-        const int state = comm_ ? comm_->state() : nccl_table::success;
+        const int state = comm_ ? comm_->state_from_the_side() : nccl_table::success;
         const bool doubtful = (casualty && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
         if (!doubtful || doubt_.endless()) doubt_ = doubtful ? deadline(benefit_of_doubt) : deadline();
         if (!books_->has_heard_of_failure() && !doubt_.passed()) return false;
@@ -102,15 +125,15 @@ private:
         } catch (const error& failure) {
             log(log_, log_level::warn,
                 concat(cause_of(failure),
-                       "\nIts GPU work stays held until the program calls the communicator again. "
-                       "Wait with synchronize, which throws, and not with CUDA's own functions."));
+                       "\nIts GPU work stays held until the program calls the communicator again, or until the "
+                       "timeout, and its results are not to be used. Wait with synchronize, which throws."));
         }
     }
 
     ledger* books_;
     errands* carrier_;
     std::shared_ptr<nccl_handle> comm_;
-    undertaker* ends_;
+    kinship kin_;
     log_level log_;
     deadline doubt_;
     std::mutex mutex_;

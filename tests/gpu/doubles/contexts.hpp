@@ -1,6 +1,7 @@
 // Contexts, and the checks that every handle passes on its way in.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "gpu/doubles/ordering.hpp"
@@ -26,6 +27,12 @@ inline CUctx_st& current_context(const char* call) {
 
 inline CUstream_st& stream_of(stream_handle stream, const char* call) {
     if (stream == nullptr) return *current_context(call).default_stream;
+    if (tutti::detail::is_per_thread(stream)) {
+        thread_local std::array<CUstream_st*, 64> of_device{};
+        const int device = current_context(call).device;
+        CUstream_st*& own = of_device.at(static_cast<std::size_t>(device));
+        return *(own = own != nullptr ? own : &new_stream(device));
+    }
     require(!stream->destroyed, call, " on a destroyed stream");
     return *stream;
 }

@@ -127,6 +127,14 @@ int query_state(ncclComm* communicator, int* state) {
     return 0;
 }
 
+int count_ranks(ncclComm* communicator, int* count) {
+    const locked call;
+    if (const int failure = living(communicator, "count").failure()) return failure;
+    communicator->reap("count");
+    *count = communicator->ranks().size();
+    return 0;
+}
+
 int finalize_rank(ncclComm* communicator) {
     const locked call;
     if (const int failure = living(communicator, "finalize").failure()) return failure;
@@ -149,6 +157,8 @@ int add_call(const signature& made, const void* in, void* out, int peer, bool se
              stream_handle stream) {
     const locked call;
     if (const int failure = living(communicator, "a call").failure()) return failure;
+    require(communicator->is_blocking() || !tutti::detail::is_per_thread(stream),
+            "non-blocking NCCL would take the per-thread stream of a thread of its own");
     communicator->enter();
     const meeting& ranks = communicator->ranks();
     std::size_t in_bytes = made.bytes();
@@ -222,6 +232,7 @@ nccl_table load_nccl_double() {
     table.make_id = make_id;
     table.init = init_rank;
     table.state = query_state;
+    table.count = count_ranks;
     table.finalize = finalize_rank;
     table.destroy = end_rank<&nccl_communicator::destroy>;
     table.abort = end_rank<&nccl_communicator::abort>;

@@ -19,13 +19,16 @@ void nccl_communicator::enter() {
     inside_ = caller;
 }
 
-void nccl_communicator::require_ready(const char* call) const {
+void nccl_communicator::reap(const char* call) {
     require(stage_ != stage::finalized, call, " on a finalized NCCL communicator");
     require(stage_ == stage::ready, call, " on an NCCL communicator whose state has not left ncclInProgress");
+    const std::thread::id caller = std::this_thread::get_id();
+    require(std::exchange(last_group_by_, {}).value_or(caller) == caller, call,
+            " follows a group of another thread's, whose storage may be gone");
 }
 
 void nccl_communicator::add(const nccl_operation& operation, CUstream_st& stream) {
-    require_ready("a call");
+    reap("a call");
     require(stream.device == ranks_.device(), "NCCL on GPU ", ranks_.device(), " has a stream of GPU ", stream.device);
     check_arguments(operation, ranks_.rank(), ranks_.size());
     check_buffers(operation, ranks_.device());
@@ -37,7 +40,7 @@ void nccl_communicator::add(const nccl_operation& operation, CUstream_st& stream
 }
 
 void nccl_communicator::add_finalize() {
-    require_ready("finalize");
+    reap("finalize");
     require(gathered_.empty(), "finalize shares a group with communication");
     stage_ = stage::finalizing;
 }
@@ -55,7 +58,8 @@ void nccl_communicator::start() {
     } else {
         stage_ = stage::launching;
         check_launch(gathered_, ranks_.rank());
-        for (const nccl_operation& each : gathered_) ranks_.reach(each);
+        ranks_.reach(gathered_);
+        if (!blocking_) last_group_by_ = std::this_thread::get_id();
         for (CUstream_st* stream : streams_) {
             require(stream->captured_in == streams_.front()->captured_in, "an NCCL group is only partly captured");
             expect_launches(*stream, 1);

@@ -29,6 +29,9 @@ public:
     void enter();
     void leave() { inside_.reset(); }
 
+    /// Before release 2.26, a non-blocking group leaves its record in the storage of its thread, until the next call.
+    void reap(const char* call);
+
     void add(const nccl_operation& operation, CUstream_st& stream);
     void add_finalize();
     void start();
@@ -41,7 +44,6 @@ public:
 private:
     enum class stage : std::uint8_t { starting, ready, launching, finalizing, finalized, ended };
 
-    void require_ready(const char* call) const;
     bool try_to_finish();
     bool try_to_finish_init();
     void fail(int code, const char* reason);
@@ -60,6 +62,7 @@ private:
     int failure_ = 0;
     const char* last_error_ = "";
     std::optional<std::thread::id> inside_;
+    std::optional<std::thread::id> last_group_by_;
     std::vector<nccl_operation> gathered_;
     std::vector<CUstream_st*> streams_;
     std::uint64_t kernels_made_ = 0;

@@ -107,19 +107,26 @@ bool meeting::host_has_let_go() const {
     });
 }
 
-void meeting::reach(const nccl_operation& operation) const {
+void meeting::reach(std::span<const nccl_operation> group) const {
     seat& own = seat_of(rank_);
-    if (operation.is_message()) {
-        (operation.sends ? own.reached_send : own.reached_recv) |= 1U << operation.peer;
-    } else {
-        own.reached_collective = true;
+    std::uint32_t sends = 0;
+    std::uint32_t receives = 0;
+    for (const nccl_operation& each : group) {
+        if (each.is_message()) (each.sends ? sends : receives) |= 1U << each.peer;
+        if (!each.is_message()) own.reached_collective = true;
     }
+    own.reached_both_at_once |= sends & ~own.reached_send & receives & ~own.reached_recv;
+    own.reached_send |= sends;
+    own.reached_recv |= receives;
 }
 
 bool meeting::is_connected(const nccl_operation& operation) const {
     if (!operation.is_message()) return !any_seat([](const seat& each) { return !each.reached_collective; });
     const seat& peer = seat_of(operation.peer);
-    return ((operation.sends ? peer.reached_recv : peer.reached_send) & (1U << rank_)) != 0;
+    if (((operation.sends ? peer.reached_recv : peer.reached_send) & (1U << rank_)) == 0) return false;
+    require((peer.reached_both_at_once >> rank_ & 1) == (seat_of(rank_).reached_both_at_once >> operation.peer & 1),
+            "one of two ranks connects both directions in one group, and the other does not");
+    return true;
 }
 
 chute& meeting::chute_for(verb call, int from, int to) const {

@@ -19,6 +19,7 @@ struct seat {
     std::atomic<bool> reached_collective;
     std::atomic<std::uint32_t> reached_send;  ///< a bit for each peer
     std::atomic<std::uint32_t> reached_recv;
+    std::atomic<std::uint32_t> reached_both_at_once;
     pid_t pid;
     int bell_id;
     int size;
@@ -74,7 +75,7 @@ public:
     [[nodiscard]] bool host_has_let_go() const;
 
     /// A connection is made when both of its ends have reached a call that needs it.
-    void reach(const nccl_operation& operation) const;
+    void reach(std::span<const nccl_operation> group) const;
     [[nodiscard]] bool is_connected(const nccl_operation& operation) const;
 
     [[nodiscard]] chute& chute_for(verb call, int from, int to) const;
