@@ -6,9 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <thread>
+#include <tutti/nccl/own_collective.hpp>
 #include <tutti/plan/device_fabric.hpp>
 #include <tutti/plan/explain.hpp>
 #include <tutti/plan/imagine.hpp>
+#include <tutti/plan/islands_pay.hpp>
 
 #include "topo/load.hpp"
 
@@ -85,6 +87,37 @@ std::string describe_steps(const detail::blueprint& design, int rank) {
     return text;
 }
 
+/// Which of the two a job on GPUs would run, where NCCL joins all its ranks.
+struct runner {
+    bool nccl;
+    std::string_view because;
+
+    [[nodiscard]] std::string describe() const {
+        if (!nccl) return concat("A job would run this plan of tutti's: ", because, ".\n\n");
+        return concat("A job would run NCCL's own collective: ", because, ".\n",
+                      "This is the plan that tutti has for the types and operators that NCCL lacks.\n\n");
+    }
+};
+
+runner runner_on_gpus(detail::chooser& choices, const detail::group_shape& world, const detail::call_shape& call,
+                      const tutti::options& settings) {
+    const bool reduces = detail::reduces(call.kind);
+    if (call.kind == detail::call_kind::barrier)
+        return {false, "NCCL has no barrier. It runs on the hosts, as --host-memory shows"};
+    if (world.size == 1) return {false, "a rank alone does not use NCCL"};
+    if (!detail::nccl_has({call, detail::element::float32, reduces ? detail::operation::sum : detail::operation::none}))
+        return {false, "it makes this collective of sends and receives"};
+    if (settings.reproducible && reduces) return {false, "TUTTI_REPRODUCIBLE is on"};
+    if (detail::find_method(settings.algorithm).wants != detail::method_wish::kind::any)
+        return {false, "an algorithm is named"};
+    const detail::seating places = seating_of(world);
+    const std::array parts{1, places.hosts(), places.islands(), places.size()};  // in the order of `nccl_reach`
+    if (parts[static_cast<std::size_t>(settings.nccl)] > 1)
+        return {false, "TUTTI_NCCL keeps NCCL from some ranks. The times below do not allow for that"};
+    if (islands_pay(choices, places, call)) return {false, "the NVLink islands have a slow link between them"};
+    return {true, "no slow link between NVLink islands makes a hierarchy pay"};
+}
+
 std::string notes_on_gpus(const detail::machine& host, const detail::group_shape& world) {
     std::string text = "\nThese are a model's predictions. No GPU has checked them.\n";
     for (const std::string& doubt : host.doubts) text += doubt + "\n";
@@ -95,7 +128,7 @@ std::string notes_on_gpus(const detail::machine& host, const detail::group_shape
     return text;
 }
 
-std::string plan_as_json(const detail::explanation& shown, const detail::group_shape& world) {
+std::string plan_as_json(const detail::explanation& shown, const detail::group_shape& world, const runner& runs) {
     using json = nlohmann::ordered_json;
     const auto microseconds = [](detail::picoseconds time) { return static_cast<double>(time) / detail::microsecond; };
     json levels = json::array();
@@ -115,6 +148,7 @@ std::string plan_as_json(const detail::explanation& shown, const detail::group_s
                 {"bytes", whole_bytes(shown.call, world.size)},
                 {"ranks", world.size},
                 {"hosts", world.job->hosts.size()},
+                {"runs", runs.nccl ? "nccl" : "tutti"},
                 {"algorithm", detail::method_name(shown.chosen.how.id())},
                 {"piece", shown.chosen.piece},
                 {"predicted_us", microseconds(shown.chosen.time)},
@@ -130,10 +164,10 @@ std::string plan_as_json(const detail::explanation& shown, const detail::group_s
 int run_plan(const plan_options& options) {
     tutti::options settings = detail::with_variables({}, detail::environment::of_this_process());
     if (!options.algorithm.empty()) settings.algorithm = options.algorithm;
-    if (detail::find_method(settings.algorithm, options.algorithm.empty() ? "TUTTI_ALGORITHM" : "--algorithm")
-            .exact.delegated) {
-        fail("the MPI library's own collective has no plan to show");
-    }
+    const detail::method_wish wish =
+        detail::find_method(settings.algorithm, options.algorithm.empty() ? "TUTTI_ALGORITHM" : "--algorithm");
+    if (wish.exact.delegated) fail("the MPI library's own collective has no plan to show");
+    if (wish.nccl) fail("NCCL's own collective has no plan to show");
     const detail::machine host = host_of(options, settings);
     const auto gpus = static_cast<int>(options.gpus.empty() ? gpus_of(host).size() : options.gpus.size());
     const bool on_gpus = gpus > 0 && !options.host_memory;
@@ -152,10 +186,12 @@ int run_plan(const plan_options& options) {
     const detail::explanation shown =
         explain(choices, *wires, detail::call_on(options.collective, options.bytes, sizeof(float), world.size));
 
-    std::string text = describe(shown, world, on_gpus ? "GPU memory" : "host memory");
+    const runner runs = on_gpus ? runner_on_gpus(choices, world, shown.call, settings) : runner{false, {}};
+    std::string text = on_gpus ? runs.describe() : "";
+    text += describe(shown, world, on_gpus ? "GPU memory" : "host memory");
     if (options.steps_of >= 0) text += describe_steps(*shown.chosen.design, options.steps_of);
     text += on_gpus ? notes_on_gpus(host, world) : "\nEach rank is taken to have a core of its own.\n";
-    if (options.json) text = plan_as_json(shown, world);
+    if (options.json) text = plan_as_json(shown, world, runs);
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) detail::fail_system("write the plan");
     return 0;
 }
