@@ -1,12 +1,27 @@
 add_subdirectory(topo)
 
-add_executable(tutti-command main.cpp plan/plan.cpp
-                             bench/bench.cpp bench/options.cpp bench/report.cpp bench/table_file.cpp bench/tune.cpp
-                             bench/types.cpp
-                             run/binding.cpp run/job.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp)
+# Objects, so that the tests can link them again with the doubles of CUDA and NCCL.
+add_library(tutti-command-parts OBJECT main.cpp plan/plan.cpp
+            bench/bench.cpp bench/options.cpp bench/report.cpp bench/table_file.cpp bench/tune.cpp bench/types.cpp
+            bench/venue.cpp gpu/gpu_venue.cpp
+            doctor/checklist.cpp doctor/doctor.cpp doctor/gradients.cpp doctor/kernels.cpp doctor/one_gpu.cpp
+            doctor/paths.cpp
+            run/binding.cpp run/job.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp)
+tutti_own_target(tutti-command-parts)
+set_target_properties(tutti-command-parts PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(tutti-command-parts PRIVATE .)
+target_compile_definitions(tutti-command-parts PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tutti-command-parts PRIVATE tutti-topo CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_executable(tutti-command)
 tutti_own_target(tutti-command)
-set_target_properties(tutti-command PROPERTIES OUTPUT_NAME tutti UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(tutti-command PRIVATE .)
-target_compile_definitions(tutti-command PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tutti-command PRIVATE tutti-topo CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(tutti-command PROPERTIES OUTPUT_NAME tutti)
+target_link_libraries(tutti-command PRIVATE tutti-command-parts)
+if(TARGET tutti::nccl)
+  target_link_libraries(tutti-command PRIVATE tutti::nccl)
+  # NCCL is loaded at its first use, so that the command starts where there is none.
+  target_link_options(tutti-command PRIVATE LINKER:--as-needed)
+else()
+  target_sources(tutti-command PRIVATE gpu/no_cuda.cpp)
+endif()
 install(TARGETS tutti-command)

@@ -9,6 +9,7 @@
 
 #include "bench/bench.hpp"
 #include "bench/tune.hpp"
+#include "doctor/doctor.hpp"
 #include "plan/plan.hpp"
 #include "run/job.hpp"
 #include "topo/topo.hpp"
@@ -52,7 +53,9 @@ void add_bench(CLI::App& app, bench_options& bench) {
     add_count("-m,--agg_iters", bench.grouped, 1, 1024, "Calls in each iteration");
     add_count("-N,--run_cycles", bench.cycles, 1, many, "Repeats of the whole sweep");
     add_count("-c,--check", bench.checks, 0, many, "Calls whose results are checked");
-    add_count("-a,--average", bench.average, 0, 3, "Time over ranks: 0 rank 0's, 1 mean, 2 least, 3 greatest");
+    const CLI::Option* average =
+        add_count("-a,--average", bench.average, 0, 3,
+                  "Time over ranks: 0 rank 0's, 1 mean, 2 least, 3 greatest (the default on GPUs)");
     add_count("-u,--unalign", bench.unalign, 0, 4096, "Start the buffers this many elements in");
     add_count("-R,--local_register", bench.allocate, 0, 1, "1 takes the buffers from allocate()");
     add_count("-T,--timeout", bench.timeout, 0, many, "Seconds that a call may wait; 0 keeps the default");
@@ -60,16 +63,26 @@ void add_bench(CLI::App& app, bench_options& bench) {
     command->add_option("-o,--op", bench.op, "sum, prod, min, max, avg, or all")->capture_default_str();
     command->add_option("-r,--root", bench.root, "A rank, or all")->capture_default_str();
     command->add_option("--algorithm", bench.algorithm, "Overrides TUTTI_ALGORITHM");
+    command
+        ->add_option_function<std::string>(
+            "--device",
+            [&bench, average](const std::string& where) {
+                bench.on_gpus = where == "cuda";
+                if (bench.on_gpus && average->empty()) bench.average = 3;
+            },
+            "Where the data lies: cpu (the default), or cuda for each rank's GPU")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
     command->add_option("-J,--output_file", bench.json_file, "Also write the results to this file as JSON");
     command->add_flag("--json", bench.json, "Print JSON instead of the table");
     CLI::Option* tune =
         command->add_flag("--tune", bench.tune, "Time every algorithm, and save the fastest for each size");
-    tune->excludes("--algorithm", "-d", "-o", "-r", "-R", "-J", "-n", "-w", "-m", "-N", "-c", "-a", "-u");
+    tune->excludes("--algorithm", "--device", "-d", "-o", "-r", "-R", "-J", "-n", "-w", "-m", "-N", "-c", "-a", "-u");
     command->add_option("--table", bench.table, "Where to save them (TUTTI_TUNING, or tutti-tuning.txt)")->needs(tune);
     add_count("--passes", bench.passes, 1, 1000, "Timings of each finalist, of which the median counts")->needs(tune);
     command->add_option("-g,--ngpus", "Only 1: a process is one rank")->check(CLI::IsMember({"1"}));
     command->add_option("-t,--nthreads", "Only 1")->check(CLI::IsMember({"1"}));
-    command->add_option("-z,--blocking", "No effect: every call blocks")->check(CLI::IsMember({"0", "1"}));
+    command->add_option("-z,--blocking", "No effect: calls on host memory block, and on GPUs both ways are timed")
+        ->check(CLI::IsMember({"0", "1"}));
     command->footer("Start it as any job: tutti run -n 2 tutti bench all_reduce -b 8 -e 128M -f 2");
 }
 
@@ -108,6 +121,16 @@ CLI::App* add_plan(CLI::App& app, plan_options& plan) {
     return command;
 }
 
+CLI::App* add_doctor(CLI::App& app, doctor_options& doctor) {
+    CLI::App* command = app.add_subcommand("doctor", "Check that a job works here, and say what to do if it does not");
+    command->add_flag("--gpu", doctor.gpu, "Run every path for GPU memory against known answers");
+    command->add_option("-T,--timeout", doctor.timeout, "Seconds that a check may wait; TUTTI_TIMEOUT overrides it")
+        ->check(CLI::Range(1, 1'000'000))
+        ->capture_default_str();
+    command->footer("Start it alone, or as any job: tutti run -n 2 tutti doctor --gpu");
+    return command;
+}
+
 /// `rest` is empty, or starts with "--": tutti's own if no word came before it, else one of the program's arguments.
 std::vector<std::string> program_of(std::vector<std::string> words, const std::vector<std::string>& rest) {
     if (!words.empty() && words.front().starts_with('-'))
@@ -129,6 +152,8 @@ int dispatch(int argc, char** argv) {
     const CLI::App* draw = add_topo(app, topo);
     plan_options plan;
     const CLI::App* explain = add_plan(app, plan);
+    doctor_options doctor;
+    const CLI::App* examine = add_doctor(app, doctor);
     try {
         // CLI11 is not shown what follows "--": a subcommand would hand it back to its parent.
         char** const end = argv + argc;
@@ -141,6 +166,7 @@ int dispatch(int argc, char** argv) {
     if (run->parsed()) return run_job(job);
     if (draw->parsed()) return run_topo(topo);
     if (explain->parsed()) return run_plan(plan);
+    if (examine->parsed()) return run_doctor(doctor);
     return bench.tune ? run_tuning(bench) : run_bench(bench);
 }
 

@@ -8,7 +8,8 @@
 #include <numeric>
 
 #include "bench/report.hpp"
-#include "bench/trial.hpp"
+#include "bench/stopwatch.hpp"
+#include "gpu/gpu_venue.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -37,6 +38,10 @@ struct sweep {
           sizes(sizes_to_time(options)),
           types(find_types(options.type)),
           operators(find_operators(options.op)) {
+        if (options.on_gpus && collective == call_kind::barrier)
+            fail("a barrier has no data, so it takes no --device cuda");
+        if (options.on_gpus && options.allocate != 0)
+            fail("-R 1 takes host memory from allocate(), so it takes no --device cuda");
         if (collective == call_kind::barrier) sizes = {0};
         if (!detail::reduces(collective)) operators = {operation::none};
         if (types.size() == 1 && operators.size() == 1 && !fits(types[0], operators[0])) {
@@ -57,10 +62,12 @@ public:
     benchmark(const bench_options& options, const sweep& plan, communicator& world)
         : options_(&options), plan_(&plan), world_(&world), prints_(world.rank() == 0 && !options.json) {
         const std::size_t room = plan.sizes.back() + (static_cast<std::size_t>(options.unalign) * sizeof(double));
-        for (std::size_t i = 0; i < buffers_.size(); ++i) {
-            if (options.allocate != 0) shared_[i] = world.allocate<std::byte>(room);
-            if (options.allocate == 0) ordinary_[i].resize(room);
-            buffers_[i] = options.allocate != 0 ? byte_span(shared_[i]) : byte_span(ordinary_[i]);
+        if (options.on_gpus) {
+            auto made = std::make_unique<gpu_venue>(world, room);
+            gpus_ = made.get();
+            venue_ = std::move(made);
+        } else {
+            venue_ = host_venue(world, room, options.allocate != 0);
         }
     }
 
@@ -72,6 +79,7 @@ public:
                    options_->iterations,
                    detail::normalise(detail::with_variables({}, detail::environment::of_this_process()).algorithm),
                    {}};
+        if (gpus_ != nullptr) describe_gpus();
         if (prints_) report_.print_heading();
         for (int cycle = 0; cycle < options_->cycles; ++cycle) {
             for (const bench_type& type : plan_->types) {
@@ -87,6 +95,13 @@ public:
     }
 
 private:
+    void describe_gpus() {
+        report_.ways = gpus_->gpu().ways();
+        report_.beside_nccl = plan_->collective == call_kind::all_reduce;
+        if (report_.beside_nccl && gpus_->gpu().nccl_comm() == nullptr)
+            report_.no_nccl = "no NCCL communicator holds all the ranks";
+    }
+
     [[nodiscard]] std::vector<int> roots() const {
         std::vector<int> all(static_cast<std::size_t>(world_->size()));
         std::iota(all.begin(), all.end(), 0);
@@ -101,12 +116,15 @@ private:
     void time_sizes(const bench_type& type, operation op, int root) {
         const std::size_t blocks = detail::has_blocks(plan_->collective) ? static_cast<std::size_t>(world_->size()) : 1;
         const std::size_t skipped = static_cast<std::size_t>(options_->unalign) * type.size;
+        const std::array<byte_span, 2> buffers = venue_->buffers();
+        const stopwatch watch(*options_, *world_, *venue_);
         for (const std::size_t size : plan_->sizes) {
             const trial::what asked{plan_->collective, &type, op, root, size / type.size / blocks};
-            const auto timed = [&](bool in_place) {
-                return measure(
-                    trial(*world_, asked, buffers_[0].subspan(skipped), buffers_[1].subspan(skipped), in_place));
+            const auto timed = [&](bool in_place, auto call) {
+                trial attempt(*world_, asked, buffers[0].subspan(skipped), buffers[1].subspan(skipped), in_place);
+                return watch.measure(attempt, [&] { call(attempt); }, in_place && gpus_ != nullptr);
             };
+            const auto by_tutti = [&](const trial& attempt) { venue_->call(attempt); };
             result_row row{asked.count * type.size * blocks,
                            asked.count,
                            type.name,
@@ -114,40 +132,12 @@ private:
                            root,
                            std::nullopt,
                            {}};
-            if (!trial::takes_one_buffer(plan_->collective)) row.out_of_place = timed(false);
-            row.in_place = timed(true);
+            if (!trial::takes_one_buffer(plan_->collective)) row.out_of_place = timed(false, by_tutti);
+            row.in_place = timed(true, by_tutti);
+            if (report_.beside_nccl && report_.no_nccl.empty())
+                row.plain_nccl = timed(true, [&](const trial& attempt) { gpus_->call_plain_nccl(attempt); });
             report_.rows.push_back(row);
             if (prints_) report_.print_last_row();
-        }
-    }
-
-    measurement measure(trial attempt) {
-        attempt.fill();
-        for (int i = 0; i < options_->warm_ups; ++i) attempt.call();
-        world_->barrier();
-        const std::int64_t calls = std::int64_t{options_->iterations} * options_->grouped;
-        const auto start = std::chrono::steady_clock::now();
-        for (std::int64_t i = 0; i < calls; ++i) attempt.call();
-        const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-
-        measurement timed;
-        timed.microseconds = over_ranks(elapsed.count() / static_cast<double>(calls));
-        timed.algorithm_bandwidth = static_cast<double>(attempt.size()) / timed.microseconds / 1000;
-        timed.bus_bandwidth = timed.algorithm_bandwidth * attempt.bus_factor();
-        for (int i = 0; i < options_->checks; ++i) {
-            attempt.fill();
-            attempt.call();
-            timed.wrong = timed.wrong.value_or(0) + world_->all_reduce(attempt.count_wrong(), sum);
-        }
-        return timed;
-    }
-
-    double over_ranks(double time) {
-        switch (options_->average) {
-            case 0: world_->broadcast(std::span(&time, 1), 0); return time;
-            case 2: return world_->all_reduce(time, min);
-            case 3: return world_->all_reduce(time, max);
-            default: return world_->all_reduce(time, avg);
         }
     }
 
@@ -155,9 +145,8 @@ private:
     const sweep* plan_;
     communicator* world_;
     bool prints_;
-    std::array<std::vector<std::byte>, 2> ordinary_;
-    std::array<shared_buffer<std::byte>, 2> shared_;
-    std::array<byte_span, 2> buffers_;
+    std::unique_ptr<venue> venue_;
+    gpu_venue* gpus_ = nullptr;  ///< the venue, if it is one
     bench_report report_;
 };
 
@@ -186,6 +175,7 @@ int run_bench(const bench_options& options) {
         detail::find_method(options.algorithm, "--algorithm");
         setenv("TUTTI_ALGORITHM", options.algorithm.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
     }
+    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     communicator world = join_bench(options, plan.sizes.back());
 
     // Appending tries the path before the long part without losing what is there.

@@ -30,6 +30,7 @@ struct bench_options {
     std::string root = "0";
     std::string algorithm;
     std::string json_file;
+    bool on_gpus = false;
     bool json = false;
     bool tune = false;
     std::string table;

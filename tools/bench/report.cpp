@@ -1,5 +1,6 @@
 #include "bench/report.hpp"
 
+#include <array>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -18,12 +19,32 @@ void print(const std::optional<measurement>& timed) {
                 wrong.c_str());
 }
 
+void print_latency(const std::optional<measurement>& timed) {
+    if (timed && timed->latency) {
+        std::printf(" %9.2f", *timed->latency);
+    } else {
+        std::printf(" %9s", "N/A");
+    }
+}
+
+/// The columns that nccl-tests has come first, so that what reads its table reads this one.
+void print_titles(const bench_report& report, const std::array<const char*, 4>& titles, const char* latency) {
+    const auto print_four = [&] { std::printf("  %9s %7s %7s %6s", titles[0], titles[1], titles[2], titles[3]); };
+    print_four();
+    print_four();
+    if (report.on_gpus()) std::printf(" %9s", latency);
+    if (report.beside_nccl) print_four(), std::printf(" %9s", latency);
+    std::printf("\n");
+}
+
 nlohmann::ordered_json to_json(const std::optional<measurement>& timed) {
     if (!timed) return nullptr;
-    return {{"time_us", timed->microseconds},
-            {"algbw", timed->algorithm_bandwidth},
-            {"busbw", timed->bus_bandwidth},
-            {"wrong", timed->wrong ? nlohmann::ordered_json(*timed->wrong) : nullptr}};
+    nlohmann::ordered_json fields{{"time_us", timed->microseconds},
+                                  {"algbw", timed->algorithm_bandwidth},
+                                  {"busbw", timed->bus_bandwidth},
+                                  {"wrong", timed->wrong ? nlohmann::ordered_json(*timed->wrong) : nullptr}};
+    if (timed->latency) fields["latency_us"] = *timed->latency;
+    return fields;
 }
 
 }  // namespace
@@ -47,13 +68,17 @@ double bench_report::mean_bus_bandwidth() const {
 }
 
 void bench_report::print_heading() const {
-    std::printf("# tutti bench %s: ranks %d, hosts %d, iterations %d, algorithm %s\n#\n", collective.c_str(), ranks,
-                hosts, iterations, algorithm.c_str());
-    std::printf("#%74s%32s\n", "out-of-place", "in-place");
+    std::printf("# tutti bench %s: ranks %d, hosts %d, iterations %d, algorithm %s\n", collective.c_str(), ranks, hosts,
+                iterations, algorithm.c_str());
+    if (on_gpus()) std::printf("# in GPU memory: %s\n", ways.c_str());
+    if (!no_nccl.empty()) std::printf("# plain ncclAllReduce is not timed: %s\n", no_nccl.c_str());
+    std::printf("#\n#%74s%32s", "out-of-place", "in-place");
+    if (beside_nccl) std::printf("%57s", "plain ncclAllReduce, in-place");
+    std::printf("\n");
     std::printf("#%11s %12s %9s %6s %5s", "size", "count", "type", "redop", "root");
-    for (int twice = 0; twice < 2; ++twice) std::printf("  %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
-    std::printf("\n#%11s %12s %22s", "(B)", "(elements)", "");
-    std::printf("  %9s %7s %7s %6s  %9s %7s %7s\n", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "(GB/s)");
+    print_titles(*this, {"time", "algbw", "busbw", "#wrong"}, "latency");
+    std::printf("#%11s %12s %22s", "(B)", "(elements)", "");
+    print_titles(*this, {"(us)", "(GB/s)", "(GB/s)", ""}, "(us)");
 }
 
 void bench_report::print_last_row() const {
@@ -62,6 +87,8 @@ void bench_report::print_last_row() const {
                 std::string(row.op).c_str(), row.root);
     print(row.out_of_place);
     print(row.in_place);
+    if (on_gpus()) print_latency(row.in_place);
+    if (beside_nccl) print(row.plain_nccl), print_latency(row.plain_nccl);
     std::printf("\n");
     static_cast<void>(std::fflush(stdout));
 }
@@ -82,11 +109,15 @@ std::string bench_report::json() const {
                            {"root", row.root},
                            {"out_of_place", to_json(row.out_of_place)},
                            {"in_place", to_json(row.in_place)}});
+        if (beside_nccl) results.back()["plain_nccl"] = to_json(row.plain_nccl);
     }
-    const nlohmann::ordered_json whole{
+    nlohmann::ordered_json whole{
         {"format", json_format}, {"collective", collective}, {"ranks", ranks},
         {"hosts", hosts},        {"iterations", iterations}, {"algorithm", algorithm},
         {"results", results},    {"wrong", wrong()},         {"avg_busbw", mean_bus_bandwidth()}};
+    whole["device"] = on_gpus() ? "cuda" : "cpu";
+    if (on_gpus()) whole["ways"] = ways;
+    if (!no_nccl.empty()) whole["no_plain_nccl"] = no_nccl;
     return whole.dump(2) + "\n";
 }
 

@@ -15,6 +15,7 @@ struct measurement {
     double algorithm_bandwidth = 0;  ///< GB/s
     double bus_bandwidth = 0;
     std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
+    std::optional<double> latency;       ///< microseconds for one call and the wait for it; only in place on GPUs
 };
 
 struct result_row {
@@ -25,6 +26,7 @@ struct result_row {
     int root = -1;
     std::optional<measurement> out_of_place;  ///< nothing for a call that takes one buffer
     measurement in_place;
+    std::optional<measurement> plain_nccl{};  ///< in place; its wrong elements are not counted as tutti's
 };
 
 struct bench_report {
@@ -34,7 +36,11 @@ struct bench_report {
     int iterations = 0;
     std::string algorithm;
     std::vector<result_row> rows;
+    std::string ways{};        ///< what carries data between the GPUs; empty for host memory
+    bool beside_nccl = false;  ///< whether there are columns for plain ncclAllReduce
+    std::string no_nccl{};     ///< why those are empty
 
+    [[nodiscard]] bool on_gpus() const { return !ways.empty(); }
     [[nodiscard]] std::uint64_t wrong() const;
     [[nodiscard]] double mean_bus_bandwidth() const;
 

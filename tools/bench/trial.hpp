@@ -11,7 +11,7 @@
 
 namespace tutti::tools {
 
-/// One collective at one size: its buffers, the call, and what must come out. `send` stands for a ring of send_recv.
+/// One collective at one size: its buffers, what goes in and what must come out. `send` stands for a ring of send_recv.
 class trial {
 public:
     using kind = detail::call_kind;
@@ -49,20 +49,11 @@ public:
         return detail::has_blocks(asked_.collective) ? others : 1;
     }
 
-    void call() {
-        const int rank = world_->rank();
-        const int size = world_->size();
-        switch (asked_.collective) {
-            case kind::broadcast: return world_->broadcast(out_, asked_.root);
-            case kind::all_gather: return world_->all_gather(in_, out_);
-            case kind::gather: return world_->gather(in_, out_, asked_.root);
-            case kind::scatter: return world_->scatter(in_, out_, asked_.root);
-            case kind::all_to_all: return world_->all_to_all(in_, out_);
-            case kind::barrier: return world_->barrier();
-            case kind::send: return world_->send_recv(in_, (rank + 1) % size, out_, (rank + size - 1) % size);
-            default: return asked_.type->reduce(*world_, asked_.collective, asked_.op, in_, out_, asked_.root);
-        }
-    }
+    [[nodiscard]] const what& asked() const { return asked_; }
+    [[nodiscard]] byte_span in() const { return in_; }
+    [[nodiscard]] byte_span out() const { return out_; }
+    [[nodiscard]] int next() const { return (world_->rank() + 1) % world_->size(); }
+    [[nodiscard]] int previous() const { return (world_->rank() + world_->size() - 1) % world_->size(); }
 
     void fill() {
         std::ranges::fill(out_, std::byte{0x7e});
@@ -70,14 +61,15 @@ public:
         for (std::size_t i = 0; i * step < in_.size(); ++i) asked_.type->store(&in_[i * step], input(self(), i));
     }
 
-    /// After `fill` and one `call`: how many of this rank's elements are wrong.
-    [[nodiscard]] std::uint64_t count_wrong() const {
+    /// After `fill` and one call: how many of this rank's elements are wrong. A mean may be off by `more_ulps` too.
+    [[nodiscard]] std::uint64_t count_wrong(int more_ulps = 0) const {
         const bool root_only = asked_.collective == kind::reduce || asked_.collective == kind::gather;
         if (root_only && world_->rank() != asked_.root) return 0;
         std::vector<double> reduced(detail::reduces(asked_.collective) ? std::min(period, asked_.count * ranks()) : 0);
         for (std::size_t i = 0; i < reduced.size(); ++i) reduced[i] = reduction(i);
         // Every input is chosen so that only a mean rounds: once in each step at worst.
-        const double tolerance = asked_.op == detail::operation::avg ? asked_.type->precision * std::sqrt(ranks()) : 0;
+        const double ulps = asked_.op == detail::operation::avg ? std::sqrt(ranks()) + more_ulps : 0;
+        const double tolerance = ulps * asked_.type->precision;
         std::uint64_t wrong = 0;
         const std::size_t step = asked_.type->size;
         for (std::size_t i = 0; i * step < out_.size(); ++i) {
@@ -128,7 +120,7 @@ private:
             case kind::all_gather:
             case kind::gather: return input(index / count, index % count);
             case kind::all_to_all: return input(index / count, (self() * count) + (index % count));
-            case kind::send: return input((self() + ranks() - 1) % ranks(), index);
+            case kind::send: return input(static_cast<std::size_t>(previous()), index);
             case kind::reduce_scatter: return reduced[((self() * count) + index) % period];
             default: return reduced[index % period];
         }

@@ -39,7 +39,8 @@ bench_type entry(std::string_view name, double precision = 0) {
                 std::memcpy(to, &narrow, sizeof narrow);
             },
             [](const std::byte* from) { return static_cast<double>(wide{detail::portable::load<T>(from)}); },
-            reduce_as<T>};
+            reduce_as<T>,
+            detail::typed_call<call_kind::all_reduce, automatic, T, std::remove_const_t<decltype(sum)>>()};
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ struct bench_type {
     /// Makes a reducing call, with this type.
     void (*reduce)(communicator& world, detail::call_kind kind, detail::operation op, byte_span in, byte_span out,
                    int root);
+    detail::call reducing;  ///< what the type decides about such a call
 };
 
 /// One type, or every type for "all".

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "bench/options.hpp"
+#include "bench/report.hpp"
+#include "bench/venue.hpp"
+
+namespace tutti::tools {
+
+/// Times a trial as nccl-tests does: many calls, and then one wait for them all.
+class stopwatch {
+public:
+    stopwatch(const bench_options& options, communicator& world, venue& place)
+        : options_(&options), world_(&world), place_(&place) {}
+
+    /// Collective. `call` makes the trial's call once.
+    template <class Call>
+    [[nodiscard]] measurement measure(trial& attempt, Call call, bool with_latency) const {
+        place_->fill(attempt);
+        for (int i = 0; i < options_->warm_ups; ++i) call();
+        place_->finish();
+
+        measurement timed;
+        timed.microseconds = microseconds_each(std::int64_t{options_->iterations} * options_->grouped, call);
+        timed.algorithm_bandwidth = static_cast<double>(attempt.size()) / timed.microseconds / 1000;
+        timed.bus_bandwidth = timed.algorithm_bandwidth * attempt.bus_factor();
+        if (with_latency) timed.latency = microseconds_each(options_->iterations, [&] { call(), place_->finish(); });
+        for (int i = 0; i < options_->checks; ++i) {
+            place_->fill(attempt);
+            call();
+            timed.wrong = timed.wrong.value_or(0) + world_->all_reduce(place_->count_wrong(attempt), sum);
+        }
+        return timed;
+    }
+
+private:
+    template <class Call>
+    [[nodiscard]] double microseconds_each(std::int64_t calls, Call call) const {
+        world_->barrier();
+        const auto start = std::chrono::steady_clock::now();
+        for (std::int64_t i = 0; i < calls; ++i) call();
+        place_->finish();
+        const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+        return over_ranks(elapsed.count() / static_cast<double>(calls));
+    }
+
+    [[nodiscard]] double over_ranks(double time) const {
+        switch (options_->average) {
+            case 0: world_->broadcast(std::span(&time, 1), 0); return time;
+            case 2: return world_->all_reduce(time, min);
+            case 3: return world_->all_reduce(time, max);
+            default: return world_->all_reduce(time, avg);
+        }
+    }
+
+    const bench_options* options_;
+    communicator* world_;
+    venue* place_;
+};
+
+}  // namespace tutti::tools

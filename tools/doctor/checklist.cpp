@@ -1,0 +1,104 @@
+#include "doctor/checklist.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <tutti/nccl/host_link.hpp>
+
+namespace tutti::tools {
+namespace {
+
+using detail::concat;
+
+void print_verdict(std::string_view name, std::string_view verdict) {
+    constexpr std::size_t name_width = 40;
+    std::string text = detail::padded(std::string(name), name_width);
+    for (const char c : verdict) text += c == '\n' ? "\n    " : std::string(1, c);
+    std::printf("%s\n", text.c_str());
+    static_cast<void>(std::fflush(stdout));
+}
+
+/// The line names the ranks already.
+std::string without_speaker(const std::exception& failure, int rank) {
+    std::string text = failure.what();
+    for (const std::string& prefix : {std::string("tutti: "), concat("rank ", rank, ": ")}) {
+        if (text.starts_with(prefix)) text.erase(0, prefix.size());
+    }
+    return text.empty() ? "no cause was given" : text;
+}
+
+}  // namespace
+
+checklist::checklist(communicator& world, duration patience)
+    : world_(&world), patience_(patience), alarm_([this] { watch(); }) {}
+
+checklist::~checklist() {
+    std::unique_lock lock(mutex_);
+    stopping_ = true;
+    lock.unlock();
+    woken_.notify_one();
+    alarm_.join();
+}
+
+bool checklist::run(std::string_view name, std::string_view obstacle, std::string_view remedy,
+                    const std::function<finding()>& check) {
+    finding found{std::string(obstacle), false};
+    std::string problem;
+    arm(name, detail::deadline(3 * patience_));
+    try {
+        if (obstacle.empty()) found = check();
+    } catch (const std::exception& failure) {
+        problem = without_speaker(failure, world_->rank());
+    }
+    arm({}, {});
+
+    const std::vector<std::string> problems = from_every_rank(problem);
+    std::vector<int> failing = detail::counting(world_->size());
+    std::erase_if(failing, [&](int rank) { return problems[static_cast<std::size_t>(rank)].empty(); });
+    if (!failing.empty()) {
+        ++failed_;
+        print(name, concat("FAILED on ", detail::name_ranks(failing), ": ",
+                           problems[static_cast<std::size_t>(failing.front())], remedy.empty() ? "" : "\n", remedy));
+        return false;
+    }
+    ++(found.applies ? passed_ : skipped_);
+    print(name, concat(found.applies ? "ok" : "not applicable", found.note.empty() ? "" : ": ", found.note));
+    return found.applies;
+}
+
+int checklist::conclude() {
+    if (world_->rank() == 0) {
+        std::printf("%d ok, %d failed, %d not applicable\n", passed_, failed_, skipped_);
+        if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) detail::fail_system("write the results");
+    }
+    world_->barrier();  // a launcher ends rank 0 as soon as another has failed
+    return failed_ == 0 ? 0 : 1;
+}
+
+std::vector<std::string> checklist::from_every_rank(const std::string& own) const {
+    auto& door = detail::insider::door_of(*world_);
+    return detail::link_through<decltype(door)>(door).from_every_rank(own, 4 * patience_);  // outlasts any check
+}
+
+void checklist::print(std::string_view name, const std::string& verdict) const {
+    if (world_->rank() == 0) print_verdict(name, verdict);
+}
+
+void checklist::arm(std::string_view name, detail::deadline limit) {
+    const std::scoped_lock lock(mutex_);
+    under_way_ = name;
+    limit_ = limit;
+}
+
+void checklist::watch() {
+    std::unique_lock lock(mutex_);
+    while (!woken_.wait_for(lock, std::chrono::milliseconds(100), [&] { return stopping_; })) {
+        if (!limit_.passed()) continue;
+        print_verdict(under_way_,
+                      concat("FAILED on rank ", world_->rank(), ": no end after ", detail::name_duration(3 * patience_),
+                             "\nSee whether nvidia-smi answers, and whether dmesg has Xid errors. On a slow machine, "
+                             "raise --timeout."));
+        std::_Exit(1);
+    }
+}
+
+}  // namespace tutti::tools

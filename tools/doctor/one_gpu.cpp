@@ -1,0 +1,69 @@
+// What the ways between GPUs need of each GPU by itself.
+#include <tutti/nccl/trial.hpp>
+
+#include "doctor/checks.hpp"
+
+namespace tutti::tools {
+namespace {
+
+/// Throws once `patience` has run out.
+auto impatience(const detail::device& gpu, duration patience) {
+    return [ordinal = gpu.ordinal(), patience, limit = detail::deadline(patience)] {
+        if (limit.passed()) detail::fail("GPU ", ordinal, " did not finish in ", detail::name_duration(patience));
+    };
+}
+
+finding start_nccl_alone(const detail::device& gpu, duration patience) {
+    using detail::nccl_table;
+    using outcome = detail::nccl_trial::outcome;
+    const auto dotted = [](int code) { return detail::concat(code / 10'000, ".", code / 100 % 100, ".", code % 100); };
+    const nccl_table nccl = detail::linked_gpu_libraries().nccl();
+    if (nccl.version == nullptr) detail::fail("libnccl.so.2 is not installed, or not on the library path");
+    int version = 0;
+    if (nccl.version(&version) != nccl_table::success || version < nccl_table::oldest_version)
+        detail::fail("NCCL is at ", dotted(version), ", and must be at least ", dotted(nccl_table::oldest_version));
+
+    const detail::device::scope current(gpu);
+    nccl_table::unique_id id{};
+    if (const int result = nccl.make_id(&id); result != nccl_table::success)
+        detail::fail("NCCL did not start: ", detail::nccl_handle(nccl, gpu).explain(result));
+    detail::undertaker ends;
+    const detail::nccl_trial attempt(nccl, gpu, id, 0, 1, ends);
+    const detail::deadline limit(patience);
+    for (const detail::backoff waited; attempt.result() == outcome::open; waited.pause()) {
+        if (limit.passed()) detail::fail("NCCL was not ready after ", detail::name_duration(patience));
+    }
+    if (attempt.result() != outcome::passed) detail::fail(attempt.problem());
+    return {"version " + dotted(version)};
+}
+
+}  // namespace
+
+void settle(const mirror& memory, duration patience) {
+    const detail::device& gpu = memory.gpu();
+    const detail::device::scope current(gpu);
+    const auto waiting = impatience(gpu, patience);
+    for (const detail::backoff waited; !gpu.finished(gpu.cuda().query_stream(memory.stream())); waited.pause())
+        waiting();
+}
+
+void check_stream_waits(checklist& list, const detail::device& gpu) {
+    const std::string_view remedy =
+        "Calls through host memory still work, but block their caller. A newer driver may help.";
+    list.run("streams that wait for the host", "", remedy, [&] {
+        const detail::device::scope current(gpu);
+        const detail::equipment held(gpu);
+        detail::exam paper(gpu, impatience(gpu, list.patience()));
+        if (!streams_meet_the_host(gpu, paper, held.counters()))
+            detail::fail("cuStreamWriteValue32 or cuStreamWaitValue32 does not work on GPU ", gpu.ordinal());
+        return finding{};
+    });
+}
+
+bool check_nccl_alone(checklist& list, const detail::device& gpu) {
+    const std::string_view remedy =
+        "Put a working NCCL on LD_LIBRARY_PATH; NCCL_DEBUG=INFO says more. TUTTI_NCCL=off does without, slowly.";
+    return list.run("NCCL on each GPU alone", "", remedy, [&] { return start_nccl_alone(gpu, list.patience()); });
+}
+
+}  // namespace tutti::tools

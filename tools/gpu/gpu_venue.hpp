@@ -1,0 +1,46 @@
+// Trials on GPU memory. Types, operators and algorithms are values here, so the GPU code is compiled once for all.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <tutti/nccl.hpp>
+
+#include "bench/venue.hpp"
+#include "gpu/mirror.hpp"
+
+namespace tutti::tools {
+
+class gpu_venue final : public venue {
+public:
+    /// Collective. Each buffer has `room` bytes.
+    gpu_venue(communicator& world, std::size_t room);
+
+    std::array<byte_span, 2> buffers() override;
+    void fill(trial& attempt) override;
+    void call(const trial& attempt) override;
+    void finish() override { gpu_.synchronize(memory_->stream()); }
+    std::uint64_t count_wrong(const trial& attempt) override;
+
+    /// In place of `call`, for an all-reduce: ncclAllReduce with nothing of tutti's. Needs `gpu().nccl_comm()`.
+    void call_plain_nccl(const trial& attempt);
+
+    [[nodiscard]] const nccl::communicator& gpu() const { return gpu_; }
+    [[nodiscard]] detail::device_group& group() const { return *group_; }
+
+    /// As a call's template argument would: one of tutti's algorithms, or NCCL's own collective, or neither.
+    const detail::method* algorithm = nullptr;
+    bool asks_for_nccl = false;
+
+private:
+    void add(detail::call what, byte_span in, byte_span out);
+
+    // Freeing memory waits for the GPU, so it comes after the communicator's end, which frees a stuck stream.
+    std::optional<mirror> memory_;
+    nccl::communicator gpu_;
+    detail::device_group* group_;
+    detail::batch waiting_;
+    detail::dispatcher launches_;
+    detail::block_counts no_counts_;
+};
+
+}  // namespace tutti::tools
