@@ -40,18 +40,19 @@ checklist::~checklist() {
 }
 
 bool checklist::run(std::string_view name, std::string_view obstacle, std::string_view remedy,
-                    const std::function<finding()>& check) {
-    finding found{std::string(obstacle), false};
+                    const std::function<std::string()>& check) {
+    std::string note(obstacle);
     std::string problem;
     arm(name, detail::deadline(3 * patience_));
     try {
-        if (obstacle.empty()) found = check();
+        if (obstacle.empty()) note = check();
     } catch (const std::exception& failure) {
         problem = without_speaker(failure, world_->rank());
     }
     arm({}, {});
 
     const std::vector<std::string> problems = from_every_rank(problem);
+    arm(concat("after ", name), detail::deadline(3 * patience_));  // freeing GPU memory can hang too
     std::vector<int> failing = detail::counting(world_->size());
     std::erase_if(failing, [&](int rank) { return problems[static_cast<std::size_t>(rank)].empty(); });
     if (!failing.empty()) {
@@ -60,9 +61,9 @@ bool checklist::run(std::string_view name, std::string_view obstacle, std::strin
                            problems[static_cast<std::size_t>(failing.front())], remedy.empty() ? "" : "\n", remedy));
         return false;
     }
-    ++(found.applies ? passed_ : skipped_);
-    print(name, concat(found.applies ? "ok" : "not applicable", found.note.empty() ? "" : ": ", found.note));
-    return found.applies;
+    ++(obstacle.empty() ? passed_ : skipped_);
+    print(name, concat(obstacle.empty() ? "ok" : "not applicable", note.empty() ? "" : ": ", note));
+    return obstacle.empty();
 }
 
 int checklist::conclude() {

@@ -12,12 +12,6 @@
 
 namespace tutti::tools {
 
-/// What a check that has not failed says. All ranks agree on `applies`.
-struct finding {
-    std::string note{};
-    bool applies = true;
-};
-
 class checklist {
 public:
     /// `patience` is the timeout of the checks' own waits. Not every call of a driver can have one, so a check that
@@ -27,10 +21,10 @@ public:
     checklist& operator=(const checklist&) = delete;
     ~checklist();
 
-    /// Collective. `check` throws to fail, and is not run if there is an `obstacle`. Returns whether it passed on
-    /// every rank.
+    /// Collective. `check` returns a note, or throws to fail. It is not run if there is an `obstacle`, on which all
+    /// ranks agree. Returns whether it passed on every rank.
     bool run(std::string_view name, std::string_view obstacle, std::string_view remedy,
-             const std::function<finding()>& check);
+             const std::function<std::string()>& check);
 
     /// Collective. Prints the totals, and returns the exit status.
     int conclude();

@@ -32,7 +32,7 @@ void check_gpus(checklist& list) {
     const bool found = list.run("a GPU for each rank", "", "", [&] {
         const int visible = detail::device::count();
         bus_id = bus_id_of(gpu.emplace(list.world().local_rank() % visible));
-        return finding{detail::concat("rank 0 has GPU ", gpu->ordinal(), " of ", visible, ", at ", bus_id)};
+        return detail::concat("rank 0 has GPU ", gpu->ordinal(), " of ", visible, ", at ", bus_id);
     });
     if (!found) return;
 

@@ -102,7 +102,7 @@ void check_wire(checklist& list, const detail::device& gpu) {
     const std::string name = detail::concat("gradient pack, unpack, clip: ", name_of(detail::element_of<Wire>()));
     list.run(name, "", remedy_for_kernels, [&] {
         gradient_check<Wire>(gpu, list.patience()).run();
-        return finding{};
+        return std::string();
     });
 }
 

@@ -106,7 +106,7 @@ bool kernel_is_right(const mirror& memory, element type, operation op, duration 
     return std::ranges::equal(target, right);
 }
 
-finding check_family(const kernel_family& family, const detail::device& gpu, duration patience) {
+std::string check_family(const kernel_family& family, const detail::device& gpu, duration patience) {
     const mirror memory(gpu, (kernel_sources + 1) * kernel_stride);
     const detail::device::scope current(gpu);
     gpu.check(gpu.kernels().load(), "load tutti's kernels");

@@ -13,7 +13,7 @@ auto impatience(const detail::device& gpu, duration patience) {
     };
 }
 
-finding start_nccl_alone(const detail::device& gpu, duration patience) {
+std::string start_nccl_alone(const detail::device& gpu, duration patience) {
     using detail::nccl_table;
     using outcome = detail::nccl_trial::outcome;
     const auto dotted = [](int code) { return detail::concat(code / 10'000, ".", code / 100 % 100, ".", code % 100); };
@@ -34,7 +34,7 @@ finding start_nccl_alone(const detail::device& gpu, duration patience) {
         if (limit.passed()) detail::fail("NCCL was not ready after ", detail::name_duration(patience));
     }
     if (attempt.result() != outcome::passed) detail::fail(attempt.problem());
-    return {"version " + dotted(version)};
+    return "version " + dotted(version);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ void check_stream_waits(checklist& list, const detail::device& gpu) {
         detail::exam paper(gpu, impatience(gpu, list.patience()));
         if (!streams_meet_the_host(gpu, paper, held.counters()))
             detail::fail("cuStreamWriteValue32 or cuStreamWaitValue32 does not work on GPU ", gpu.ordinal());
-        return finding{};
+        return std::string();
     });
 }
 

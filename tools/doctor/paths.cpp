@@ -48,14 +48,12 @@ public:
         if (!wrong_.empty()) detail::fail(wrong_);
     }
 
-    finding run_everything() {
+    std::string run_everything() {
         run(scheduled_calls);
         run(direct_calls);
         require_all_right();
-        return {gpus_.gpu().ways()};
+        return gpus_.gpu().ways();
     }
-
-    [[nodiscard]] detail::seating places() const { return seating_of(gpus_.group().plans().shape()); }
 
 private:
     static constexpr std::size_t short_count = 1031;
@@ -82,7 +80,7 @@ void check_over_nccl(checklist& list, std::string_view obstacle) {
     const auto connect = [&] {
         way.reset();
         way = std::make_unique<route>(list, nccl_reach::all);
-        return finding{};
+        return std::string();
     };
     bool sound = list.run("NCCL between the GPUs", obstacle, remedy_for_nccl, connect);
     if (!sound && obstacle.empty()) obstacle = "NCCL fails between the GPUs";
@@ -94,7 +92,7 @@ void check_over_nccl(checklist& list, std::string_view obstacle) {
             if (!sound) connect();
             way->run(calls, algorithm, by_nccl);
             way->require_all_right();
-            return finding{};
+            return std::string();
         });
     };
     check("NCCL's own collectives", scheduled_calls, nullptr, true);
@@ -104,13 +102,12 @@ void check_over_nccl(checklist& list, std::string_view obstacle) {
     check("sends and direct moves over NCCL", direct_calls, nullptr, false);
 }
 
-finding check_composed(const checklist& list, nccl_reach reach, std::string_view unit) {
-    route way(list, reach);
-    const detail::seating places = way.places();
-    const int units = reach == nccl_reach::host ? places.hosts() : places.islands();
-    if (units == 1) return {detail::concat("all ranks are in one ", unit), false};
-    if (units == places.size()) return {detail::concat("no ", unit, " has two ranks"), false};
-    return way.run_everything();
+/// `units` is how many of `unit` the ranks are in.
+void check_composed(checklist& list, std::string obstacle, nccl_reach reach, std::string_view unit, int units) {
+    if (obstacle.empty() && units == 1) obstacle = detail::concat("all ranks are in one ", unit);
+    if (obstacle.empty() && units == list.world().size()) obstacle = detail::concat("no ", unit, " has two ranks");
+    list.run(detail::concat("composed: NCCL inside each ", unit), obstacle, remedy_for_nccl,
+             [&] { return route(list, reach).run_everything(); });
 }
 
 }  // namespace
@@ -118,10 +115,9 @@ finding check_composed(const checklist& list, nccl_reach reach, std::string_view
 void check_paths(checklist& list, std::string_view for_all, std::string_view for_nccl) {
     if (!for_all.empty()) for_nccl = for_all;
     check_over_nccl(list, for_nccl);
-    list.run("composed: NCCL inside each host", for_nccl, remedy_for_nccl,
-             [&] { return check_composed(list, nccl_reach::host, "host"); });
-    list.run("composed: NCCL inside each island", for_nccl, remedy_for_nccl,
-             [&] { return check_composed(list, nccl_reach::island, "NVLink island"); });
+    const detail::seating places = seating_of(detail::insider::door_of(list.world()).shape());
+    check_composed(list, std::string(for_nccl), nccl_reach::host, "host", places.hosts());
+    check_composed(list, std::string(for_nccl), nccl_reach::island, "island", places.islands());
     list.run(list.world().size() == 1 ? "collectives of a rank alone" : "staged through host memory", for_all,
              remedy_for_staging, [&] { return route(list, nccl_reach::off).run_everything(); });
 }
