@@ -96,6 +96,23 @@ TEST_CASE("tutti plan shows the levels and the bytes on each kind of link") {
                says("by ring among 4 ranks: 3 steps") && says("blocks 2-2        send to 3"));
 }
 
+TEST_CASE("tutti plan says whether a job on GPUs would run NCCL's own collective") {
+    const workplace here;
+    const auto runs = [&](const std::string& variables, const std::string& arguments) {
+        return here.json_of(variables + " tutti plan --topology pairs " + arguments)["runs"];
+    };
+    CHECK(runs("", "") == "tutti");
+    CHECK(runs("", "--bytes 8") == "nccl");
+    CHECK(runs("TUTTI_NCCL=island", "--bytes 8") == "tutti");
+    CHECK(runs("TUTTI_NCCL=island", "--gpus 0,1") == "nccl");
+    CHECK(runs("TUTTI_REPRODUCIBLE=1", "--gpus 0,1") == "tutti");
+    CHECK(runs("TUTTI_REPRODUCIBLE=1", "--gpus 0,1 broadcast") == "nccl");
+    for (const char* other : {"--algorithm ring", "--host-memory", "--ranks 1", "gather", "barrier"})
+        CHECK(runs("", std::string(other) + " --gpus 0,1") == "tutti");
+    CHECK_THAT(here.run("tutti plan --topology pairs").output, says("A job would run this plan") && says("slow link"));
+    CHECK_THAT(here.run("tutti plan --topology pairs --gpus 0,1").output, says("A job would run NCCL's own"));
+}
+
 TEST_CASE("tutti plan names what is wrong with its arguments") {
     const workplace here;
     for (const auto& [arguments, words] : std::map<std::string, std::string>{{"--ranks 5", "with 4 GPUs"},
@@ -104,6 +121,8 @@ TEST_CASE("tutti plan names what is wrong with its arguments") {
                                                                              {"--hosts 3 --ranks 1+2", "counts for 2"},
                                                                              {"--hosts 4000", "the limit is 8192"},
                                                                              {"--steps 4", "from 0 to 3"},
+                                                                             {"--algorithm mpi", "no plan"},
+                                                                             {"--algorithm nccl", "no plan"},
                                                                              {"sum", "must be one of"},
                                                                              {"--bytes many", "not a size"}}) {
         const finished done = here.run("tutti plan --topology pairs " + arguments);

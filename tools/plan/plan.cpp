@@ -106,7 +106,7 @@ runner runner_on_gpus(detail::chooser& choices, const detail::group_shape& world
         return {false, "NCCL has no barrier. It runs on the hosts, as --host-memory shows"};
     if (world.size == 1) return {false, "a rank alone does not use NCCL"};
     if (!detail::nccl_has({call, detail::element::float32, reduces ? detail::operation::sum : detail::operation::none}))
-        return {false, "it makes this collective of sends and receives"};
+        return {false, "this collective is made of plain sends and receives"};
     if (settings.reproducible && reduces) return {false, "TUTTI_REPRODUCIBLE is on"};
     if (detail::find_method(settings.algorithm).wants != detail::method_wish::kind::any)
         return {false, "an algorithm is named"};
@@ -115,7 +115,7 @@ runner runner_on_gpus(detail::chooser& choices, const detail::group_shape& world
     if (parts[static_cast<std::size_t>(settings.nccl)] > 1)
         return {false, "TUTTI_NCCL keeps NCCL from some ranks. The times below do not allow for that"};
     if (islands_pay(choices, places, call)) return {false, "the NVLink islands have a slow link between them"};
-    return {true, "no slow link between NVLink islands makes a hierarchy pay"};
+    return {true, "no hierarchy of NVLink islands is predicted to be much faster"};
 }
 
 std::string notes_on_gpus(const detail::machine& host, const detail::group_shape& world) {
