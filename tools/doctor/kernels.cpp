@@ -64,7 +64,7 @@ void store_number(element type, any_number value, std::byte* to) {
     const auto store = [&](auto typed) { std::memcpy(to, &typed, detail::size_of(type)); };
     const auto real = static_cast<float>(value.real());
     switch (type) {
-        case element::boolean: return store(std::array<std::uint8_t, 16>{real != 0});
+        case element::boolean: return store(std::array<bool, 16>{real != 0});
         case element::float16: return store(std::array<float16, 8>{real});
         case element::bfloat16: return store(std::array<bfloat16, 8>{real});
         case element::float32:
