@@ -38,6 +38,7 @@ endif()
 
 include(topology/topology.cmake)
 include(gpu/gpu.cmake)
+include(tools/gpu_tools.cmake)
 
 set(tutti_test_properties TIMEOUT 240 SKIP_REGULAR_EXPRESSION "skipped:")
 catch_discover_tests(tutti-tests PROPERTIES ${tutti_test_properties})

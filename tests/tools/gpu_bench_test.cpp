@@ -1,0 +1,70 @@
+// tutti bench --device cuda, on the doubles of CUDA and NCCL.
+#include <nlohmann/json.hpp>
+
+#include "support/catch.hpp"
+#include "support/shell.hpp"
+
+using namespace test;
+
+namespace {
+
+finished bench_on_doubles(const std::string& variables, int ranks, const std::string& arguments) {
+    return shell(variables + " tutti run -n " + std::to_string(ranks) +
+                 " tutti-on-doubles bench --device cuda -n 1 -w 0 " + arguments);
+}
+
+nlohmann::json checked_report(const finished& done) {
+    INFO(done.output);
+    REQUIRE(done.status == 0);
+    nlohmann::json report = nlohmann::json::parse(done.output);
+    for (const auto& row : report["results"]) {
+        REQUIRE(row["in_place"]["wrong"] == 0);
+        REQUIRE(row["in_place"]["latency_us"] > 0);
+    }
+    return report;
+}
+
+}  // namespace
+
+TEST_CASE("tutti bench checks every collective on GPU memory") {
+    const std::string collective = GENERATE("all_reduce", "reduce", "reduce_scatter", "broadcast", "all_gather",
+                                            "gather", "scatter", "alltoall", "sendrecv");
+    const auto report = checked_report(bench_on_doubles("", 3, collective + " -b 24 -e 6K -f 256 -r 2 -u 1 --json"));
+    CHECK(report["device"] == "cuda");
+    CHECK(report["ways"] == "NCCL between all GPUs");
+    REQUIRE(report["results"].size() == 2);
+    CHECK(report["results"][0].contains("plain_nccl") == (collective == "all_reduce"));
+}
+
+TEST_CASE("tutti bench takes every type and operator on GPU memory beside plain NCCL") {
+    const auto [algorithm, ranks] = GENERATE(table<std::string, int>({{"nccl", 3}, {"ring", 2}}));
+    const auto report =
+        checked_report(bench_on_doubles("", ranks, "-b 2K -e 2K -d all -o all --json --algorithm " + algorithm));
+    CHECK(report["results"].size() == 44);
+    for (const auto& row : report["results"]) REQUIRE(row["plain_nccl"]["wrong"] == 0);
+}
+
+TEST_CASE("tutti bench prints its GPU columns after those of nccl-tests") {
+    const std::string columns = "-b 1K -e 1K | awk '/^#/ {print; next} {print NF, $1, $9, $13, $18}'";
+    CHECK_THAT(bench_on_doubles("", 2, columns).output,
+               says("# in GPU memory: NCCL between all GPUs") && says("\n19 1024 0 0 0\n"));
+    CHECK_THAT(bench_on_doubles("TUTTI_NCCL=off", 2, columns).output,
+               says("# in GPU memory: host memory between all GPUs") && says("ncclAllReduce is not timed") &&
+                   says("\n19 1024 0 0 N/A\n"));
+}
+
+TEST_CASE("tutti bench needs a GPU only for --device cuda") {
+    const finished done = bench_on_doubles("GPU_DOUBLE_CUDA=no_driver", 1, "");
+    CHECK(done.status == 1);
+    CHECK_THAT(done.output, says("there is no GPU to use"));
+    CHECK(shell("GPU_DOUBLE_CUDA=no_driver tutti-on-doubles bench --device cpu -e 8").status == 0);
+    CHECK_THAT(shell("CUDA_VISIBLE_DEVICES=-1 tutti bench --device cuda").output,
+               says("there is no GPU to use") || says("this build of tutti has no CUDA"));
+}
+
+TEST_CASE("tutti bench refuses what has no meaning on GPU memory") {
+    CHECK_THAT(shell("tutti bench barrier --device cuda").output, says("a barrier has no data"));
+    CHECK_THAT(shell("tutti bench -R 1 --device cuda").output, says("takes no --device cuda"));
+    CHECK_THAT(shell("tutti bench --tune --device cuda").output, says("excludes"));
+    CHECK_THAT(shell("tutti bench --device gpu").output, says("{cpu,cuda}"));
+}
