@@ -5,7 +5,7 @@
 namespace tutti::tools {
 
 gpu_venue::gpu_venue(communicator& world, std::size_t room)
-    : gpu_(nccl::attach(world)), group_(&detail::gpu_insider::door_of(gpu_).group()), waiting_(*group_) {
+    : gpu_(nccl::attach(world)), door_(&detail::gpu_insider::door_of(gpu_)), group_(&door_->group()) {
     constexpr std::size_t alignment = 256;  // as cudaMalloc's, for the second buffer too
     memory_.emplace(group_->gpu(), 2 * ((room / alignment) + 1) * alignment);
 }
@@ -32,10 +32,11 @@ std::uint64_t gpu_venue::count_wrong(const trial& attempt) {
 void gpu_venue::call(const trial& attempt) {
     using kind = trial::kind;
     const trial::what& asked = attempt.asked();
-    waiting_.calls.clear();
     if (asked.collective == kind::send) {
-        add({{.root = attempt.next(), .kind = kind::send}}, attempt.in(), attempt.in());
-        add({{.root = attempt.previous(), .kind = kind::recv}}, attempt.out(), attempt.out());
+        nccl::together(gpu_, [&] {
+            add({{.root = attempt.next(), .kind = kind::send}}, attempt.in(), attempt.in());
+            add({{.root = attempt.previous(), .kind = kind::recv}}, attempt.out(), attempt.out());
+        });
     } else {
         detail::call what = detail::reduces(asked.collective) ? asked.type->reducing : detail::call{};
         what.op = asked.op;
@@ -44,24 +45,10 @@ void gpu_venue::call(const trial& attempt) {
         what.shape.algorithm = algorithm;
         add(what, attempt.in(), attempt.out());
     }
-    launches_.launch(std::array{&waiting_});
 }
 
-/// It asks CUDA all that a typed call does, since the time for that is part of a call's.
-void gpu_venue::add(detail::call what, byte_span in, byte_span out) {
-    const detail::device& card = group_->gpu();
-    detail::device_call made{what, memory_->stream()};
-    const detail::arguments given(gpu_.rank(), gpu_.size(), made.what, no_counts_);
-    given.take_buffers(memory_->on_device(in), memory_->on_device(out));
-    given.for_each_used(memory_->on_device(in), memory_->on_device(out), [&](const std::byte* data) {
-        if (const std::string objection = card.objection_to(data); !objection.empty())
-            given.refuse("the data is ", objection);
-    });
-    const detail::device::scope current(card);
-    card.check(card.cuda().capture_of(made.stream, &made.capture), "use the stream");
-    if (detail::reduces(what.shape.kind)) made.kernel = card.kernels().reducer(what.type, what.op);
-    if (!detail::is_pair(what.shape.kind)) made.plan = group_->plans().plan_for(made.what, no_counts_, asks_for_nccl);
-    waiting_.calls.push_back(std::move(made));
+void gpu_venue::add(const detail::call& what, byte_span in, byte_span out) {
+    door_->take({what, memory_->stream()}, memory_->on_device(in), memory_->on_device(out), asks_for_nccl);
 }
 
 void gpu_venue::call_plain_nccl(const trial& attempt) {
@@ -71,12 +58,13 @@ void gpu_venue::call_plain_nccl(const trial& attempt) {
     detail::nccl_handle& comm = *group_->held().comm;
     detail::device_group::under_watch(std::array{group_}, [&] {
         std::unique_lock turn(comm.turn);
+        group_->books().throw_if_failed();
         const int result =
             comm.nccl().all_reduce(memory_->on_device(attempt.in()).data(), memory_->on_device(attempt.out()).data(),
-                                   asked.count, as.type, as.op, gpu_.nccl_comm(), memory_->stream());
+                                   asked.count, as.type, as.op, comm.get(), memory_->stream());
         turn.unlock();
         if (detail::nccl_handle::is_failure(result)) detail::fail("ncclAllReduce failed: ", comm.explain(result));
-        if (result == nccl_table::in_progress) group_->await([&] { return comm.state() == nccl_table::success; });
+        if (result == nccl_table::in_progress) group_->await([&] { return comm.has_launched(); });
     });
 }
 

@@ -32,15 +32,13 @@ public:
     bool asks_for_nccl = false;
 
 private:
-    void add(detail::call what, byte_span in, byte_span out);
+    void add(const detail::call& what, byte_span in, byte_span out);
 
     // Freeing memory waits for the GPU, so it comes after the communicator's end, which frees a stuck stream.
     std::optional<mirror> memory_;
     nccl::communicator gpu_;
+    detail::device_door* door_;
     detail::device_group* group_;
-    detail::batch waiting_;
-    detail::dispatcher launches_;
-    detail::block_counts no_counts_;
 };
 
 }  // namespace tutti::tools

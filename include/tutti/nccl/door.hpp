@@ -29,7 +29,7 @@ public:
         static_assert(Kind == call_kind::send || !std::is_const_v<Out>,
                       "tutti: this call writes to its data, which must not be const");
         device_call made{typed<Kind, Algorithm, In, Op>(), stream};
-        if constexpr (reduces(Kind)) add_kernel<std::remove_const_t<In>>(made, std::move(op));
+        if constexpr (reduces(Kind)) add_operator<std::remove_const_t<In>>(made, std::move(op));
         const arguments given = checker_for(made.what);
         if constexpr (has_root(Kind) || is_pair(Kind)) given.take_root(root);
         if constexpr (sizeof...(Counts) > 0) given.take_counts(counts...);
@@ -64,6 +64,40 @@ public:
             if (--door->holders == 0 && !door->waiting.calls.empty()) due.push_back(&door->waiting);
         }
         if (!due.empty()) marks.front().first->launch(due);
+    }
+
+    /// `enter`, once the types are gone. All that can be refused is refused here, while nothing has changed.
+    void take(device_call made, std::span<std::byte> in, std::span<std::byte> out, bool asks_for_nccl) {
+        owned& self = parts();
+        self.group->require_usable();
+        const call_shape& shape = made.what.shape;
+        const arguments given = checker_for(made.what);
+        given.take_buffers(in, out);
+        made.capture = capture_of(made.stream);
+        given.for_each_used(in, out, [&](const std::byte* data) {
+            // Memory that a graph allocates is nowhere until the graph runs.
+            const std::string objection = made.capture == 0 ? self.group->gpu().objection_to(data) : "";
+            if (!objection.empty()) given.refuse("the data is ", objection);
+        });
+        if (made.capture != 0 &&
+            (is_pair(shape.kind) ? self.group->nccl_rank(shape.root) < 0 : self.group->ways().stages())) {
+            given.refuse("a call that is staged through host memory cannot be captured in a CUDA graph (",
+                         self.group->ways().describe(), ")");
+        }
+        if (!self.waiting.calls.empty() && self.waiting.calls.front().capture != made.capture)
+            given.refuse("calls that go out together must be in the same capture, or in none");
+
+        if (reduces(shape.kind) && made.kernel == nullptr)
+            made.kernel = self.group->gpu().kernels().reducer(made.what.type, made.what.op);
+        if (!is_pair(shape.kind)) {
+            try {
+                made.plan = self.group->plans().plan_for(made.what, self.counts, asks_for_nccl);
+            } catch (const error& flaw) {
+                given.refuse("its algorithm cannot run on ", self.group->size(), " GPUs: ", cause_of(flaw));
+            }
+        }
+        self.waiting.calls.push_back(std::move(made));
+        if (self.holders == 0) self.launch(std::array{&self.waiting});
     }
 
     void synchronize(stream_handle stream) {
@@ -124,7 +158,7 @@ private:
     }
 
     template <class T, class Op>
-    void add_kernel(device_call& made, Op op) const {
+    void add_operator([[maybe_unused]] device_call& made, [[maybe_unused]] Op op) const {
         constexpr bool own = operation_of<Op> == operation::custom;
         using launcher_type = std::conditional_t<own, kernel_launcher, int>;
         constexpr bool compiles_kernels = requires { sizeof(launcher_type); };
@@ -142,8 +176,6 @@ private:
             made.kernel = launch_own_operator<launcher_type, T, Op>;
             made.what.function = kept.get();
             made.own_operator = kept;
-        } else {
-            made.kernel = group().gpu().kernels().reducer(made.what.type, made.what.op);
         }
     }
 
@@ -161,38 +193,6 @@ private:
         std::uint64_t id = 0;
         gpu.check(gpu.cuda().capture_of(stream, &id), "use the stream");
         return id;
-    }
-
-    /// All that can be refused is refused here, while nothing has changed.
-    void take(device_call made, std::span<std::byte> in, std::span<std::byte> out, bool asks_for_nccl) {
-        owned& self = parts();
-        self.group->require_usable();
-        const call_shape& shape = made.what.shape;
-        const arguments given = checker_for(made.what);
-        given.take_buffers(in, out);
-        made.capture = capture_of(made.stream);
-        given.for_each_used(in, out, [&](const std::byte* data) {
-            // Memory that a graph allocates is nowhere until the graph runs.
-            const std::string objection = made.capture == 0 ? self.group->gpu().objection_to(data) : "";
-            if (!objection.empty()) given.refuse("the data is ", objection);
-        });
-        if (made.capture != 0 &&
-            (is_pair(shape.kind) ? self.group->nccl_rank(shape.root) < 0 : self.group->ways().stages())) {
-            given.refuse("a call that is staged through host memory cannot be captured in a CUDA graph (",
-                         self.group->ways().describe(), ")");
-        }
-        if (!self.waiting.calls.empty() && self.waiting.calls.front().capture != made.capture)
-            given.refuse("calls that go out together must be in the same capture, or in none");
-
-        if (!is_pair(shape.kind)) {
-            try {
-                made.plan = self.group->plans().plan_for(made.what, self.counts, asks_for_nccl);
-            } catch (const error& flaw) {
-                given.refuse("its algorithm cannot run on ", self.group->size(), " GPUs: ", cause_of(flaw));
-            }
-        }
-        self.waiting.calls.push_back(std::move(made));
-        if (self.holders == 0) self.launch(std::array{&self.waiting});
     }
 
     static void require_both_ends(const batch& due) {

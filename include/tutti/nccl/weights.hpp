@@ -69,8 +69,8 @@ private:
         const lean_vector<step>& here = history_of(receipt.rank).steps;
         const int round = here[receipt.index].round;
         int earlier = 0;
-        for (std::size_t i = receipt.index; i-- > 0 && here[i].round == round;)
-            earlier += !here[i].sends && involves(here[i], source, point) ? 1 : 0;
+        for (std::size_t i = receipt.index; i > 0 && here[i - 1].round == round; --i)
+            earlier += !here[i - 1].sends && involves(here[i - 1], source, point) ? 1 : 0;
         const lean_vector<step>& there = history_of(source).steps;
         const step* at =
             std::partition_point(there.begin(), there.end(), [&](const step& s) { return s.round < round; });
