@@ -114,7 +114,7 @@ bool same(Ours* ours, Result (*theirs)(Parameters...)) {
 
 void nccl_is_found() {
     const table nccl = linked_gpu_libraries().nccl();
-    static_assert(sizeof nccl == 18 * sizeof(void*), "a new function needs a line below");
+    static_assert(sizeof nccl == 19 * sizeof(void*), "a new function needs a line below");
     EXPECT(same(nccl.version, ncclGetVersion));
     EXPECT(same(nccl.explain, ncclGetErrorString));
     EXPECT(same(nccl.last_error, ncclGetLastError));
