@@ -321,6 +321,16 @@ public:
         return split(by == by_host ? own.host : own.island, rank());
     }
 
+    /// After a failure, each rank that means to go on calls this, and gets a communicator of all who do, in their order
+    /// here. It throws on a rank that the others have left out, and on the smaller side of a job that is cut in two.
+    [[nodiscard]] basic_communicator shrink() { return basic_communicator(door_.shrink()); }
+
+    /// Names the next collective, as in `world.label("loss").all_reduce(...)`. Calls whose labels differ are an error.
+    basic_communicator& label(std::string_view name) {
+        door_.next_label() = detail::call_label::of(name);
+        return *this;
+    }
+
     /// Collective; counts may differ. This communicator's calls move any part of the buffer without staging it.
     template <class T>
     [[nodiscard]] shared_buffer<T> allocate(std::size_t count) {

@@ -12,6 +12,7 @@
 #include "tutti/engine/engine.hpp"
 #include "tutti/engine/native_collectives.hpp"
 #include "tutti/engine/session.hpp"
+#include "tutti/engine/shrink.hpp"
 #include "tutti/os/device_pointers.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/request.hpp"
@@ -29,7 +30,7 @@ class front_door {
 public:
     /// `home` is null over any transport but the native one.
     front_door(std::shared_ptr<session> home, std::unique_ptr<engine<Transport>> group)
-        : owned_(new owned{std::move(home), std::move(group), {}, {}}) {}
+        : owned_(new owned{std::move(home), std::move(group), {}}) {}
 
     /// `In` and `Out` are as deduced for forwarding references. `counts` is nothing, or those of `in` and of `out`.
     template <timing When, call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
@@ -71,6 +72,23 @@ public:
         }
     }
 
+    front_door shrink() {
+        static_assert(std::same_as<Transport, native_transport>,
+                      "tutti: only a communicator from tutti::init or init_threads can shrink");
+        engine<Transport>& failed = group();
+        std::shared_ptr<council>& survivors = owned_->survivors;
+        if (!survivors) survivors = share<council>(failed.books().links());
+        front_door made(home(), regrouping(*survivors, home(), failed.timeout()).run(failed));
+        made.owned_->survivors = survivors;
+        return made;
+    }
+
+    /// That of the next collective, which takes it.
+    [[nodiscard]] call_label& next_label() const {
+        static_cast<void>(parts());
+        return owned_->label;
+    }
+
     shm_allocation allocate(std::size_t count, std::size_t element_bytes) {
         if constexpr (std::same_as<Transport, native_transport>) {
             return allocate_shared(group(), *home(), count, element_bytes);
@@ -94,7 +112,9 @@ private:
         std::shared_ptr<session> home;
         std::unique_ptr<engine<Transport>> group;
         fork_guard process;
-        device_pointers on_gpus;
+        device_pointers on_gpus{};
+        call_label label{};
+        std::shared_ptr<council> survivors{};  ///< of the line of groups that shrink from one
     };
 
     struct close {
@@ -130,6 +150,7 @@ private:
         call made = typed_call<Kind, Algorithm, element_t<In>, Op>();
         if constexpr (reduces(Kind)) add_kernel<element_t<In>>(made, op, group().processor());
         const arguments given = checker_for(made);
+        if constexpr (!is_pair(Kind)) made.label = std::exchange(owned_->label, {});
         if constexpr (has_root(Kind) || is_pair(Kind)) given.take_root(root);
         if constexpr (sizeof...(Counts) > 0) given.take_counts(counts...);
         if constexpr (Kind == call_kind::send) {

@@ -37,7 +37,7 @@ class basic_communicator<Transport, gpu_memory> : public basic_communicator<Tran
 public:
     /// Call `nccl::attach`.
     [[gnu::cold]] basic_communicator(host ranks, std::optional<int> device, detail::kinship kin)
-        : host(std::move(ranks)), door_(start(device, std::move(kin))) {}
+        : host(std::move(ranks)), door_(start(device, std::move(kin)), host_door().next_label()) {}
 
     using host::all_gather;
     using host::all_reduce;
@@ -164,6 +164,21 @@ public:
         return split(by == by_host ? own.host : own.island, this->rank());
     }
 
+    /// As for host memory. Each rank keeps its GPU, and the calls that were under way are given up.
+    [[nodiscard]] basic_communicator shrink() {
+        detail::device_group& group = door_.group();
+        detail::ledger& on_host = host_door().group().books();
+        if (on_host.failed()) group.books().fail(on_host.verdict());
+        group.give_up("called shrink()");
+        on_host.fail(group.books().verdict());
+        return {host::shrink(), device(), {}};
+    }
+
+    basic_communicator& label(std::string_view name) {
+        host::label(name);
+        return *this;
+    }
+
     /// As for host memory, but of a call on GPU memory.
     template <class Algorithm = automatic, class T = float>
     [[nodiscard]] plan_report plan(std::size_t bytes, std::string_view collective = "all_reduce") {
@@ -180,15 +195,17 @@ public:
 
     void abort() {
         host::abort();
-        door_.group().abort();
+        door_.group().give_up("called abort()");
     }
 
 private:
     friend struct detail::gpu_insider;
 
+    detail::front_door<Transport>& host_door() { return detail::insider::door_of(static_cast<host&>(*this)); }
+
     [[gnu::cold]] std::unique_ptr<detail::device_group> start(std::optional<int> device, detail::kinship kin) {
         using door = detail::front_door<Transport>;
-        door& ranks = detail::insider::door_of(static_cast<host&>(*this));
+        door& ranks = host_door();
         detail::link_through<door&> talk(ranks);
         return detail::device_start_up(talk, ranks.group().settings(), std::move(kin))
             .run(std::make_unique<detail::link_through<door>>(ranks.split(0, this->rank())), device);

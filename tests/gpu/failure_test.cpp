@@ -1,6 +1,7 @@
 // A call on GPUs that cannot end well throws on every rank, names the cause, and frees the streams.
 #include "gpu/doubles.hpp"
 #include "gpu/harness.hpp"
+#include "health/faults.hpp"
 #include "support/data.hpp"
 
 namespace test::gpu {
@@ -82,6 +83,30 @@ TEST_CASE("a rank that is late for a call on GPUs is named at the timeout") {
                       });
 }
 
+TEST_CASE("a rank that freezes in the middle of a call on GPUs is named as silent") {
+    on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (gpu.rank() == 1) break_next_nccl_launch(false);
+        gpu.all_reduce(data, tutti::sum, stream);
+        std::this_thread::sleep_for(300ms);
+        if (gpu.rank() == 1) freeze_for(2s);
+        gpu.set_timeout(600ms);
+        expect_failure(gpu, stream, [] {}, "is silent", {1});
+    });
+}
+
+TEST_CASE("the survivors on GPUs shrink to a group that works") {
+    on_gpus_with_data(processes(3), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        const int device = gpu.device();
+        if (gpu.rank() == 0) die();
+        expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "went away", {0});
+        gpu = gpu.shrink();
+        const buffer<std::uint32_t> again(device, words_of(gpu.rank(), 1000), stream);
+        gpu.all_reduce(again.span(), tutti::sum, stream);
+        EXPECT(gpu.device() == device && gpu.ways() == "NCCL between all GPUs" &&
+               again.get(gpu, stream) == sum_over(2, 1000));
+    });
+}
+
 TEST_CASE("a rank that leaves before a call on GPUs is named") {
     on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         if (gpu.rank() == 0)
@@ -105,6 +130,8 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
              odd ? gpu.template all_reduce<tutti::ring>(data, tutti::sum, stream)
                  : gpu.template all_reduce<tutti::tree>(data, tutti::sum, stream);
          }},
+        {"labelled \"odd\"",
+         [](auto& gpu, auto data, auto stream, bool odd) { gpu.label(odd ? "odd" : "").broadcast(data, 0, stream); }},
         {"root 1", [](auto& gpu, auto data, auto stream, bool odd) { gpu.broadcast(data, odd ? 1 : 0, stream); }},
         {"send of 7 x float32",
          [](auto& gpu, auto data, auto stream, bool odd) {
@@ -126,7 +153,7 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
         on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
             // A rank that only sends may hear of it in a later call.
             const auto calls = [&] { make(gpu, data, stream, gpu.rank() == 1), gpu.broadcast(data, 0, stream); };
-            expect_failure(gpu, stream, calls, text, {0, 1});
+            expect_failure(gpu, stream, calls, text, {1});
         });
     }
 }

@@ -50,14 +50,4 @@ islands_file::islands_file(const std::vector<int>& island_of_gpu) {
     std::ofstream(folder_ / "matrix") << titles << rows << "\n";
 }
 
-std::string error_output_of(const std::function<void()>& work) {
-    const temporary_folder folder;
-    const tutti::detail::descriptor before(dup(STDERR_FILENO), "keep standard error");
-    const tutti::detail::descriptor file(creat((folder / "output").c_str(), S_IRUSR | S_IWUSR), "make a file");
-    dup2(file.get(), STDERR_FILENO);
-    const std::shared_ptr<void> restore(nullptr, [&](void*) { dup2(before.get(), STDERR_FILENO); });
-    work();
-    return tutti::detail::read_file(folder / "output");
-}
-
 }  // namespace test::gpu

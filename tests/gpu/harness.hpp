@@ -36,9 +36,6 @@ private:
     temporary_folder folder_;
 };
 
-/// Collects what this process writes to standard error while `work` runs.
-std::string error_output_of(const std::function<void()>& work);
-
 /// Device memory with a pinned copy. Both ways go by the stream alone, so that a call which fails to wait shows.
 template <class T>
 class buffer {

@@ -4,7 +4,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <stdexcept>
+#include <tutti/os/descriptor.hpp>
 
 namespace test {
 
@@ -18,6 +20,16 @@ finished shell(const std::string& script) {
     for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
     const int status = pclose(pipe);
     return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output};
+}
+
+std::string error_output_of(const std::function<void()>& work) {
+    const temporary_folder folder;
+    const tutti::detail::descriptor before(dup(STDERR_FILENO), "keep standard error");
+    const tutti::detail::descriptor file(creat((folder / "output").c_str(), S_IRUSR | S_IWUSR), "make a file");
+    dup2(file.get(), STDERR_FILENO);
+    const std::shared_ptr<void> restore(nullptr, [&](void*) { dup2(before.get(), STDERR_FILENO); });
+    work();
+    return tutti::detail::read_file(folder / "output");
 }
 
 temporary_folder::temporary_folder() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 namespace test {
@@ -13,6 +14,9 @@ struct finished {
 
 /// Runs a bash script for at most two minutes, with the project's programs on its PATH.
 finished shell(const std::string& script);
+
+/// Collects what this process writes to standard error while `work` runs.
+std::string error_output_of(const std::function<void()>& work);
 
 class temporary_folder {
 public:

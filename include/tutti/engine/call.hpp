@@ -8,6 +8,7 @@
 
 #include "tutti/algorithm/method.hpp"
 #include "tutti/core/envelope.hpp"
+#include "tutti/health/call_record.hpp"
 #include "tutti/plan/check.hpp"
 #include "tutti/plan/planner.hpp"
 #include "tutti/reduce/kernels.hpp"
@@ -18,6 +19,7 @@ namespace tutti::detail {
 struct announcement {
     std::size_t block_bytes = 0;
     std::uint16_t algorithm = 0;
+    std::uint32_t counts_digest = 0;
     int after_collective = 0;  ///< for a send or a receive that shares its way with collectives
 };
 
@@ -33,6 +35,7 @@ struct call {
     prover prove = nullptr;              ///< set for the user's own algorithm
     std::optional<call_kind> part_of{};  ///< the call that this one is made inside
     announcement announces{};
+    call_label label{};
 
     /// In fingerprints and messages.
     [[nodiscard]] call_kind known_as() const { return part_of.value_or(shape.kind); }

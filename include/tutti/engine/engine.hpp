@@ -25,7 +25,7 @@ template <class Transport>
 class engine {
 public:
     [[gnu::cold]] engine(Transport wire, const group_shape& shape, group_links links, const options& settings)
-        : books_(shape.rank, shape.size, std::move(links)),
+        : books_(shape.rank, shape.size, std::move(links), settings.log),
           wire_(std::move(wire)),
           plans_(shape, settings),
           settings_(settings),
@@ -138,9 +138,7 @@ private:
     }
 
     /// The number comes last: a call that gets one is made.
-    order number(const call& what, const plan& how) {
-        return {&what, &how, books_.issue(what.known_as(), what.shape.root), timeout()};
-    }
+    order number(const call& what, const plan& how) { return issue(books_, what, how, timeout()); }
 
     order prepare(const call& what) { return number(what, plan_for(what)); }
 

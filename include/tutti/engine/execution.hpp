@@ -10,27 +10,16 @@
 #include "tutti/core/copy.hpp"
 #include "tutti/core/time.hpp"
 #include "tutti/engine/call.hpp"
+#include "tutti/engine/coroner.hpp"
 #include "tutti/engine/cursor.hpp"
 #include "tutti/engine/mismatch.hpp"
+#include "tutti/engine/order.hpp"
 #include "tutti/engine/workspace.hpp"
-#include "tutti/health/ledger.hpp"
 #include "tutti/plan/planner.hpp"
 #include "tutti/reduce/mean.hpp"
 #include "tutti/transport/transport.hpp"
 
 namespace tutti::detail {
-
-/// A call with its plan and its number.
-struct order {
-    const call* what;
-    const plan* how;
-    call_id id;
-    duration timeout;
-};
-
-inline whole_call whole_of(const call& what) {
-    return {what.shape.kind, what.type, what.op, what.shape.root, what.input, what.output, what.shape.block_bytes};
-}
 
 /// One call under way. It never waits: `advance` does what can be done now, and someone else decides what to do when
 /// that is nothing. Sends run in their order and receipts in theirs, each waiting only for what it conflicts with.
@@ -49,14 +38,9 @@ public:
           function_(given.what->function),
           id_(given.id),
           way_(is_pair(id_.kind) ? lane::pair : lane::collective),
-          print_{static_cast<std::uint32_t>(id_.number),
-                 is_pair(id_.kind) ? call_kind::send : id_.kind,
-                 given.what->op,
-                 given.what->type,
-                 given.what->announces.algorithm != 0 ? given.what->announces.algorithm : given.how->algorithm,
-                 has_root(id_.kind) ? id_.peer : given.what->announces.after_collective},
+          print_(given.print),
           announced_bytes_(given.how->delegated ? given.what->shape.block_bytes : given.what->announces.block_bytes),
-          timeout_(given.timeout) {
+          clock_{given.timeout} {
         if constexpr (delegating_transport<Transport>) {
             if (given.how->delegated) delegated_ = whole_of(*given.what);
         }
@@ -116,13 +100,7 @@ public:
     }
 
     [[nodiscard]] const call_id& id() const { return id_; }
-    [[nodiscard]] duration timeout() const { return timeout_; }
-
-    /// Runs from the first time that it is asked for, which spares a call that never sleeps from reading the clock.
-    const deadline& limit() {
-        if (limit_.endless()) limit_ = deadline(timeout_);
-        return limit_;
-    }
+    wait_clock& clock() { return clock_; }
 
 private:
     using source_state = workspace::source_state;
@@ -242,7 +220,7 @@ private:
         if (!wire_->try_receive(source_route(i), room, found)) return;
         const std::size_t block_bytes = declared_bytes(receipts_.current());
         if (found.label.call != print_ || found.label.block_bytes != block_bytes || found.data.size() != room.size()) {
-            fail_mismatch(wire_->rank(), {print_, 0, block_bytes}, source_route(i).peer, found.label);
+            fail_mismatch(id_, wire_->rank(), {print_, 0, block_bytes}, source_route(i).peer, found.label);
         }
         room_->states[i] = source_state::held;
         room_->sources[i] = found.data.data();
@@ -276,8 +254,7 @@ private:
     lane way_;
     fingerprint print_;
     std::size_t announced_bytes_;
-    duration timeout_;
-    deadline limit_;
+    wait_clock clock_;
     const execution* trailed_ = nullptr;
     std::size_t served_ = 0;
     std::size_t missing_ = 0;

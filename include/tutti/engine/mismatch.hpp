@@ -1,36 +1,144 @@
+// Calls that differ between ranks: who made which, and who is at fault.
 #pragma once
 
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "tutti/algorithm/method.hpp"
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/error.hpp"
+#include "tutti/health/inquest.hpp"
 
 namespace tutti::detail {
 
-/// Two ranks disagree on a call. Neither can tell which of them the rest agree with, so both are named.
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_mismatch(int self, const envelope& own, int peer,
-                                                                 const envelope& theirs) {
+inline constexpr std::string_view same_calls_advice = "\nEvery rank must make the same calls in the same order.";
+
+/// What two ranks can tell by themselves. The higher is at fault, as on any tie, unless the group knows better.
+struct disagreement : error {
+    disagreement(const error& between_two, std::uint64_t in) : error(between_two), collective(in) {}
+
+    std::uint64_t collective;  ///< its number, or 0 for a send and its receive
+};
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_mismatch(const call_id& id, int self, const envelope& own,
+                                                                 int peer, const envelope& theirs) {
     const bool pair = is_pair(own.call.kind);
     const auto line = [&](int rank, const envelope& label, const envelope& other) {
         fingerprint shown = label.call;
         if (pair && &label == &own) shown.kind = call_kind::recv;
         std::string text = concat("\n  rank ", rank, "  ", describe(shown, label.block_bytes));
-        if (shown.number != other.call.number) text += concat(", its call ", shown.number);
+        if (shown.number != own.call.number) text += ", under another number or label";
         if (shown.algorithm != other.call.algorithm) text += concat(", by ", method_name(shown.algorithm));
         if (pair && shown.root != other.call.root) text += concat(", after ", counted(shown.root, "collective"));
         return text;
     };
     const std::string own_line = line(self, own, theirs);
     const std::string their_line = line(peer, theirs, own);
-    std::vector<int> ranks{std::min(self, peer)};
-    if (peer != self) ranks.push_back(std::max(self, peer));
-    throw error(
-        concat(pair ? "message " : "call ", own.call.number, " differs between ranks",
+    const error found(
+        concat(pair ? "message " : "call ", id.number, " differs between ranks",
                self < peer ? own_line + their_line : their_line + own_line,
                pair && own.call.root == theirs.call.root ? "\nA receive must have the type and the count of its send."
-                                                         : "\nEvery rank must make the same calls in the same order."),
-        ranks);
+                                                         : same_calls_advice),
+        {std::max(self, peer)});
+    throw disagreement(found, pair ? 0 : id.number);
+}
+
+/// In a gather or a scatter only the root knows whether the blocks are meant to be equal, so lengths count only if
+/// `equal_blocks`. In an all-to-all with counts, each rank has its own.
+inline bool same_call(const call_record& a, const call_record& b, bool equal_blocks) {
+    const bool rooted_move = a.kind == call_kind::gather || a.kind == call_kind::scatter;
+    const bool own_counts =
+        rooted_move ? !equal_blocks : a.kind == call_kind::all_to_all && (a.counts_digest | b.counts_digest) != 0;
+    return a.kind == b.kind && a.op == b.op && a.type == b.type && a.root == b.root && a.algorithm == b.algorithm &&
+           a.label.digest == b.label.digest &&
+           (own_counts || (a.block_bytes == b.block_bytes && a.counts_digest == b.counts_digest));
+}
+
+/// The ranks that made one version of a call.
+struct party {
+    call_record made;
+    std::vector<int> ranks;
+};
+
+/// In the order of their lowest ranks.
+[[gnu::cold]] inline lean_vector<party> parties_to(const lean_vector<testimony>& all, std::uint64_t number) {
+    bool equal_blocks = false;
+    for (int rank = 0; rank < std::ssize(all); ++rank) {
+        const call_record* made = all[static_cast<std::size_t>(rank)].call(number);
+        equal_blocks = equal_blocks || (made != nullptr && made->root == rank && made->counts_digest == 0);
+    }
+    lean_vector<party> parties;
+    for (int rank = 0; rank < std::ssize(all); ++rank) {
+        const call_record* made = all[static_cast<std::size_t>(rank)].call(number);
+        if (made == nullptr) continue;
+        party* own = parties.begin();
+        while (own != parties.end() && !same_call(own->made, *made, equal_blocks)) ++own;
+        (own != parties.end() ? *own : parties.push_back({*made, {}})).ranks.push_back(rank);
+    }
+    return parties;
+}
+
+/// Blames all outside the largest party, which on a tie is the lowest rank's.
+[[gnu::cold]] inline error verdict_on(const lean_vector<party>& parties, const group_links& links) {
+    const party* largest = parties.begin();
+    std::size_t width = 0;
+    for (const party& each : parties) {
+        if (each.ranks.size() > largest->ranks.size()) largest = &each;
+        width = std::max(width, links.name(each.ranks).size());
+    }
+    std::string text = concat("call ", largest->made.number, " differs between ranks");
+    std::vector<int> at_fault;
+    for (const party& each : parties) {
+        std::string who = links.name(each.ranks);
+        who.resize(width + 2, ' ');
+        text += concat("\n  ", who, each.made.text());
+        const party& other = &each == largest ? parties[largest == parties.begin() ? 1 : 0] : *largest;
+        if (each.made.text() == other.made.text()) text += concat(", by ", method_name(each.made.algorithm));
+        if (&each != largest) at_fault.insert(at_fault.end(), each.ranks.begin(), each.ranks.end());
+    }
+    std::sort(at_fault.begin(), at_fault.end());
+    return error(concat(text, same_calls_advice), at_fault);
+}
+
+/// The verdict on the earliest call that differs, if any does.
+[[gnu::cold]] inline std::optional<error> first_difference(const lean_vector<testimony>& all,
+                                                           const group_links& links) {
+    lean_vector<std::uint64_t> numbers;
+    for (const testimony& each : all) {
+        for (const call_record& made : each.calls) numbers.push_back(made.number);
+    }
+    std::sort(numbers.begin(), numbers.end());
+    for (std::size_t i = 1; i < numbers.size(); ++i) {
+        if (numbers[i] != numbers[i - 1] || (i > 1 && numbers[i] == numbers[i - 2])) continue;
+        if (const lean_vector<party> parties = parties_to(all, numbers[i]); parties.size() > 1)
+            return verdict_on(parties, links);
+    }
+    return std::nullopt;
+}
+
+/// Gives the other ranks a second to come to the call, since it takes their versions to tell the odd one out.
+[[gnu::cold]] inline std::optional<error> inquire_into_difference(ledger& books, tender keep_moving,
+                                                                  std::uint64_t number) {
+    constexpr std::chrono::milliseconds patience{500};
+    inquest court(books, keep_moving);
+    const deadline limit(2 * patience);
+    for (bool all_came = false; !all_came && !limit.passed();) {
+        all_came = true;
+        int rank = 0;
+        for (const testimony& each : court.hear_all(number, false, patience)) {
+            const bool may_come = each.serial != 0 ? each.serial != farewell::serial
+                                                   : books.links().at(rank).control && !books.links().has_ended(rank);
+            all_came = all_came && (each.reached >= number || !may_come);
+            ++rank;
+        }
+        if (!all_came) court.wait(patience / 10);
+    }
+    return first_difference(court.hear_all(number, true, patience), books.links());
 }
 
 }  // namespace tutti::detail

@@ -27,7 +27,9 @@ public:
           links_{{home, &home->control()}, std::move(box), std::move(members)},
           rank_(own_rank()),
           far_(rank_, tcp_links(), home->control().alarms()) {
+        links_.self = rank_;
         for (int rank = 0; rank < size(); ++rank) {
+            links_.members[static_cast<std::size_t>(rank)].control = links_.control;
             const std::string known_as = rank == world_rank(rank) ? "" : concat("world rank ", world_rank(rank), ", ");
             links_.members[static_cast<std::size_t>(rank)].whereabouts = known_as + about(rank).whereabouts;
             if (home_->connection(world_rank(rank)) == nullptr) near_.push_back({rank, home_->bell(world_rank(rank))});
@@ -38,6 +40,7 @@ public:
     [[nodiscard]] const lean_vector<shm_transport::neighbour>& neighbours() const { return near_; }
     [[nodiscard]] std::size_t segment_bytes() const { return shm_segment::bytes_for(near_.size()); }
     [[nodiscard]] int rank() const { return rank_; }
+    [[nodiscard]] const group_links& links() const { return links_; }
 
     [[gnu::cold]] std::unique_ptr<engine<native_transport>> finish(std::shared_ptr<shared_memory> segment,
                                                                    duration timeout) {

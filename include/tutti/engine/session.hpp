@@ -5,10 +5,12 @@
 #include <cstddef>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
 #include "tutti/health/monitor.hpp"
+#include "tutti/health/vigil.hpp"
 #include "tutti/launch/roster.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/os/shared_memory.hpp"
@@ -43,11 +45,24 @@ public:
     session& operator=(const session&) = delete;
 
     /// Stays until the peers' hosts have taken what was sent to them. It waits for no rank to make a call, unless
-    /// more is owed to that rank than its socket holds.
+    /// more is owed to that rank than its socket holds, and not for one that is silent.
     [[gnu::cold]] ~session() {
-        const deadline limit(linger_.load());
-        while (!limit.passed() && !all_delivered()) poll(nullptr, 0, 1);
+        std::vector<int> owed = creditors();
+        if (owed.empty()) return;
+        const auto [number, box] = control_.room().open_inbox();
+        group_links everyone{nullptr, box, {}, rank_};
+        const std::shared_ptr<courier> control(bells_, &control_);
+        for (int rank = 0; rank < world_.size; ++rank)
+            everyone.members.push_back({rank, rank == rank_ ? number : no_group, {}, control});
+        vigil watch;
+        for (const deadline limit(linger_.load()); !limit.passed() && !owed.empty(); owed = creditors()) {
+            for (const int peer : watch.silent_among(everyone, owed, 0, longest_silence)) owe_nothing_to(peer);
+            poll(nullptr, 0, 1);
+        }
     }
+
+    /// For a rank that has been given up on.
+    void owe_nothing_to(int rank) { forgiven_[static_cast<std::size_t>(rank)] = true; }
 
     /// Lets the destructor stay this long, for a group that may still be owed data.
     void allow_linger(duration time) {
@@ -86,6 +101,7 @@ private:
           settings_(std::move(given.settings)),
           bells_(std::move(given.bells)),
           connections_(roster_.size()),
+          forgiven_(roster_.size()),
           control_(rank_, std::move(given.room), std::move(given.control)),
           kept_from_children_(std::move(sockets)) {
         for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
@@ -94,13 +110,15 @@ private:
         }
     }
 
-    bool all_delivered() {
-        bool all = true;
+    static constexpr std::uint64_t no_group = UINT64_MAX;
+
+    std::vector<int> creditors() {
+        std::vector<int> ranks;
         for (int peer = 0; peer < std::ssize(connections_); ++peer) {
-            if (connection(peer) != nullptr && !connection(peer)->delivered() && !control_.room().has_ended(peer))
-                all = false;
+            if (connection(peer) == nullptr || connection(peer)->delivered()) continue;
+            if (!control_.room().has_ended(peer) && !forgiven_[static_cast<std::size_t>(peer)]) ranks.push_back(peer);
         }
-        return all;
+        return ranks;
     }
 
     int rank_;
@@ -110,6 +128,7 @@ private:
     std::shared_ptr<shared_memory> bells_;
     std::atomic<duration> linger_{std::chrono::seconds(1)};
     lean_vector<std::unique_ptr<tcp_connection>> connections_;
+    lean_vector<std::atomic<bool>> forgiven_;
     monitor control_;
     closed_on_fork kept_from_children_;  // last, so that it goes before the sockets do
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,13 @@
 
 namespace tutti::detail {
 
+template <class Transport>
+tender tender_of([[maybe_unused]] Transport& wire) {
+    if constexpr (tended_transport<Transport>)
+        return {&wire, [](void* same) { static_cast<Transport*>(same)->tend(); }};
+    return {};
+}
+
 /// What a thread does when its calls cannot move: spin, then yield, then sleep. Before each sleep it asks whether
 /// they ever will, and throws if not. Call `progressed` or `idle` after every attempt to move them.
 template <class Transport>
@@ -24,9 +32,14 @@ public:
 
     waiter(Transport& wire, ledger& books) : wire_(&wire), books_(&books) {}
 
+    waiter(const waiter&) = delete;
+    waiter& operator=(const waiter&) = delete;
+    ~waiter() { progressed(); }
+
     void progressed() {
         polls_ = 0;
         stage_ = stage::awake;
+        if (std::exchange(on_record_, false)) books_->links().box->note_wait(0, {});
     }
 
     /// Returns by `wake` at the latest. Spinning only steals time from the awaited rank where the two may share a core.
@@ -54,6 +67,7 @@ private:
             stage_ = stage::yielding;
             yield_until_ = deadline(longest_yield);
             broken_by_ = {};
+            long_stall_ = deadline(std::chrono::milliseconds(400));
         }
         if (stage_ == stage::yielding && !yield_until_.passed()) {
             sched_yield();
@@ -86,11 +100,16 @@ private:
         }
     }
 
+    [[nodiscard]] bool has_died(int peer) const {
+        const std::vector<int> dead = books_->links().dead();
+        return std::find(dead.begin(), dead.end(), peer) != dead.end();
+    }
+
     bool is_lost([[maybe_unused]] int peer) {
         if constexpr (watched_transport<Transport>) {
-            const bool ended = books_->has_ended(peer);
+            const bool ended = books_->links().has_ended(peer);
             const path from = wire_->path_from(peer);
-            const bool doubtful = from == path::closed || (from == path::unknown && books_->has_died(peer));
+            const bool doubtful = from == path::closed || (from == path::unknown && has_died(peer));
             if (doubtful && broken_by_.endless()) broken_by_ = deadline(grace);
             return (ended && (from == path::immediate || from == path::closed)) || (doubtful && broken_by_.passed());
         } else {
@@ -100,43 +119,27 @@ private:
 
     [[gnu::cold]] void sleep(calls stalled, deadline wake) {
         stage_ = stage::drowsy;
+        lean_vector<stalled_call> cases;
         for (execution<Transport>* call : stalled) {
             books_->require_possible(call->id());
-            judge(*call);
-            wake = std::min(wake, call->limit());
+            call->clock().start();
+            if (call->in_library() && call->clock().limit.passed()) {
+                throw books_->fail(error(concat(call->id().text(), " waited ", name_duration(call->clock().timeout),
+                                                " in the library's own collective, which does not tell for whom"),
+                                         counting(wire_->size())));
+            }
+            stalled_call& added = cases.push_back({call->id(), &call->clock(), {}, {}});
+            for_each_awaited_rank(*call, [&](int peer) {
+                add_in_order(added.awaited, peer);
+                if (std::find(lost_.begin(), lost_.end(), peer) != lost_.end()) add_in_order(added.lost, peer);
+            });
         }
-        if (!broken_by_.passed()) wake = std::min(wake, broken_by_);
+        if (!coroner_) coroner_ = std::make_unique<coroner>(*books_, tender_of(*wire_));
+        on_record_ = true;
+        wake = std::min(wake, coroner_->examine(cases, long_stall_.passed()));
+        for (const deadline& soon : {broken_by_, long_stall_}) wake = soon.passed() ? wake : std::min(wake, soon);
         if (nap_.count() == 0) return static_cast<void>(sched_yield());
         books_->bell().sleep(ticket_, wake.left(fresh_ticket_ && first_nap < nap_ ? first_nap : nap_));
-    }
-
-    void judge(execution<Transport>& call) {
-        const bool late = call.limit().passed();
-        if (late && call.in_library()) {
-            throw error(concat(call.id().text(), " waited ", name_duration(call.timeout()),
-                               " in the library's own collective, which does not tell for whom"),
-                        counting(wire_->size()));
-        }
-        std::vector<int> blamed;
-        for_each_awaited_rank(call, [&](int peer) {
-            const bool lost = std::find(lost_.begin(), lost_.end(), peer) != lost_.end();
-            const auto place = std::lower_bound(blamed.begin(), blamed.end(), peer);
-            if ((lost || (late && lost_.empty())) && (place == blamed.end() || *place != peer))
-                blamed.insert(place, peer);
-        });
-        if (blamed.empty()) return;
-        const std::string who = books_->name(blamed);
-        if (lost_.empty()) {
-            throw error(concat(call.id().text(), " waited ", name_duration(call.timeout()), " for ", who,
-                               "\nCheck that every rank makes this call, or raise TUTTI_TIMEOUT."),
-                        blamed);
-        }
-        if (!books_->has_ended(blamed[0])) {
-            throw error(concat("the connection to ", who, " broke, and ", call.id().text(), " needs it"), blamed);
-        }
-        throw error(concat(who, " went away, and ", call.id().text(), " needs it",
-                           "\nIt was killed, crashed or exited early; its own output may say why."),
-                    blamed);
     }
 
     Transport* wire_;
@@ -149,7 +152,10 @@ private:
     std::chrono::nanoseconds nap_ = unattended_time<Transport>;
     deadline yield_until_;
     deadline broken_by_;
+    deadline long_stall_;
     std::vector<int> lost_;
+    bool on_record_ = false;  // as waiting, for ranks that ask
+    std::unique_ptr<coroner> coroner_;
 };
 
 /// Ends the group for this rank after the exception being handled, and returns what to throw: the user's own
@@ -161,10 +167,7 @@ template <class Transport>
     try {
         throw;
     } catch (const error& failure) {
-        const bool blames_nobody = failure.ranks().empty();
-        thrown = std::make_exception_ptr(
-            blames_nobody ? books.fail_here(concat("failed in the middle of a call: ", cause_of(failure)))
-                          : books.fail(failure));
+        thrown = std::make_exception_ptr(final_verdict(books, tender_of(wire), failure));
     } catch (const std::exception& failure) {
         books.fail_here(concat("threw in the middle of a call: ", failure.what()));
     } catch (...) {

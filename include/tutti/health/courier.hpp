@@ -14,6 +14,9 @@ public:
     /// Where the peers' notices arrive.
     [[nodiscard]] virtual mailroom& room() const = 0;
 
+    /// Whether notices are taken in, and inquiries answered, whatever the program is doing.
+    [[nodiscard]] virtual bool has_thread() const = 0;
+
     virtual ~courier() = default;
 };
 

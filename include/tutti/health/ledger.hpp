@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -13,8 +12,9 @@
 
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/core/share.hpp"
-#include "tutti/health/courier.hpp"
+#include "tutti/core/log.hpp"
+#include "tutti/health/blame.hpp"
+#include "tutti/health/links.hpp"
 
 namespace tutti::detail {
 
@@ -35,38 +35,27 @@ struct call_id {
     }
 };
 
-struct member {
-    int world_rank = 0;              ///< as its courier numbers it
-    std::uint64_t group_number = 0;  ///< what that rank calls this group
-    std::string whereabouts;         ///< "h1, pid 4242"
-    std::shared_ptr<courier> control{};
-};
-
-/// The control side of a group. A member with no courier, as over a user's own transport, can be told nothing.
-struct group_links {
-    std::shared_ptr<courier> control;  ///< if one reaches all members
-    std::shared_ptr<inbox> box = share<inbox>();
-    lean_vector<member> members;
-};
-
 /// One rank's account of a group: how far its calls have got, who has gone, and whether it has failed.
 class ledger {
 public:
-    ledger(int rank, int size, group_links links)
-        : rank_(rank),
-          links_(std::move(links)),
+    ledger(int rank, int size, group_links links, log_level wanted)
+        : links_(std::move(links)),
+          log_(wanted),
           issued_((2 * static_cast<std::size_t>(size)) + 1),
           finished_(issued_.size()) {
-        while (std::ssize(links_.members) < size) links_.members.push_back({});
+        links_.self = rank;
+        while (links_.size() < size) links_.members.push_back({});
         for (member& each : links_.members) {
             if (links_.control) each.control = links_.control;
         }
-        if (const auto& own = member_at(rank).control) bell_ = &own->room().bell();
+        if (const auto& own = links_.at(rank).control) bell_ = &own->room().bell();
     }
 
-    call_id issue(call_kind kind, int peer) {
-        call_id id{kind, peer, 0};
-        id.number = ++issued_[id.sequence()];
+    /// Numbers a call, and puts it on record. `peer` is its root, if it has one.
+    call_id issue(call_record& made, int peer) {
+        call_id id{made.kind, peer, 0};
+        made.number = id.number = ++issued_[id.sequence()];
+        links_.box->history.add(made);
         return id;
     }
 
@@ -76,7 +65,7 @@ public:
         if (failed()) throw reported_failure();
     }
 
-    /// Throws if the call can never finish, because of this rank or of one that has said farewell.
+    /// Fails the group if the call can never finish, because of a rank that has said farewell. Throws if it has failed.
     void require_possible(const call_id& id) {
         throw_if_failed();
         links_.box->read_farewells(farewells_);
@@ -97,7 +86,7 @@ public:
 
     /// For a failure that is this rank's own. `deed` follows its name: "called abort()".
     [[gnu::cold]] error fail_here(std::string_view deed) {
-        return fail(error(concat(name({rank_}), " ", deed), {rank_}));
+        return fail(error(concat(links_.name({links_.self}), " ", deed), {links_.self}));
     }
 
     [[gnu::cold]] void leave() {
@@ -110,119 +99,75 @@ public:
     /// The same, for whoever may outlive the ledger.
     [[nodiscard]] std::shared_ptr<const std::atomic<bool>> failure_flag() const { return failed_; }
 
-    [[nodiscard]] bool has_ended(int peer) const {
-        const member& other = member_at(peer);
-        return other.control && other.control->room().has_ended(other.world_rank);
+    [[nodiscard, gnu::cold]] error verdict() const {
+        const std::lock_guard lock(mutex_);
+        return failure_.value_or(error("no failure is on record"));
     }
 
-    /// Whether it has ended without a farewell.
-    [[nodiscard, gnu::cold]] bool has_died(int peer) {
-        if (!has_ended(peer)) return false;
-        links_.box->read_farewells(farewells_);
-        for (const farewell& last : farewells_) {
-            if (last.from == peer) return false;
-        }
-        return true;
+    /// "rank 2 (h1, pid 4242) went away, and `needed_by` needs it", with its last call.
+    [[nodiscard, gnu::cold]] error death_of(const std::vector<int>& ranks, std::string_view needed_by) const {
+        return charge(
+            concat(links_.name(ranks), " went away, and ", needed_by, ranks.size() == 1 ? " needs it" : " needs them"),
+            ranks, "It was killed, crashed or exited early; its own output may say why.");
     }
 
-    /// For work that goes on outside any call of the engine's, and from any thread: the verdict of a rank that has
-    /// failed, or else the death of one that said no farewell.
-    [[nodiscard, gnu::cold]] std::optional<error> first_casualty() const {
-        std::vector<int> dead;
-        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
-            if (has_ended(peer)) dead.push_back(peer);
-        }
-        for (const farewell& last : farewells_so_far()) {
-            if (last.failure) return last.failure;
-            std::erase(dead, last.from);
-        }
-        if (dead.empty()) return std::nullopt;
-        return error(concat(name(dead), " went away in the middle of work that needs it",
-                            "\nIt was killed, crashed or exited early; its own output may say why."),
-                     dead);
+    [[nodiscard, gnu::cold]] error silence_of(const std::vector<int>& ranks, std::string_view needed_by) const {
+        return charge(
+            concat(links_.name(ranks), ranks.size() == 1 ? " is" : " are", " silent, and ", needed_by, " cannot go on"),
+            ranks, "The process is frozen or stopped, or its host or its link is down.");
     }
 
-    /// Any thread may ask these two as well.
-    [[nodiscard, gnu::cold]] bool has_heard_of_failure() const {
-        for (const farewell& last : farewells_so_far()) {
-            if (last.failure) return true;
-        }
-        return false;
+    /// A finding, the last calls of the ranks at fault, and what to do. Any thread may call these three.
+    [[nodiscard, gnu::cold]] error charge(std::string_view finding, const std::vector<int>& ranks,
+                                          std::string_view advice) const {
+        return error(concat(finding, last_calls_of(links_, ranks, finished_[0].load()), "\n", advice), ranks);
     }
 
-    /// Whether every other rank has failed, left or died.
-    [[nodiscard, gnu::cold]] bool all_have_spoken() const {
-        std::vector<int> silent;
-        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
-            if (peer != rank_ && !has_ended(peer)) silent.push_back(peer);
-        }
-        for (const farewell& last : farewells_so_far()) std::erase(silent, last.from);
-        return silent.empty();
+    [[gnu::cold]] void warn(const error& finding) const {
+        log(log_, log_level::warn, cause_of(reported_by(links_.self, finding)));
     }
 
-    /// "rank 2 (h1, pid 4242)", or "ranks 2-3".
-    [[nodiscard, gnu::cold]] std::string name(const std::vector<int>& ranks) const {
-        if (ranks.size() != 1 || member_at(ranks[0]).whereabouts.empty()) return name_ranks(ranks);
-        return concat("rank ", ranks[0], " (", member_at(ranks[0]).whereabouts, ")");
-    }
-
-    void offer(int peer, const memory_offer& memory) const { send(peer, std::nullopt, memory); }
+    void offer(int peer, const memory_offer& memory) const { links_.send(peer, notice::subject::memory, "", memory); }
 
     [[nodiscard]] const group_links& links() const { return links_; }
     doorbell& bell() { return *bell_; }
 
 private:
-    [[nodiscard]] const member& member_at(int rank) const { return links_.members[static_cast<std::size_t>(rank)]; }
-
-    [[nodiscard, gnu::cold]] lean_vector<farewell> farewells_so_far() const {
-        lean_vector<farewell> all;
-        links_.box->read_farewells(all);
-        return all;
-    }
-
-    [[nodiscard, gnu::cold]] error reported_failure() const {
-        const std::lock_guard lock(mutex_);
-        return reported_by(rank_, failure_.value_or(error("no failure is on record")));
-    }
-
-    void send(int peer, std::optional<farewell> last_word, const memory_offer& memory) const {
-        const member& to = member_at(peer);
-        if (to.control) to.control->send(to.world_rank, {to.group_number, rank_, std::move(last_word), memory});
-    }
+    [[nodiscard, gnu::cold]] error reported_failure() const { return reported_by(links_.self, verdict()); }
 
     [[gnu::cold]] void say_farewell() {
         if (std::exchange(said_farewell_, true)) return;
         const auto finished = [&](call_kind kind, int peer) {
             return finished_[call_id{kind, peer}.sequence()].load();
         };
-        for (int peer = 0; peer < std::ssize(links_.members); ++peer) {
-            const tally done{finished(call_kind::barrier, peer), finished(call_kind::send, peer),
+        farewell last{links_.self, {}, links_.box->testify({farewell::serial, UINT64_MAX}).encode(), failure_};
+        for (int peer = 0; peer < links_.size(); ++peer) {
+            last.finished = {finished(call_kind::barrier, peer), finished(call_kind::send, peer),
                              finished(call_kind::recv, peer)};
-            if (peer != rank_) send(peer, farewell{rank_, done, failure_}, {});
+            if (peer != links_.self) links_.send(peer, notice::subject::farewell, last.encode());
         }
     }
 
     /// A rank that failed passes its verdict on, so that the blame stays with the cause and not with the messenger.
-    [[gnu::noinline]] void require_present(const call_id& id) const {
+    [[gnu::noinline]] void require_present(const call_id& id) {
         std::vector<int> gone;
         for (const farewell& last : farewells_) {
             const std::uint64_t paired = id.kind == call_kind::send ? last.finished.receives : last.finished.sends;
             const std::uint64_t matched = is_pair(id.kind) ? paired : last.finished.collectives;
-            const bool needed = is_pair(id.kind) ? last.from == id.peer : last.from < std::ssize(links_.members);
+            const bool needed = is_pair(id.kind) ? last.from == id.peer : last.from < links_.size();
             if (!needed || last.from < 0 || id.number <= matched) continue;
-            if (last.failure && gone.empty()) throw error(*last.failure);
-            if (!last.failure) gone.insert(std::upper_bound(gone.begin(), gone.end(), last.from), last.from);
+            if (last.failure) throw fail(*last.failure);
+            add_in_order(gone, last.from);
         }
         if (gone.empty()) return;
-        throw error(concat(name(gone), " left before ", id.text(),
-                           "\nA rank must keep its communicator until it has made every call that needs it."),
-                    gone);
+        throw fail(charge(concat(links_.name(gone), " left before ", id.text()), gone,
+                          "A rank must keep its communicator until it has made every call that needs it."));
     }
 
     doorbell lone_bell_;
     doorbell* bell_ = &lone_bell_;
-    int rank_;
     group_links links_;
+    log_level log_;
     lean_vector<std::uint64_t> issued_;
     lean_vector<std::atomic<std::uint64_t>> finished_;
     lean_vector<farewell> farewells_;

@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
-#include "tutti/health/notice.hpp"
+#include "tutti/health/inbox.hpp"
 #include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
@@ -41,12 +42,21 @@ public:
         inboxes_.push_back(opened);
     }
 
-    [[gnu::cold]] void deliver(const notice& news) {
+    /// Returns the answer to an inquiry, for the courier to take back. Throws if the notice is damaged.
+    [[gnu::cold]] std::optional<notice> deliver(const notice& news) {
         const std::lock_guard lock(mutex_);
+        inbox* desk = nullptr;
         for (const auto& [number, box] : inboxes_) {
-            if (number == news.group) box->deliver(news);
+            if (number == news.group && box.use_count() > 1) desk = box.get();
         }
+        if (news.about == notice::subject::inquiry) {
+            const auto asked = record_reader(news.content).get<inquiry>();
+            const testimony said = desk != nullptr ? desk->testify(asked) : testimony{asked.serial};
+            return notice{asked.reply_group, asked.asked, notice::subject::testimony, said.encode()};
+        }
+        if (desk != nullptr) desk->deliver(news);
         bell_->ring();
+        return std::nullopt;
     }
 
     /// Comes after every notice from that peer.

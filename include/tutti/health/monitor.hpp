@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
-
+#include <optional>
 #include <utility>
 
 #include <sys/eventfd.h>
@@ -63,7 +63,10 @@ public:
 
     [[gnu::cold]] void send(int peer, const notice& news) override {
         control_link& link = links_[static_cast<std::size_t>(peer)];
-        if (link.in_process) return link.in_process->deliver(news);
+        if (link.in_process) {
+            if (const std::optional<notice> answer = link.in_process->deliver(news)) room_->deliver(*answer);
+            return;
+        }
         const std::lock_guard lock(mutex_);
         if (link.socket.closed()) return;
         link.socket.post(news.encode(), news.memory.file);
@@ -74,6 +77,8 @@ public:
     }
 
     [[nodiscard]] mailroom& room() const override { return *room_; }
+
+    [[nodiscard]] bool has_thread() const override { return true; }
 
     /// Null where there are no sockets.
     [[nodiscard]] const socket_alarms* alarms() const { return watch_ ? &watch_->alarms : nullptr; }
@@ -112,7 +117,7 @@ private:
             while (const auto message = link.try_receive()) {
                 notice news = notice::decode(message->bytes);
                 news.memory.mapping = try_map(message->attached);
-                room_->deliver(news);
+                if (const std::optional<notice> answer = room_->deliver(news)) link.post(answer->encode());
             }
             if (!link.closed()) return follow(peer);
         } catch (const error&) {  // NOLINT(bugprone-empty-catch): a peer that talks nonsense counts as ended

@@ -1,20 +1,80 @@
-// What ranks tell each other outside the data path, and where it waits to be read.
+// What ranks tell each other outside the data path.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
-#include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
-#include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
+#include "tutti/health/call_record.hpp"
 #include "tutti/os/shared_memory.hpp"
 
 namespace tutti::detail {
+
+struct notice {
+    enum class subject : std::uint8_t { memory, farewell, inquiry, testimony, proposal };
+
+    std::uint64_t group = 0;  ///< as its receiver numbers it
+    int from = 0;             ///< a rank of that group
+    subject about = subject::memory;
+    std::string content{};
+    memory_offer memory{};
+
+    [[nodiscard, gnu::cold]] std::string encode() const {
+        return record_writer().put(group).put(from).put(about).put_text(content).bytes();
+    }
+
+    [[gnu::cold]] static notice decode(std::string_view bytes) {
+        record_reader record(bytes);
+        return {record.get<std::uint64_t>(), record.get<int>(), record.get<subject>(), std::string(record.get_text())};
+    }
+};
+
+/// Asks a rank where it stands. Whatever receives its notices answers, so a rank that is busy still does.
+struct inquiry {
+    std::uint64_t serial = 0;
+    std::uint64_t up_to = 0;  ///< the collective that the asker is in
+    std::uint64_t reply_group = 0;
+    int asked = 0;
+    /// For a verdict. All who ask that way at about one time get one answer, and so come to one verdict.
+    int binding = 0;
+};
+
+struct testimony {
+    std::uint64_t serial = 0;      ///< of its inquiry
+    bool has_group = false;        ///< else the rank has destroyed its communicator, and the rest is empty
+    std::uint64_t reached = 0;     ///< the number of its latest collective
+    std::uint64_t stalled_in = 0;  ///< that of a collective in which it sleeps, or 0
+    std::vector<int> awaited{};    ///< whom it sleeps for, in any call
+    call_record last{};
+    lean_vector<call_record> calls{};  ///< recent collectives, latest first
+
+    [[nodiscard]] const call_record* call(std::uint64_t number) const {
+        for (const call_record& each : calls) {
+            if (each.number == number) return &each;
+        }
+        return nullptr;
+    }
+
+    [[nodiscard, gnu::cold]] std::string encode() const {
+        record_writer record;
+        record.put(serial).put<std::uint8_t>(has_group ? 1 : 0).put(reached).put(stalled_in);
+        return record.put_list(awaited).put(last).put_list(calls).bytes();
+    }
+
+    [[gnu::cold]] static testimony decode(std::string_view bytes) {
+        record_reader record(bytes);
+        return {record.get<std::uint64_t>(),
+                record.get<std::uint8_t>() != 0,
+                record.get<std::uint64_t>(),
+                record.get<std::uint64_t>(),
+                record.get_list<std::vector<int>>(),
+                record.get<call_record>(),
+                record.get_list<lean_vector<call_record>>()};
+    }
+};
 
 /// How many calls of each kind a rank has finished; sends and receives are with one peer.
 struct tally {
@@ -25,77 +85,26 @@ struct tally {
 
 /// A rank's last word to a group: it leaves, or has failed. Calls that it finished can still finish everywhere.
 struct farewell {
+    static constexpr std::uint64_t serial = UINT64_MAX;  ///< of its testimony, which answers every inquiry
+
     int from = 0;
     tally finished;
+    std::string last_testimony;  ///< encoded
     std::optional<error> failure;
-};
-
-struct notice {
-    std::uint64_t group = 0;  ///< as its receiver numbers it
-    int from = 0;             ///< a rank of that group
-    std::optional<farewell> last_word;
-    memory_offer memory;  ///< what a notice that is no farewell brings
 
     [[nodiscard, gnu::cold]] std::string encode() const {
         record_writer record;
-        record.put(group).put(from).put<std::uint8_t>(last_word ? 1 : 0);
-        if (last_word) record.put(last_word->finished).put<std::uint8_t>(last_word->failure ? 1 : 0);
-        if (last_word && last_word->failure) put_error(record, *last_word->failure);
+        record.put(finished).put_text(last_testimony).put<std::uint8_t>(failure ? 1 : 0);
+        if (failure) put_error(record, *failure);
         return record.bytes();
     }
 
-    [[gnu::cold]] static notice decode(std::string_view bytes) {
+    [[gnu::cold]] static farewell decode(int from, std::string_view bytes) {
         record_reader record(bytes);
-        notice read{record.get<std::uint64_t>(), record.get<int>(), {}, {}};
-        if (record.get<std::uint8_t>() == 0) return read;
-        read.last_word = {read.from, record.get<tally>(), {}};
-        if (record.get<std::uint8_t>() != 0) read.last_word->failure = get_error(record);
+        farewell read{from, record.get<tally>(), std::string(record.get_text()), {}};
+        if (record.get<std::uint8_t>() != 0) read.failure = get_error(record);
         return read;
     }
-};
-
-/// The notices for one group. Any thread may deliver; the group's own takes them out.
-class inbox {
-public:
-    [[gnu::cold]] void deliver(notice news) {
-        const std::lock_guard lock(mutex_);
-        if (news.last_word) {
-            farewells_.push_back(std::move(*news.last_word));
-            farewell_count_ = farewells_.size();
-        } else {
-            memory_.push_back({news.from, std::move(news.memory.mapping)});
-        }
-    }
-
-    /// Brings `seen` up to date. Takes no lock unless there is news.
-    void read_farewells(lean_vector<farewell>& seen) {
-        if (farewell_count_.load() == seen.size()) return;
-        const std::lock_guard lock(mutex_);
-        seen = farewells_;
-    }
-
-    /// The next memory from a rank, if it has come: null where this process could not map it.
-    [[gnu::cold]] std::optional<std::shared_ptr<shared_memory>> take_memory(int from) {
-        const std::lock_guard lock(mutex_);
-        for (mapped_offer* offer = memory_.begin(); offer != memory_.end(); ++offer) {
-            if (offer->from != from) continue;
-            std::shared_ptr<shared_memory> found = std::move(offer->mapping);
-            memory_.erase(offer);
-            return found;
-        }
-        return std::nullopt;
-    }
-
-private:
-    struct mapped_offer {
-        int from;
-        std::shared_ptr<shared_memory> mapping;
-    };
-
-    std::mutex mutex_;
-    lean_vector<farewell> farewells_;
-    std::atomic<std::size_t> farewell_count_ = 0;
-    lean_vector<mapped_offer> memory_;
 };
 
 }  // namespace tutti::detail

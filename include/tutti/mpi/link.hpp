@@ -49,6 +49,7 @@ public:
     [[nodiscard]] int size() const { return size_; }
     [[nodiscard]] bool allows_thread() const { return thread_level_ == MPI_THREAD_MULTIPLE; }
     [[nodiscard]] mailroom& room() const override { return *room_; }
+    [[nodiscard]] bool has_thread() const override { return false; }
     [[nodiscard]] bool has_gone(int peer) const { return gone_.contains(peer); }
 
     void note_failure() { troubled_ = true; }
@@ -74,7 +75,7 @@ public:
         const std::lock_guard lock(mutex_);
         if (closed_) return;
         unsent_.push_back({peer, news.encode()});
-        if (!news.last_word || !news.last_word->failure) return;
+        if (news.about != notice::subject::farewell || !farewell::decode(0, news.content).failure) return;
         troubled_ = true;
         int main_thread = 0;
         if (thread_level_ < MPI_THREAD_SERIALIZED) MPI_Is_thread_main(&main_thread);
@@ -181,8 +182,8 @@ private:
         const std::string_view bytes(reinterpret_cast<const char*>(in.transfer->data()), in.transfer->received());
         if (bytes.empty()) {
             gone_.push_back(in.notice_from);
-        } else {
-            room_->deliver(notice::decode(bytes));
+        } else if (const std::optional<notice> answer = room_->deliver(notice::decode(bytes)); answer && !closed_) {
+            unsent_.push_back({in.notice_from, answer->encode()});
         }
     }
 

@@ -61,11 +61,6 @@ public:
 private:
     using outcome = nccl_trial::outcome;
 
-    static void add_in_order(std::vector<int>& ranks, int rank) {
-        const auto place = std::lower_bound(ranks.begin(), ranks.end(), rank);
-        if (place == ranks.end() || *place != rank) ranks.insert(place, rank);
-    }
-
     void note(int rank, const std::string& cause) {
         if (cause.empty()) return;
         auto known =

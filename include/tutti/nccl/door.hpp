@@ -19,7 +19,9 @@ namespace tutti::detail {
 
 class device_door {
 public:
-    explicit device_door(std::unique_ptr<device_group> group) : owned_(new owned(std::move(group))) {}
+    /// `next_label` is that of the host's half, and must outlive the door.
+    device_door(std::unique_ptr<device_group> group, call_label& next_label)
+        : owned_(new owned(std::move(group))), next_label_(&next_label) {}
 
     /// `counts` is nothing, or those of `in` and of `out`.
     template <call_kind Kind, class Algorithm, class In, class Out, class Op, class... Counts>
@@ -72,7 +74,9 @@ public:
         self.group->require_usable();
         const call_shape& shape = made.what.shape;
         const arguments given = checker_for(made.what);
+        if (!is_pair(shape.kind)) made.what.label = std::exchange(*next_label_, {});
         given.take_buffers(in, out);
+        if (shape.counted) made.what.announces.counts_digest = digest_of(self.counts.input);
         made.capture = capture_of(made.stream);
         given.for_each_used(in, out, [&](const std::byte* data) {
             // Memory that a graph allocates is nowhere until the graph runs.
@@ -211,6 +215,7 @@ private:
     }
 
     std::unique_ptr<owned, close> owned_;
+    call_label* next_label_;
 };
 
 }  // namespace tutti::detail

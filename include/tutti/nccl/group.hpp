@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/health/vigil.hpp"
 #include "tutti/nccl/equipment.hpp"
 #include "tutti/nccl/planner.hpp"
 #include "tutti/nccl/watchdog.hpp"
@@ -67,7 +68,7 @@ public:
             const device::scope current(groups.front()->gpu());
             step();
         } catch (const std::exception& failure) {
-            thrown = give_up(groups, failure);
+            thrown = fail_all(groups, failure);
         }
         for (device_group* each : groups) each->watchdog_->caller_inside = false;
         for (device_group* each : groups) {
@@ -88,13 +89,17 @@ public:
     void await(Condition met) {
         if (met()) return;
         const deadline limit(timeout());
+        deadline next_look(std::min<duration>(timeout() / 4, std::chrono::seconds(1)));
+        vigil watch;
         for (const backoff waited; !met(); waited.pause()) {
             errands_->help();
             if (held_->comm && held_->comm->is_lent())
                 static_cast<void>(held_->comm->state());  // for the watchdog to see
             books().throw_if_failed();
             if (give_up_by_.passed()) throw books().fail_here("gave up its calls because of an exception");
-            if (limit.passed() && !errands_->waits_for_a_rank()) throw books().fail(stuck());
+            if (errands_->waits_for_a_rank()) continue;
+            if (next_look.passed() || limit.passed()) next_look = require_answers(watch, limit.passed());
+            if (limit.passed()) throw books().fail(stuck());
         }
     }
 
@@ -103,7 +108,7 @@ public:
             const beside_capture allowed(gpu().cuda());
             await([&] { return gpu().finished(gpu().cuda().query_stream(stream)) && calls_have_ended(); });
             errands_->help();
-            if (books().has_heard_of_failure()) throw books().fail(books().first_casualty().value());
+            if (const std::optional<error> verdict = books().links().verdict_heard()) throw books().fail(*verdict);
             watchdog_->unconfirmed = has_graphs_;
         });
     }
@@ -123,8 +128,9 @@ public:
     /// A graph may be under way at any time from then on.
     void note_capture() { has_graphs_ = true; }
 
-    [[gnu::cold]] void abort() {
-        books().fail_here("called abort()");
+    /// `deed` is as in `ledger::fail_here`. Any thread may call it.
+    [[gnu::cold]] void give_up(std::string_view deed) {
+        books().fail_here(deed);
         watchdog_->condemn();
     }
 
@@ -152,10 +158,18 @@ private:
         return errands_->unfinished() == 0 && gpu().finished(gpu().cuda().query_event(held_->last_call.get()));
     }
 
+    /// NCCL does not tell whom it waits for, so every rank is asked. Returns when to ask again.
+    [[gnu::cold]] deadline require_answers(vigil& watch, bool last_time) {
+        const duration patience = last_time ? timeout() / 2 : std::min<duration>(timeout(), longest_silence);
+        const std::vector<int> silent = watch.silent_among(books().links(), counting(size()), 0, patience);
+        if (!silent.empty()) throw books().fail(books().silence_of(silent, "work on the GPUs"));
+        return deadline(std::min<duration>(timeout() / 8, std::chrono::seconds(1)));
+    }
+
     [[nodiscard, gnu::cold]] error stuck() const {
         if (errands_->unfinished() > 0) {
-            return error(concat(books().name({rank()}), " waited ", name_duration(timeout()), " for its own GPU",
-                                "\nSomething on its stream, ahead of tutti's call, has not ended."),
+            return error(concat(books().links().name({rank()}), " waited ", name_duration(timeout()),
+                                " for its own GPU", "\nSomething on its stream, ahead of tutti's call, has not ended."),
                          {rank()});
         }
         return error(concat("waited ", name_duration(timeout()), " for GPU work, though every rank has made the calls",
@@ -164,8 +178,8 @@ private:
     }
 
     /// A group that has its verdict keeps it, and is the one that speaks.
-    [[gnu::cold]] static std::exception_ptr give_up(std::span<device_group* const> groups,
-                                                    const std::exception& cause) {
+    [[gnu::cold]] static std::exception_ptr fail_all(std::span<device_group* const> groups,
+                                                     const std::exception& cause) {
         const auto* own = dynamic_cast<const error*>(&cause);
         const auto judged =
             std::find_if(groups.begin(), groups.end(), [](auto* each) { return each->books().failed(); });
@@ -173,10 +187,9 @@ private:
         std::exception_ptr thrown;
         for (const device_group* each : groups) {
             ledger& books = each->books();
-            const std::optional<error> casualty = books.first_casualty();
-            const error verdict = casualty ? books.fail(*casualty)
-                                           : books.fail_here(concat("failed in the middle of a call: ",
-                                                                    own != nullptr ? cause_of(*own) : cause.what()));
+            fail_over_casualty(books);
+            const error verdict = books.fail_here(
+                concat("failed in the middle of a call: ", own != nullptr ? cause_of(*own) : cause.what()));
             if (each == speaker) thrown = std::make_exception_ptr(verdict);
         }
         return thrown;

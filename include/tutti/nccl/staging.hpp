@@ -26,7 +26,8 @@ public:
                       .type = what.type,
                       .op = what.op,
                       .part_of = what.shape.kind,
-                      .announces = {bytes, algorithm}},
+                      .announces = {bytes, algorithm, what.announces.counts_digest},
+                      .label = what.label},
                      signals_);
     }
 
@@ -78,7 +79,7 @@ private:
              .type = of.type,
              .input = data,
              .output = data,
-             .announces = {announced, 0, static_cast<int>(collectives_ & INT32_MAX)}},
+             .announces = {announced, 0, 0, static_cast<int>(collectives_ & INT32_MAX)}},
             signals_);
     }
 

@@ -155,8 +155,9 @@ private:
             if (!card_of(rank).problem.empty()) all.push_back(rank);
             if (card_of(rank).problem == first->problem) alike.push_back(rank);
         }
-        throw error(concat("rank ", self(), ": attach failed on ", talk_->books().name(alike), ": ", first->problem),
-                    all);
+        throw error(
+            concat("rank ", self(), ": attach failed on ", talk_->books().links().name(alike), ": ", first->problem),
+            all);
     }
 
     [[nodiscard]] const gpu_card& card_of(int rank) const { return cards_[static_cast<std::size_t>(rank)]; }

@@ -36,6 +36,14 @@ struct kinship {
     }
 };
 
+/// Fails a group if another rank has failed or died, and returns whether one has.
+[[gnu::cold]] inline bool fail_over_casualty(ledger& books) {
+    const std::vector<int> dead = books.links().dead();
+    const std::optional<error> verdict = books.links().verdict_heard();
+    if (verdict || !dead.empty()) books.fail(verdict ? *verdict : books.death_of(dead, "work on the GPUs"));
+    return verdict || !dead.empty();
+}
+
 class watchdog {
 public:
     /// `comm` may be null. `books` and `carrier` must outlive the watchdog.
@@ -98,24 +106,28 @@ private:
             return caller_inside || kin_.program_knows() || given_up.passed();
         });
         const deadline limit(std::chrono::seconds(2));
-        for (const backoff waited; comm_ && !books_->all_have_spoken() && !limit.passed();) waited.pause();
+        for (const backoff waited; comm_ && !all_have_spoken() && !limit.passed();) waited.pause();
         if (comm_) kin_.ends->take([comm = comm_] { comm->abort(); });
         carrier_->release_stream();
     }
 
     bool has_failed() {
         if (books_->failed()) return true;
-        const std::optional<error> casualty = books_->first_casualty();
+        const group_links& links = books_->links();
+        const std::vector<int> dead = links.dead();
         const int state = comm_ ? comm_->state_from_the_side() : nccl_table::success;
-        const bool doubtful = (casualty && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
+        const bool doubtful = (!dead.empty() && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
         if (!doubtful || doubt_.endless()) doubt_ = doubtful ? deadline(benefit_of_doubt) : deadline();
-        if (!books_->has_heard_of_failure() && !doubt_.passed()) return false;
-        if (const std::optional<error> cause = books_->first_casualty()) {
-            books_->fail(*cause);
-        } else {
+        if (!links.verdict_heard() && !doubt_.passed()) return false;
+        if (!fail_over_casualty(*books_))
             books_->fail_here(concat("lost its NCCL communicator: ", comm_->explain(state)));
-        }
         return true;
+    }
+
+    /// Whether every other rank has failed, left or died.
+    [[nodiscard]] bool all_have_spoken() const {
+        const group_links& links = books_->links();
+        return links.farewells().size() + links.dead().size() + 1 >= links.members.size();
     }
 
     void warn(deadline& quiet) {

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/engine/call.hpp"
+#include "tutti/health/ledger.hpp"
+#include "tutti/transport/transport.hpp"
+
+namespace tutti::detail {
+
+/// A call with its plan and its number.
+struct order {
+    const call* what;
+    const plan* how;
+    call_id id;
+    duration timeout;
+    fingerprint print;
+};
+
+/// Of all the counts that a call was given rank by rank; never 0.
+inline std::uint32_t digest_of(const lean_vector<std::size_t>& counts) {
+    const std::uint64_t hash =
+        digest({reinterpret_cast<const char*>(counts.data()), counts.size() * sizeof(std::size_t)});
+    return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
+}
+
+/// Numbers a call. A label goes into the fingerprint's number, so that it costs a message no room.
+inline order issue(ledger& books, const call& what, const plan& how, duration timeout) {
+    const call_kind kind = what.known_as();
+    const std::uint16_t algorithm = what.announces.algorithm != 0 ? what.announces.algorithm : how.algorithm;
+    call_record made{.block_bytes = what.shape.block_bytes + what.announces.block_bytes,
+                     .root = what.shape.root,
+                     .counts_digest = what.shape.counted ? digest_of(how.counts.input) : what.announces.counts_digest,
+                     .algorithm = algorithm,
+                     .kind = kind,
+                     .op = what.op,
+                     .type = what.type,
+                     .label = what.label};
+    const call_id id = books.issue(made, what.shape.root);
+    return {&what,
+            &how,
+            id,
+            timeout,
+            {static_cast<std::uint32_t>(id.number) ^ what.label.digest, is_pair(kind) ? call_kind::send : kind, what.op,
+             what.type, algorithm, has_root(kind) ? id.peer : what.announces.after_collective}};
+}
+
+inline whole_call whole_of(const call& what) {
+    return {what.shape.kind, what.type, what.op, what.shape.root, what.input, what.output, what.shape.block_bytes};
+}
+
+}  // namespace tutti::detail
