@@ -34,8 +34,16 @@ std::size_t allocations_when_repeated(tutti::communicator& world) {
     };
     calls();
     const std::size_t before = allocations;
-    for (int i = 0; i < 20; ++i) calls();
-    const std::size_t made = allocations - before;
+    std::size_t made = 0;
+    // A call that waits for 100 ms asks the other ranks why, so a round that the machine held up says nothing.
+    for (int rounds = 0; rounds < 20;) {
+        const tutti::detail::deadline quick(std::chrono::milliseconds(100));
+        const std::size_t at_start = allocations;
+        calls();
+        if (quick.passed()) continue;
+        made += allocations - at_start;
+        ++rounds;
+    }
     world.barrier();
     return before == 0 ? ~std::size_t{0} : made;
 }

@@ -69,15 +69,16 @@ std::vector<std::pair<std::string, odd_call>> calls_that_differ() {
 
 TEST_CASE("where calls differ, every rank names the minority, and on a tie those unlike the lowest rank") {
     using row = std::pair<layout, int>;
-    const auto [where, odd] =
+    const row drawn =
         GENERATE(row{threads(2), 1}, row{tcp(4), 0}, row{hosts({0, 1, 0, 1}).with("TUTTI_ALGORITHM", "tree"), 2});
-    on_ranks(where, [&, odd = odd](communicator& all) {
-        for (const auto& [text, make] : calls_that_differ()) {
+    const int odd = drawn.second;
+    on_ranks(drawn.first, [&](communicator& all) {
+        for (const auto& each : calls_that_differ()) {
             communicator world = all.split(0, 0);
             world.barrier();
             // A rank that only sends hears of it in the call after.
-            const auto calls = [&, &make = make] { make(world, world.rank() == odd), world.barrier(); };
-            expect_error(calls, concat(")  ", text), {odd});
+            const auto calls = [&] { each.second(world, world.rank() == odd), world.barrier(); };
+            expect_error(calls, concat(")  ", each.first), {odd});
             expect_error(calls, "call 2 differs between ranks", {odd});
         }
     });

@@ -41,9 +41,10 @@ class coroner {
 public:
     coroner(ledger& books, tender keep_moving) : books_(&books), links_(&books.links()), keep_moving_(keep_moving) {}
 
-    /// For all of a thread's calls, before each sleep. `long_stalled` says that none has moved for half a second.
-    /// Returns when to look again.
+    /// For all of a thread's calls, before each sleep once one is suspect. `long_stalled` says that none has moved for
+    /// half a second. Returns when to look again.
     [[gnu::cold]] deadline examine(const lean_vector<stalled_call>& calls, bool long_stalled) {
+        if (const std::optional<error> verdict = links_->verdict_heard()) throw books_->fail(*verdict);
         std::uint64_t collective = 0;
         std::vector<int> awaited;
         std::vector<int> watched;
@@ -57,7 +58,6 @@ public:
                 if (asks) add_in_order(watched, peer);
             }
             patience = std::min(patience, each.clock->timeout);
-            if (!asks) wake = std::min(wake, each.clock->first_question);
         }
         links_->box->note_wait(collective, awaited);
         std::vector<int> silent;

@@ -117,12 +117,26 @@ private:
         }
     }
 
+    /// A short sleep is ordinary, and allocates nothing.
     [[gnu::cold]] void sleep(calls stalled, deadline wake) {
         stage_ = stage::drowsy;
-        lean_vector<stalled_call> cases;
+        bool suspect = !lost_.empty();
         for (execution<Transport>* call : stalled) {
             books_->require_possible(call->id());
             call->clock().start();
+            const deadline& first_question = call->clock().first_question;
+            suspect = suspect || first_question.passed();
+            if (!first_question.passed()) wake = std::min(wake, first_question);
+        }
+        if (suspect) wake = std::min(wake, examine(stalled));
+        for (const deadline& soon : {broken_by_, long_stall_}) wake = soon.passed() ? wake : std::min(wake, soon);
+        if (nap_.count() == 0) return static_cast<void>(sched_yield());
+        books_->bell().sleep(ticket_, wake.left(fresh_ticket_ && first_nap < nap_ ? first_nap : nap_));
+    }
+
+    [[gnu::cold]] deadline examine(calls stalled) {
+        lean_vector<stalled_call> cases;
+        for (execution<Transport>* call : stalled) {
             if (call->in_library() && call->clock().limit.passed()) {
                 throw books_->fail(error(concat(call->id().text(), " waited ", name_duration(call->clock().timeout),
                                                 " in the library's own collective, which does not tell for whom"),
@@ -136,10 +150,7 @@ private:
         }
         if (!coroner_) coroner_ = std::make_unique<coroner>(*books_, tender_of(*wire_));
         on_record_ = true;
-        wake = std::min(wake, coroner_->examine(cases, long_stall_.passed()));
-        for (const deadline& soon : {broken_by_, long_stall_}) wake = soon.passed() ? wake : std::min(wake, soon);
-        if (nap_.count() == 0) return static_cast<void>(sched_yield());
-        books_->bell().sleep(ticket_, wake.left(fresh_ticket_ && first_nap < nap_ ? first_nap : nap_));
+        return coroner_->examine(cases, long_stall_.passed());
     }
 
     Transport* wire_;

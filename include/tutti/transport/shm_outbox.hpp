@@ -44,9 +44,14 @@ public:
 
     explicit claim_queue(std::size_t capacity) : capacity_(std::bit_ceil(capacity)) {}
 
+    /// Not at construction, as most routes are never used.
+    void allocate() {
+        if (claims_.empty()) claims_ = lean_vector<claim>(capacity_);
+    }
+
     /// Whether `count` more fit.
     bool has_room(std::size_t count) {
-        if (claims_.empty()) claims_ = lean_vector<claim>(capacity_);  // most routes are never used
+        allocate();
         while (end_ - begin_ + count > capacity_) {
             if (!drop_oldest_if_read()) return false;
         }
@@ -126,6 +131,7 @@ public:
     /// Copies `data` in and says where it is, or returns false until more has been read. Each reader is then `held`.
     bool try_stage(std::span<const std::byte> data, std::size_t readers, std::uint64_t& offset) {
         if (data.size() > largest_) fail("a message of ", data.size(), " bytes does not fit its staging space");
+        spare_.claims().allocate();  // now, and not in whichever later call first spills
         std::byte* staged = warm_.try_reserve(data.size(), readers);
         spilled_ = staged == nullptr;
         if (spilled_) staged = spare_.try_reserve(data.size(), readers);
