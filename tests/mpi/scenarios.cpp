@@ -109,7 +109,7 @@ void library_collective() {
     pair.all_reduce<collective>(data, tutti::sum);
     EXPECT(data == sum_over(pair.size(), data.size()));
     data.resize(10 + static_cast<std::size_t>(pair.rank()));
-    if (pair.size() == 2) expect_failure([&] { pair.all_reduce<collective>(data, tutti::sum); }, "11 x uint32", {0, 1});
+    if (pair.size() == 2) expect_failure([&] { pair.all_reduce<collective>(data, tutti::sum); }, "11 x uint32", {1});
 }
 
 /// On hosts that hold ranks 0-1 and 2.
