@@ -150,7 +150,6 @@ private:
         call made = typed_call<Kind, Algorithm, element_t<In>, Op>();
         if constexpr (reduces(Kind)) add_kernel<element_t<In>>(made, op, group().processor());
         const arguments given = checker_for(made);
-        if constexpr (!is_pair(Kind)) made.label = std::exchange(owned_->label, {});
         if constexpr (has_root(Kind) || is_pair(Kind)) given.take_root(root);
         if constexpr (sizeof...(Counts) > 0) given.take_counts(counts...);
         if constexpr (Kind == call_kind::send) {
@@ -159,6 +158,7 @@ private:
             given.take_buffers(input_bytes(in), output_bytes<Out>(out));
         }
         require_host_memory(given, input_bytes(in), input_bytes(out));
+        if constexpr (!is_pair(Kind)) made.label = std::exchange(owned_->label, {});
         return made;
     }
 

@@ -80,7 +80,7 @@ TEST_CASE("types and operators that NCCL lacks work on GPUs", "[gpu]") {
         const auto result_of = [&](auto op) {
             const buffer<bool> data(gpu.device(), votes, stream);
             gpu.all_reduce(data.span(), op, stream);
-            const std::vector<bool> got = data.get(gpu, stream);
+            std::vector<bool> got = data.get(gpu, stream);
             EXPECT(std::bit_cast<std::uint8_t>(data.pinned()[1]) == 1);
             return got;
         };

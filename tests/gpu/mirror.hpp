@@ -73,7 +73,7 @@ private:
 
     /// A buffer keeps its alignment.
     template <class Argument>
-    auto on_gpu(const Argument& given) const {
+    [[nodiscard]] auto on_gpu(const Argument& given) const {
         if constexpr (std::is_same_v<Argument, part>) {
             const std::size_t start = reinterpret_cast<std::uintptr_t>(first_) / sizeof *first_ % 16;
             return memory_.span().subspan(start + static_cast<std::size_t>(given.data() - first_), given.size());

@@ -105,7 +105,7 @@ TEST_CASE("one thread drives several GPUs by making their calls together", "[gpu
         auto gpus = attach_all(world, {2 * world.rank() % cards, ((2 * world.rank()) + 1) % cards});
         std::vector<tutti::detail::device_stream> streams;
         std::vector<word_buffer> data;
-        for (gpu_communicator& gpu : gpus) {
+        for (const gpu_communicator& gpu : gpus) {
             streams.push_back(stream_on(gpu.device()));
             data.emplace_back(gpu.device(), words_of(gpu.rank(), 70'000), streams.back().get());
         }

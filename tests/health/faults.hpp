@@ -17,8 +17,7 @@ inline void freeze_for(std::chrono::milliseconds time) {
     timer_t timer{};
     const itimerspec when{{}, {time.count() / 1000, time.count() % 1000 * 1'000'000}};
     EXPECT(timer_create(CLOCK_MONOTONIC, &wake, &timer) == 0 && timer_settime(timer, 0, &when, nullptr) == 0);
-    kill(getpid(), SIGSTOP);
-    timer_delete(timer);
+    EXPECT(kill(getpid(), SIGSTOP) == 0 && timer_delete(timer) == 0);
 }
 
 /// For a rank of `hosts`, whose network namespace this concerns alone.
@@ -30,9 +29,11 @@ public:
     void wait_for(int self, const std::vector<int>& ranks) const {
         std::filesystem::create_directory(folder_ / concat(self));
         for (const int rank : ranks) {
-            while (!std::filesystem::exists(folder_ / concat(rank))) std::this_thread::sleep_for(2ms);
+            while (!has_come(rank)) std::this_thread::sleep_for(2ms);
         }
     }
+
+    [[nodiscard]] bool has_come(int rank) const { return std::filesystem::exists(folder_ / concat(rank)); }
 
 private:
     temporary_folder folder_;

@@ -108,11 +108,46 @@ TEST_CASE("calls that differ are found where no rank sends anything") {
     });
 }
 
+TEST_CASE("no rank gets a result from counts that differ, even where its own block is as long") {
+    on_ranks(threads(3), [](communicator& world) {
+        const std::vector<int> in(6, 1);
+        std::vector<int> out(2);
+        const auto counts = world.rank() == 1 ? std::vector{1, 2, 3} : std::vector{2, 2, 2};
+        expect_error([&] { world.reduce_scatter(in, out, counts, tutti::sum); }, "with counts", {1});
+    });
+}
+
+TEST_CASE("where only pairs know the counts, the rank that disagrees with the others is named") {
+    on_ranks(threads(4), [](communicator& world) {
+        const std::vector<int> counts = world.rank() == 0 ? std::vector{1, 2, 2, 2} : std::vector{1, 1, 1, 1};
+        const std::vector<int> in(world.rank() == 0 ? 7 : 4);
+        std::vector<int> out(4);
+        expect_error([&] { world.all_to_all(in, out, counts, {1, 1, 1, 1}), world.barrier(); },
+                     "do not match those of ranks 1-3", {0});
+    });
+}
+
+TEST_CASE("the odd rank is named behind any number of queued calls, and when the majority comes late") {
+    on_ranks(threads(4), [](communicator& world) {
+        std::vector<std::vector<int>> data(100, std::vector<int>(1));
+        data[0].resize(world.rank() == 0 ? 2 : 1);
+        if (world.rank() >= 2) std::this_thread::sleep_for(1500ms);
+        const auto calls = [&] {
+            std::vector<tutti::request> pending;
+            for (std::vector<int>& each : data) pending.push_back(world.async_all_reduce(each, tutti::sum));
+            pending.back().wait();
+        };
+        expect_error(calls, "call 1 differs", {0});
+    });
+}
+
 TEST_CASE("a label is for one collective, and equal labels change nothing") {
     on_ranks(threads(2), [](communicator& world) {
         std::array data{world.rank()};
         world.label("sum").send_recv(data, 1 - world.rank(), data, 1 - world.rank());
         EXPECT(world.all_reduce(1, tutti::sum) == 2);
+        if (world.rank() == 0) expect_error([&] { world.label("kept").broadcast(data, 5); }, "the root is 5", {0});
+        (world.rank() == 0 ? world : world.label("kept")).barrier();
         if (world.rank() == 0) world.label("");
         EXPECT(world.all_reduce(1, tutti::sum) == 2);
     });

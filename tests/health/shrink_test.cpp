@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "engine/random_calls.hpp"
 #include "health/faults.hpp"
 
@@ -68,6 +70,29 @@ TEST_CASE("after calls that differ all ranks can go on, and one that leaves is n
     });
 }
 
+TEST_CASE("a rank whose shrink fails or is aborted takes no other with it") {
+    const bool aborts = GENERATE(false, true);
+    const meeting_place over;
+    on_ranks(threads(4).with("TUTTI_LOG", "off"), [&](communicator& world) {
+        const int was = world.rank();
+        if (was == 3) {
+            world.set_timeout(aborts ? tutti::forever : 200ms);
+            std::jthread stopper([&](const std::stop_token& stop) {
+                for (; aborts && !stop.stop_requested(); std::this_thread::sleep_for(20ms)) world.abort();
+            });
+            expect_error([&] { static_cast<void>(world.shrink()); }, aborts ? "abort()" : "larger side",
+                         aborts ? std::vector{3} : std::vector{0, 1, 2});
+            stopper = {};
+            over.wait_for(3, {0, 1, 2});
+            return;
+        }
+        while (!over.has_come(3)) std::this_thread::sleep_for(2ms);
+        world = world.shrink();
+        over.wait_for(was, {});
+        expect_group_of(world, was, {0, 1, 2});
+    });
+}
+
 TEST_CASE("a frozen rank is left out, and is told so when it wakes") {
     on_ranks(tcp(3).with("TUTTI_LOG", "off"), [](communicator& world) {
         const int was = world.rank();
@@ -98,6 +123,8 @@ TEST_CASE("when hosts are cut apart only the larger side goes on, or that of the
         if (was == at.dead) die();
         if (at.dead >= 0) fails(world);
         all_know.wait_for(was, living);
+        // The kernel then gives up on this host's connections within the test, as it would after a quarter of an hour.
+        if (at.dead < 0) std::ofstream("/proc/sys/net/ipv4/tcp_retries2") << 1;
         if (was == 1) pull_cable();
         if (at.dead >= 0) std::this_thread::sleep_for(300ms);
         world.set_timeout(700ms);

@@ -73,19 +73,17 @@ TEST_CASE("a late rank is named with its last call, first in a warning, and not 
     });
 }
 
-TEST_CASE("a rank that waits for a message from a late one is not blamed") {
-    on_ranks(threads(4).with("TUTTI_LOG", "off"), [](communicator& world) {
-        communicator side = world.split(0, 0);
+TEST_CASE("a rank that waits for a message from a late one is not blamed, and one that has only posted a receive is") {
+    const meeting_place over;
+    on_ranks(threads(4).with("TUTTI_LOG", "off"), [&](communicator& world) {
         std::array data{0};
-        world.set_timeout(world.rank() == 0 ? 500ms : 60s);
-        if (world.rank() == 0) expect_error([&] { world.recv(data, 1); }, "waited 500 ms for rank 3", {3});
-        if (world.rank() == 1 || world.rank() == 2) {
-            tutti::request pending = world.async_recv(data, world.rank() + 1);
-            side.barrier();
-            world.abort();
-        } else {
-            side.barrier();
+        world.set_timeout(world.rank() == 0 ? 700ms : 60s);
+        if (world.rank() == 3) {
+            const tutti::request posted = world.async_recv(data, 0);
+            return over.wait_for(3, {0, 1, 2});
         }
+        expect_error([&] { world.recv(data, world.rank() + 1); }, "waited 700 ms for rank 3", {3});
+        over.wait_for(world.rank(), {});
     });
 }
 
@@ -109,6 +107,18 @@ TEST_CASE("a death is named at once, also while the call waits for a rank that i
         if (world.rank() != 0) over.wait_for(world.rank(), {0});
         expect_error([&] { world.all_reduce(data, tutti::sum); }, "its last known call: call 2, barrier", {2});
         over.wait_for(world.rank(), {});
+    });
+}
+
+TEST_CASE("a rank that leaves or shrinks over a failure in another group is not blamed for it") {
+    const bool shrinks = GENERATE(false, true);
+    on_ranks(processes(4), [&](communicator& world) {
+        communicator half = world.split(world.rank() / 2, 0);
+        std::array data{0};
+        if (world.rank() == 3) die();
+        if (world.rank() == 2) expect_error([&] { half.barrier(); }, "went away", {1});
+        if (world.rank() < 2) expect_error([&] { world.recv(data, 2); }, "rank 2 gave up because of rank 3", {3});
+        if (shrinks) EXPECT(world.shrink().size() == 3);
     });
 }
 

@@ -133,7 +133,7 @@ private:
 
         try {
             do {
-                advance_all() ? patience_.progressed() : patience_.idle(running_, spins, wake);
+                advance_all() ? patience_.progressed() : patience_.idle(running_, spins, wake, helpers_ > 0);
             } while (!queues_.empty() && !enough());
         } catch (...) {
             fail_all(give_up(*wire_, *books_));
@@ -177,10 +177,7 @@ private:
         return true;
     }
 
-    void begin(job& next) {
-        books_->require_possible(next.run.id());
-        next.run.begin();
-    }
+    void begin(job& next) { next.run.begin(*books_); }
 
     void retire(job& finished, const std::exception_ptr& failure) {
         const std::lock_guard lock(mutex_);

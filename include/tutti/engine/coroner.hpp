@@ -42,8 +42,8 @@ public:
     coroner(ledger& books, tender keep_moving) : books_(&books), links_(&books.links()), keep_moving_(keep_moving) {}
 
     /// For all of a thread's calls, before each sleep once one is suspect. `long_stalled` says that none has moved for
-    /// half a second. Returns when to look again.
-    [[gnu::cold]] deadline examine(const lean_vector<stalled_call>& calls, bool long_stalled) {
+    /// a good while. Returns when to look again.
+    [[gnu::cold]] deadline examine(const lean_vector<stalled_call>& calls, bool long_stalled, bool program_waits) {
         if (const std::optional<error> verdict = links_->verdict_heard()) throw books_->fail(*verdict);
         std::uint64_t collective = 0;
         std::vector<int> awaited;
@@ -54,7 +54,8 @@ public:
             const bool asks = each.clock->first_question.passed();
             if (!is_pair(each.id.kind)) collective = each.id.number;
             for (const int peer : each.awaited) {
-                add_in_order(awaited, peer);
+                // A receive that is merely posted is no reason for being late.
+                if (program_waits || !is_pair(each.id.kind)) add_in_order(awaited, peer);
                 if (asks) add_in_order(watched, peer);
             }
             patience = std::min(patience, each.clock->timeout);
@@ -84,10 +85,19 @@ private:
         return inquest(*books_, keep_moving_).hear_all(is_pair(id.kind) ? 0 : id.number, binding, patience);
     }
 
+    /// By this call, and not by the rank's others.
+    std::vector<int> waited_for(lean_vector<testimony>& all, const stalled_call& call, bool& in_a_circle) const {
+        testimony& own = all[static_cast<std::size_t>(links_->self)];
+        own.awaited = call.awaited;
+        own.stalled_in = is_pair(call.id.kind) ? 0 : call.id.number;
+        return ranks_waited_for(all, links_->self, in_a_circle);
+    }
+
     /// A call that needs every rank can hardly be stalled for long after one has ended it, so any death counts then.
     /// Ranks that die together are named together, which takes hearing from the rest.
     void require_no_death(const stalled_call& call, bool long_stalled) const {
-        if (call.lost.empty() && !(long_stalled && needs_every_rank(call.id.kind) && !links_->dead().empty())) return;
+        const bool any_death_counts = long_stalled && needs_every_rank(call.id.kind);
+        if (call.lost.empty() && (!any_death_counts || links_->dead().empty())) return;
         static_cast<void>(hear_all(call.id, false, std::chrono::milliseconds(200)));
         std::vector<int> dead = links_->dead();
         if (!call.lost.empty() && !links_->has_ended(call.lost[0])) {
@@ -115,10 +125,10 @@ private:
 
     /// Returns if the call has time left, and whoever was silent has answered after all.
     void rule_on(const stalled_call& call) {
-        const lean_vector<testimony> all = hear_all(call.id, true, time_to_answer);
+        lean_vector<testimony> all = hear_all(call.id, true, time_to_answer);
         if (const std::optional<error> verdict = first_difference(all, *links_)) throw books_->fail(*verdict);
         bool in_a_circle = false;
-        const std::vector<int> late = ranks_waited_for(all, links_->self, in_a_circle);
+        const std::vector<int> late = waited_for(all, call, in_a_circle);
         std::vector<int> silent;
         for (int peer = 0; peer < links_->size(); ++peer) {
             if (all[static_cast<std::size_t>(peer)].serial == 0 && links_->is_prompt(peer) && !links_->has_ended(peer))
@@ -139,13 +149,13 @@ private:
     void warn_of(const stalled_call& call) const {
         call.clock->warning = {};
         if (call.awaited.empty()) return;
-        const lean_vector<testimony> all =
+        lean_vector<testimony> all =
             hear_all(call.id, false, std::min<duration>(time_to_answer, call.clock->timeout / 4));
         for (int rank = 0; rank < links_->self && !is_pair(call.id.kind); ++rank) {
             if (all[static_cast<std::size_t>(rank)].stalled_in == call.id.number) return;
         }
         bool in_a_circle = false;
-        const std::vector<int> late = ranks_waited_for(all, links_->self, in_a_circle);
+        const std::vector<int> late = waited_for(all, call, in_a_circle);
         books_->warn(books_->charge(concat(call.id.text(), " is still waiting for ", links_->name(late)), late,
                                     concat("It will wait for ", name_duration(call.clock->timeout), " in all.")));
     }
@@ -164,13 +174,15 @@ private:
     const int accused = thrown.ranks()[0];
     const group_links& links = books.links();
     try {
-        if (differs != nullptr && differs->collective != 0)
+        if (differs != nullptr && differs->collective != 0) {
+            links.box->disputes = differs->with;
             return books.fail(inquire_into_difference(books, keep_moving, differs->collective).value_or(thrown));
+        }
         if (differs == nullptr && accused != links.self && accused >= 0 && accused < links.size() &&
             links.at(accused).control)
             inquest(books, keep_moving).wait(std::chrono::milliseconds(300));
-    } catch (
-        const error&) {  // NOLINT(bugprone-empty-catch): the group has its verdict, or the transport has broken too
+    } catch (const error&) {
+        return books.fail(thrown);  // the group has its verdict by now, or the transport has broken too
     }
     return books.fail(thrown);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <span>
@@ -92,7 +93,13 @@ public:
         return wire_;
     }
 
-    void abort() { books_.fail_here("called abort()"); }
+    void abort() {
+        ++aborts_;
+        books_.fail_here("called abort()");
+    }
+
+    /// How often `abort` has been called, also after a failure.
+    [[nodiscard]] unsigned aborts() const { return aborts_; }
 
     [[nodiscard]] const group_shape& shape() const { return plans_.shape(); }
     [[nodiscard]] instruction_set processor() const { return processor_; }
@@ -165,9 +172,10 @@ private:
 
     void drive(std::span<execution<Transport>* const> calls) {
         try {
-            for (execution<Transport>* each : calls) {
-                books_.require_possible(each->id());
-                each->begin();
+            for (execution<Transport>* each : calls) each->begin(books_);
+            if constexpr (tended_transport<Transport>) {
+                // A rank that is always the last to come never waits, and so would never take in its notices.
+                if (calls[0]->id().number % 64 == 0) wire_.tend();
             }
             waiter<Transport> patience(wire_, books_);
             for (;;) {
@@ -180,7 +188,7 @@ private:
                 }
                 if (done) return;
                 if (!moved && calls.size() == 1) require_other_peer(calls[0]->id());
-                moved ? patience.progressed() : patience.idle(calls, !shape().crowded(), deadline());
+                moved ? patience.progressed() : patience.idle(calls, !shape().crowded(), deadline(), true);
             }
         } catch (...) {
             std::rethrow_exception(give_up(wire_, books_));
@@ -203,6 +211,7 @@ private:
     instruction_set processor_;
     block_counts counts_;
     workspace room_;
+    std::atomic<unsigned> aborts_ = 0;
     std::unique_ptr<call_queue> later_;
 };
 

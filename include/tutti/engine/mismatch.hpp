@@ -20,9 +20,11 @@ inline constexpr std::string_view same_calls_advice = "\nEvery rank must make th
 
 /// What two ranks can tell by themselves. The higher is at fault, as on any tie, unless the group knows better.
 struct disagreement : error {
-    disagreement(const error& between_two, std::uint64_t in) : error(between_two), collective(in) {}
+    disagreement(const error& between_two, std::uint64_t in, int peer)
+        : error(between_two), collective(in), with(peer) {}
 
     std::uint64_t collective;  ///< its number, or 0 for a send and its receive
+    int with;
 };
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_mismatch(const call_id& id, int self, const envelope& own,
@@ -32,7 +34,7 @@ struct disagreement : error {
         fingerprint shown = label.call;
         if (pair && &label == &own) shown.kind = call_kind::recv;
         std::string text = concat("\n  rank ", rank, "  ", describe(shown, label.block_bytes));
-        if (shown.number != own.call.number) text += ", under another number or label";
+        if (shown.number != own.call.number) text += ", under another number, label or list of counts";
         if (shown.algorithm != other.call.algorithm) text += concat(", by ", method_name(shown.algorithm));
         if (pair && shown.root != other.call.root) text += concat(", after ", counted(shown.root, "collective"));
         return text;
@@ -45,7 +47,7 @@ struct disagreement : error {
                pair && own.call.root == theirs.call.root ? "\nA receive must have the type and the count of its send."
                                                          : same_calls_advice),
         {std::max(self, peer)});
-    throw disagreement(found, pair ? 0 : id.number);
+    throw disagreement(found, pair ? 0 : id.number, peer);
 }
 
 /// In a gather or a scatter only the root knows whether the blocks are meant to be equal, so lengths count only if
@@ -121,24 +123,56 @@ struct party {
     return std::nullopt;
 }
 
-/// Gives the other ranks a second to come to the call, since it takes their versions to tell the odd one out.
+/// For counts that only pairs can compare: blames the rank that is in most of their disputes, or the highest of those.
+[[gnu::cold]] inline std::optional<error> verdict_on_disputes(const lean_vector<testimony>& all,
+                                                              const group_links& links, std::uint64_t number) {
+    lean_vector<std::vector<int>> opponents(all.size());
+    for (std::size_t rank = 0; rank < all.size(); ++rank) {
+        const auto other = static_cast<std::size_t>(all[rank].disputes);
+        if (other >= all.size()) continue;
+        add_in_order(opponents[rank], all[rank].disputes);
+        add_in_order(opponents[other], static_cast<int>(rank));
+    }
+    std::size_t worst = 0;
+    std::size_t involved = 0;
+    for (std::size_t rank = 0; rank < all.size(); ++rank) {
+        if (opponents[rank].size() >= opponents[worst].size()) worst = rank;
+        if (!opponents[rank].empty()) ++involved;
+    }
+    if (involved <= 2) return std::nullopt;  // the two have said it better
+    const std::vector<int> blamed{static_cast<int>(worst)};
+    return error(
+        concat("call ", number, " differs between ranks: the counts of ", links.name(blamed), " do not match those of ",
+               name_ranks(opponents[worst]), "\nWhat one rank sends to another must be what that one expects."),
+        blamed);
+}
+
+/// It takes the other ranks' versions to tell the odd one out. So they get a second to come to the call, and a few more
+/// for as long as no version has a majority.
 [[gnu::cold]] inline std::optional<error> inquire_into_difference(ledger& books, tender keep_moving,
                                                                   std::uint64_t number) {
     constexpr std::chrono::milliseconds patience{500};
+    const group_links& links = books.links();
     inquest court(books, keep_moving);
-    const deadline limit(2 * patience);
-    for (bool all_came = false; !all_came && !limit.passed();) {
-        all_came = true;
-        int rank = 0;
-        for (const testimony& each : court.hear_all(number, false, patience)) {
-            const bool may_come = each.serial != 0 ? each.serial != farewell::serial
-                                                   : books.links().at(rank).control && !books.links().has_ended(rank);
+    const deadline with_majority(2 * patience);
+    for (const deadline at_most(10 * patience); !at_most.passed(); court.wait(patience / 10)) {
+        const lean_vector<testimony> all = court.hear_all(number, false, patience);
+        bool all_came = true;
+        for (int rank = 0; rank < links.size(); ++rank) {
+            const testimony& each = all[static_cast<std::size_t>(rank)];
+            const bool may_come = each.serial != farewell::serial && links.at(rank).control && !links.has_ended(rank);
             all_came = all_came && (each.reached >= number || !may_come);
-            ++rank;
         }
-        if (!all_came) court.wait(patience / 10);
+        const lean_vector<party> parties = parties_to(all, number);
+        std::size_t largest = 0;
+        for (const party& each : parties) largest = std::max(largest, each.ranks.size());
+        if (all_came && parties.size() == 1 && all.size() > 2)
+            court.wait(patience / 2);  // for more disputes to come up
+        if (all_came || (2 * largest > all.size() && with_majority.passed())) break;
     }
-    return first_difference(court.hear_all(number, true, patience), books.links());
+    const lean_vector<testimony> all = court.hear_all(number, true, patience);
+    const std::optional<error> verdict = first_difference(all, links);
+    return verdict ? verdict : verdict_on_disputes(all, links, number);
 }
 
 }  // namespace tutti::detail

@@ -17,6 +17,7 @@ struct order {
     call_id id;
     duration timeout;
     fingerprint print;
+    call_record record;
 };
 
 /// Of all the counts that a call was given rank by rank; never 0.
@@ -26,7 +27,7 @@ inline std::uint32_t digest_of(const lean_vector<std::size_t>& counts) {
     return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
 }
 
-/// Numbers a call. A label goes into the fingerprint's number, so that it costs a message no room.
+/// Numbers a call. A label, and counts that all ranks share, go into the fingerprint's number, where they cost no room.
 inline order issue(ledger& books, const call& what, const plan& how, duration timeout) {
     const call_kind kind = what.known_as();
     const std::uint16_t algorithm = what.announces.algorithm != 0 ? what.announces.algorithm : how.algorithm;
@@ -38,13 +39,16 @@ inline order issue(ledger& books, const call& what, const plan& how, duration ti
                      .op = what.op,
                      .type = what.type,
                      .label = what.label};
-    const call_id id = books.issue(made, what.shape.root);
+    const call_id id = books.issue(kind, what.shape.root);
+    made.number = id.number;
+    const std::uint32_t salt = made.label.digest ^ (is_direct_move(kind) ? 0 : made.counts_digest);
     return {&what,
             &how,
             id,
             timeout,
-            {static_cast<std::uint32_t>(id.number) ^ what.label.digest, is_pair(kind) ? call_kind::send : kind, what.op,
-             what.type, algorithm, has_root(kind) ? id.peer : what.announces.after_collective}};
+            {static_cast<std::uint32_t>(id.number) ^ salt, is_pair(kind) ? call_kind::send : kind, what.op, what.type,
+             algorithm, has_root(kind) ? id.peer : what.announces.after_collective},
+            made};
 }
 
 inline whole_call whole_of(const call& what) {

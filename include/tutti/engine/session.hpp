@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -94,7 +95,16 @@ private:
         return fds;
     }
 
-    [[gnu::cold]] session(lean_vector<int> sockets, parts& given)
+    /// A NAT or a firewall forgets a connection that is idle for some minutes, as a control link nearly always is.
+    static void keep_alive(int socket) {
+        for (const auto [level, name, value] : {std::array<int, 3>{SOL_SOCKET, SO_KEEPALIVE, 1},
+                                                {IPPROTO_TCP, TCP_KEEPIDLE, 60},
+                                                {IPPROTO_TCP, TCP_KEEPINTVL, 60},
+                                                {IPPROTO_TCP, TCP_KEEPCNT, 120}})
+            setsockopt(socket, level, name, &value, sizeof value);
+    }
+
+    [[gnu::cold]] session(const lean_vector<int>& sockets, parts& given)
         : rank_(given.world.rank),
           roster_(std::move(given.roster)),
           world_(std::move(given.world)),
@@ -103,7 +113,8 @@ private:
           connections_(roster_.size()),
           forgiven_(roster_.size()),
           control_(rank_, std::move(given.room), std::move(given.control)),
-          kept_from_children_(std::move(sockets)) {
+          kept_from_children_(sockets) {
+        for (const int socket : sockets) keep_alive(socket);
         for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
             if (!given.data[peer]) continue;
             connections_[peer] = std::make_unique<tcp_connection>(std::move(given.data[peer]), *bell(rank_));

@@ -19,19 +19,29 @@ public:
 
     /// Ends `failed`, if that has not failed already.
     [[gnu::cold]] std::unique_ptr<native_engine> run(native_engine& failed) {
+        failed_ = &failed;
+        aborts_before_ = failed.aborts();
+        if (const std::optional<error> excuse = failed.books().excuse()) failed.books().fail(*excuse);
         const error cause = failed.books().fail_here("called shrink()");
         old_ = &failed.books().links();
         council_->convene(renumbered(cause.ranks(), *old_, council_->links()), timeout_);
         try {
             return agree_and_build();
         } catch (const error& failure) {
-            if (made_) made_->books().fail_here("could not finish shrink()");
-            if (failure.ranks().empty()) council_->withdraw();  // the other errors are the council's own decisions
+            give_up();
             throw reported_by(old_->self, failure);
+        } catch (...) {
+            give_up();
+            throw;
         }
     }
 
 private:
+    void give_up() {
+        if (made_) made_->books().fail_here("could not finish shrink()");
+        council_->withdraw();
+    }
+
     /// Leaves out those that `to` does not have.
     static std::vector<int> renumbered(const std::vector<int>& ranks, const group_links& from, const group_links& to) {
         std::vector<int> found;
@@ -46,8 +56,10 @@ private:
 
     std::unique_ptr<native_engine> agree_and_build() {
         doorbell& bell = home_->control().room().bell();
+        deadline warning(timeout_ < forever ? std::min<duration>(timeout_ / 2, std::chrono::seconds(30)) : forever);
         for (bool first = true;; first = false) {
             const std::uint32_t ticket = bell.take_ticket();
+            if (failed_->aborts() != aborts_before_) throw error("shrink: called abort()", {old_->self});
             const bool changed = council_->deliberate();
             if (!council_->is_in()) {
                 throw error("shrink: the other ranks have left this one out, because it was silent or came too late",
@@ -57,6 +69,12 @@ private:
             if (!draft_ && council_->all_agree(false)) draft();
             if (draft_ && !made_) try_to_finish();
             if (made_ && council_->all_agree(true)) break;
+            if (warning.passed()) {
+                warning = {};
+                failed_->books().warn(
+                    error(concat("shrink is still waiting for ",
+                                 name_ranks(renumbered(council_->awaited(), council_->links(), *old_)))));
+            }
             bell.sleep(ticket, std::chrono::milliseconds(10));
         }
         for (const int rank : council_->ranks_that_are(standing::unheard))
@@ -115,6 +133,8 @@ private:
     council* council_;
     std::shared_ptr<session> home_;
     duration timeout_;
+    native_engine* failed_ = nullptr;
+    unsigned aborts_before_ = 0;
     const group_links* old_ = nullptr;
     mailroom::opened_inbox desk_{};
     std::optional<group_draft> draft_;

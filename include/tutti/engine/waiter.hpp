@@ -43,11 +43,13 @@ public:
     }
 
     /// Returns by `wake` at the latest. Spinning only steals time from the awaited rank where the two may share a core.
-    void idle(calls stalled, bool spins, const deadline& wake) {
+    /// `program_waits` is false where the calls go on in the background alone.
+    void idle(calls stalled, bool spins, const deadline& wake, bool program_waits) {
         if (spins && polls_ < most_spins) {
             ++polls_;
             relax();
         } else {
+            program_waits_ = program_waits;
             wait_longer(stalled, wake);
         }
     }
@@ -150,7 +152,7 @@ private:
         }
         if (!coroner_) coroner_ = std::make_unique<coroner>(*books_, tender_of(*wire_));
         on_record_ = true;
-        return coroner_->examine(cases, long_stall_.passed());
+        return coroner_->examine(cases, long_stall_.passed(), program_waits_);
     }
 
     Transport* wire_;
@@ -159,6 +161,7 @@ private:
     int polls_ = 0;
     stage stage_ = stage::awake;
     bool fresh_ticket_ = false;
+    bool program_waits_ = true;
     std::uint32_t ticket_ = 0;
     std::chrono::nanoseconds nap_ = unattended_time<Transport>;
     deadline yield_until_;

@@ -52,6 +52,7 @@ public:
         timeout_ = timeout;
         for_blamed_ = deadline(std::min<duration>(timeout, std::chrono::seconds(5)));
         for_all_ = deadline(timeout);
+        for_those_who_came_ = {};
         vigil_ = {};
     }
 
@@ -59,30 +60,32 @@ public:
     [[gnu::cold]] bool deliberate() {
         const proposal before = own_;
         heard_.assign(own_.ranks.size(), {});
-        for (const int rank : members()) {
-            const proposal& said = heard_[index(rank)] =
-                proposal::decode(links_.box->latest(notice::subject::proposal, rank));
-            if (said.ranks.size() != own_.ranks.size() || own_.ranks[index(rank)] != standing::in) continue;
-            own_.round = std::max(own_.round, said.round);
-            for (int other = 0; other < links_.size(); ++other) lower(other, said.ranks[index(other)]);
-        }
-        std::vector<int> awaited = members();
-        std::erase_if(awaited, [&](int rank) { return rank == links_.self || is_ready(rank); });
-        for (const int rank : vigil_.silent_among(links_, awaited, 0, std::min<duration>(timeout_, longest_silence)))
+        for (const int rank : members()) hear(rank);
+        const std::vector<int> waited_for = awaited();
+        for (const int rank : vigil_.silent_among(links_, waited_for, 0, std::min<duration>(timeout_, longest_silence)))
             lower(rank, standing::unheard);
-        for (const int rank : awaited) {
-            const bool blamed = std::find(blamed_.begin(), blamed_.end(), rank) != blamed_.end();
-            if (heard_[index(rank)].round < first_round_ && (blamed ? for_blamed_ : for_all_).passed())
-                lower(rank, standing::unheard);
+        for (const int rank : waited_for) {
+            if (patience_with(rank).passed()) lower(rank, standing::unheard);
+        }
+        for (int rank = 0; rank < links_.size(); ++rank) {
+            if (voters_[index(rank)] != standing::in || is_ready(rank)) continue;
             const testimony said = links_.testimony_of(rank);
             if (links_.has_ended(rank) || (said.serial != 0 && !said.has_group)) lower(rank, standing::gone);
         }
         return !own_.seconds(before);
     }
 
+    /// The other ranks that are in, and not yet ready.
+    [[nodiscard, gnu::cold]] std::vector<int> awaited() const {
+        std::vector<int> ranks = members();
+        std::erase_if(ranks, [&](int rank) { return rank == links_.self || is_ready(rank); });
+        return ranks;
+    }
+
     [[gnu::cold]] void propose(std::uint64_t group_number, bool ready) {
         own_.group_number = group_number;
         own_.ready = ready;
+        for_those_who_came_ = deadline((2 * timeout_) + std::chrono::seconds(1));
         const std::string bytes = own_.encode();
         for (int rank = 0; rank < links_.size(); ++rank) {
             if (rank != links_.self && own_.ranks[index(rank)] != standing::gone)
@@ -90,9 +93,9 @@ public:
         }
     }
 
-    /// For a rank that cannot go on, so that the others need not wait for it.
+    /// For a rank that cannot go on, so that the others need not wait for it. It will be in no group, and has no vote.
     [[gnu::cold]] void withdraw() {
-        lower(links_.self, standing::unheard);
+        lower(links_.self, standing::gone);
         propose(0, false);
     }
 
@@ -116,13 +119,7 @@ public:
         return true;
     }
 
-    /// The unheard may be alive, and holding a council of their own. So it takes more ranks than they are, or as many
-    /// and the lowest.
-    [[nodiscard, gnu::cold]] bool has_quorum() const {
-        const std::vector<int> in = members();
-        const std::vector<int> unheard = ranks_that_are(standing::unheard);
-        return in.size() > unheard.size() || (in.size() == unheard.size() && in[0] < unheard[0]);
-    }
+    [[nodiscard]] bool has_quorum() const { return has_quorum(own_.ranks); }
 
     /// Once all agree.
     [[nodiscard]] std::uint64_t group_number_of(int rank) const {
@@ -134,6 +131,37 @@ public:
 
 private:
     static std::size_t index(int rank) { return static_cast<std::size_t>(rank); }
+
+    /// Those who have come may be waiting too, for the same absent rank, and so get longer.
+    [[nodiscard]] const deadline& patience_with(int rank) const {
+        if (heard_[index(rank)].round >= first_round_) return for_those_who_came_;
+        return std::find(blamed_.begin(), blamed_.end(), rank) != blamed_.end() ? for_blamed_ : for_all_;
+    }
+
+    /// The unheard may be alive, and holding a council of their own. So it takes more ranks than they are, or as many
+    /// and the lowest.
+    [[nodiscard, gnu::cold]] bool has_quorum(const std::vector<standing>& ranks) const {
+        int lead = 0;
+        int vote_of_lowest = 0;
+        for (std::size_t rank = ranks.size(); rank-- > 0;) {
+            if (voters_[rank] != standing::in || ranks[rank] == standing::gone) continue;
+            vote_of_lowest = ranks[rank] == standing::in ? 1 : -1;
+            lead += vote_of_lowest;
+        }
+        return lead > 0 || (lead == 0 && vote_of_lowest > 0);
+    }
+
+    /// A rank that has lost its quorum is not believed on who is unheard, or one could put out all the rest.
+    [[gnu::cold]] void hear(int rank) {
+        const proposal& said = heard_[index(rank)] =
+            proposal::decode(links_.box->latest(notice::subject::proposal, rank));
+        if (said.ranks.size() != own_.ranks.size() || own_.ranks[index(rank)] != standing::in) return;
+        own_.round = std::max(own_.round, said.round);
+        const bool believed = has_quorum(said.ranks);
+        for (int other = 0; other < links_.size(); ++other) {
+            if (believed || said.ranks[index(other)] == standing::gone) lower(other, said.ranks[index(other)]);
+        }
+    }
 
     void lower(int rank, standing to) {
         own_.ranks[index(rank)] = std::max(own_.ranks[index(rank)], std::min(to, standing::gone));
@@ -152,6 +180,7 @@ private:
     duration timeout_{};
     deadline for_blamed_;
     deadline for_all_;
+    deadline for_those_who_came_;
     vigil vigil_;
 };
 

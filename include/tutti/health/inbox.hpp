@@ -22,8 +22,12 @@ class inbox {
 public:
     /// Not an inquiry. Of a rank's testimonies and proposals, only the latest is kept.
     [[gnu::cold]] void deliver(const notice& news) {
+        if (news.from < 0 || news.about > notice::subject::proposal) fail("a notice from another rank is damaged");
         const std::lock_guard lock(mutex_);
         if (news.about == notice::subject::farewell) {
+            for (const farewell& earlier : farewells_) {
+                if (earlier.from == news.from) return;
+            }
             farewells_.push_back(farewell::decode(news.from, news.content));
             farewell_count_ = farewells_.size();
             return;
@@ -75,6 +79,7 @@ public:
                     history.reached(),
                     stalled_in_,
                     awaited_,
+                    disputes,
                     history.last(),
                     binding ? history.up_to(UINT64_MAX, call_history::capacity)
                             : history.up_to(asked.up_to, near_the_call)};
@@ -87,6 +92,7 @@ public:
     std::uint64_t next_serial() { return ++serial_; }
 
     call_history history;
+    std::atomic<int> disputes = -1;  ///< as in `testimony`
 
 private:
     notice* find(notice::subject about, int from) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -51,12 +52,16 @@ public:
         if (const auto& own = links_.at(rank).control) bell_ = &own->room().bell();
     }
 
-    /// Numbers a call, and puts it on record. `peer` is its root, if it has one.
-    call_id issue(call_record& made, int peer) {
-        call_id id{made.kind, peer, 0};
-        made.number = id.number = ++issued_[id.sequence()];
-        links_.box->history.add(made);
+    call_id issue(call_kind kind, int peer) {
+        call_id id{kind, peer, 0};
+        id.number = ++issued_[id.sequence()];
         return id;
+    }
+
+    /// A call goes on record when it begins, so that calls queued behind it cannot push it out.
+    void begin(const call_id& id, const call_record& made) {
+        links_.box->history.add(made);
+        require_possible(id);
     }
 
     void finish(const call_id& id) { finished_[id.sequence()].store(id.number, std::memory_order_relaxed); }
@@ -76,7 +81,7 @@ public:
     [[gnu::cold]] error fail(const error& cause) {
         {
             const std::lock_guard lock(mutex_);
-            if (!failure_) failure_ = cause;
+            if (!failure_) pass_on(*(failure_ = cause));
             *failed_ = true;
             say_farewell();
         }
@@ -87,6 +92,26 @@ public:
     /// For a failure that is this rank's own. `deed` follows its name: "called abort()".
     [[gnu::cold]] error fail_here(std::string_view deed) {
         return fail(error(concat(links_.name({links_.self}), " ", deed), {links_.self}));
+    }
+
+    /// What has lately failed another group of this rank's, if the ranks at fault are in this one too. A rank that
+    /// gives up this group over that is only the messenger.
+    [[nodiscard, gnu::cold]] std::optional<error> excuse() const {
+        const member& self = links_.at(links_.self);
+        const std::optional<error> elsewhere = self.control ? self.control->room().recent_verdict() : std::nullopt;
+        if (!elsewhere) return std::nullopt;
+        std::vector<int> ranks;
+        for (int rank = 0; rank < links_.size(); ++rank) {
+            const member& each = links_.at(rank);
+            const std::vector<int>& blamed = elsewhere->ranks();
+            if (each.control == self.control &&
+                std::find(blamed.begin(), blamed.end(), each.world_rank) != blamed.end())
+                ranks.push_back(rank);
+        }
+        if (ranks.empty()) return std::nullopt;
+        return error(concat("rank ", links_.self, " gave up because of ", links_.name(ranks),
+                            ". Another group, with its own numbers, failed: ", cause_of(*elsewhere)),
+                     ranks);
     }
 
     [[gnu::cold]] void leave() {
@@ -117,7 +142,7 @@ public:
             ranks, "The process is frozen or stopped, or its host or its link is down.");
     }
 
-    /// A finding, the last calls of the ranks at fault, and what to do. Any thread may call these three.
+    /// A finding, the last calls of the ranks at fault, and what to do. Any thread may ask for these errors.
     [[nodiscard, gnu::cold]] error charge(std::string_view finding, const std::vector<int>& ranks,
                                           std::string_view advice) const {
         return error(concat(finding, last_calls_of(links_, ranks, finished_[0].load()), "\n", advice), ranks);
@@ -135,12 +160,26 @@ public:
 private:
     [[nodiscard, gnu::cold]] error reported_failure() const { return reported_by(links_.self, verdict()); }
 
+    [[gnu::cold]] void pass_on(const error& cause) const {
+        const std::shared_ptr<courier>& own = links_.at(links_.self).control;
+        std::vector<int> blamed;
+        for (const int rank : cause.ranks()) {
+            if (rank >= 0 && rank < links_.size() && rank != links_.self && links_.at(rank).control == own)
+                blamed.push_back(links_.at(rank).world_rank);
+        }
+        if (own && !blamed.empty()) own->room().note_verdict(error(cause_of(cause), blamed));
+    }
+
     [[gnu::cold]] void say_farewell() {
         if (std::exchange(said_farewell_, true)) return;
         const auto finished = [&](call_kind kind, int peer) {
             return finished_[call_id{kind, peer}.sequence()].load();
         };
-        farewell last{links_.self, {}, links_.box->testify({farewell::serial, UINT64_MAX}).encode(), failure_};
+        farewell last{links_.self,
+                      {},
+                      links_.box->testify({farewell::serial, UINT64_MAX}).encode(),
+                      failure_,
+                      failure_ ? std::nullopt : excuse()};
         for (int peer = 0; peer < links_.size(); ++peer) {
             last.finished = {finished(call_kind::barrier, peer), finished(call_kind::send, peer),
                              finished(call_kind::recv, peer)};
@@ -156,7 +195,7 @@ private:
             const std::uint64_t matched = is_pair(id.kind) ? paired : last.finished.collectives;
             const bool needed = is_pair(id.kind) ? last.from == id.peer : last.from < links_.size();
             if (!needed || last.from < 0 || id.number <= matched) continue;
-            if (last.failure) throw fail(*last.failure);
+            if (last.failure || last.excuse) throw fail(last.failure ? *last.failure : *last.excuse);
             add_in_order(gone, last.from);
         }
         if (gone.empty()) return;

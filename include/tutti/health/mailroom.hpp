@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -65,6 +66,18 @@ public:
         bell_->ring();
     }
 
+    /// The latest verdict in any of this rank's groups, with the ranks at fault as its courier numbers them.
+    [[gnu::cold]] void note_verdict(const error& verdict) {
+        const std::lock_guard lock(mutex_);
+        verdict_ = verdict;
+        verdict_stands_until_ = deadline(std::chrono::minutes(1));
+    }
+
+    [[nodiscard, gnu::cold]] std::optional<error> recent_verdict() {
+        const std::lock_guard lock(mutex_);
+        return verdict_stands_until_.passed() ? std::nullopt : verdict_;
+    }
+
     [[nodiscard]] bool has_ended(int peer) const { return ended_[static_cast<std::size_t>(peer)]; }
     [[nodiscard]] doorbell& bell() const { return *bell_; }
 
@@ -73,6 +86,8 @@ private:
     lean_vector<std::atomic<bool>> ended_;
     std::mutex mutex_;
     lean_vector<opened_inbox> inboxes_;
+    std::optional<error> verdict_;
+    deadline verdict_stands_until_;
     std::atomic<std::uint64_t> next_number_ = 0;
 };
 

@@ -123,7 +123,8 @@ private:
         } catch (const error&) {  // NOLINT(bugprone-empty-catch): a peer that talks nonsense counts as ended
         }
         watch_->events.forget(link.socket().get());
-        room_->mark_ended(peer);
+        // A peer whose packets stopped coming may well be alive, and counts as silent.
+ if (!link.went_unanswered()) room_->mark_ended(peer);
     }
 
     /// The thread that asked for the memory reports a failure.

@@ -48,6 +48,7 @@ struct testimony {
     std::uint64_t reached = 0;     ///< the number of its latest collective
     std::uint64_t stalled_in = 0;  ///< that of a collective in which it sleeps, or 0
     std::vector<int> awaited{};    ///< whom it sleeps for, in any call
+    int disputes = -1;             ///< the rank whose message did not fit its call
     call_record last{};
     lean_vector<call_record> calls{};  ///< recent collectives, latest first
 
@@ -61,18 +62,15 @@ struct testimony {
     [[nodiscard, gnu::cold]] std::string encode() const {
         record_writer record;
         record.put(serial).put<std::uint8_t>(has_group ? 1 : 0).put(reached).put(stalled_in);
-        return record.put_list(awaited).put(last).put_list(calls).bytes();
+        return record.put_list(awaited).put(disputes).put(last).put_list(calls).bytes();
     }
 
     [[gnu::cold]] static testimony decode(std::string_view bytes) {
         record_reader record(bytes);
-        return {record.get<std::uint64_t>(),
-                record.get<std::uint8_t>() != 0,
-                record.get<std::uint64_t>(),
-                record.get<std::uint64_t>(),
-                record.get_list<std::vector<int>>(),
-                record.get<call_record>(),
-                record.get_list<lean_vector<call_record>>()};
+        return {record.get<std::uint64_t>(),         record.get<std::uint8_t>() != 0,
+                record.get<std::uint64_t>(),         record.get<std::uint64_t>(),
+                record.get_list<std::vector<int>>(), record.get<int>(),
+                record.get<call_record>(),           record.get_list<lean_vector<call_record>>()};
     }
 };
 
@@ -91,18 +89,24 @@ struct farewell {
     tally finished;
     std::string last_testimony;  ///< encoded
     std::optional<error> failure;
+    std::optional<error> excuse;  ///< for leaving, should a call need it
 
     [[nodiscard, gnu::cold]] std::string encode() const {
         record_writer record;
-        record.put(finished).put_text(last_testimony).put<std::uint8_t>(failure ? 1 : 0);
-        if (failure) put_error(record, *failure);
+        record.put(finished).put_text(last_testimony);
+        for (const std::optional<error>* each : {&failure, &excuse}) {
+            record.put<std::uint8_t>(*each ? 1 : 0);
+            if (*each) put_error(record, **each);
+        }
         return record.bytes();
     }
 
     [[gnu::cold]] static farewell decode(int from, std::string_view bytes) {
         record_reader record(bytes);
-        farewell read{from, record.get<tally>(), std::string(record.get_text()), {}};
-        if (record.get<std::uint8_t>() != 0) read.failure = get_error(record);
+        farewell read{from, record.get<tally>(), std::string(record.get_text()), {}, {}};
+        for (std::optional<error>* each : {&read.failure, &read.excuse}) {
+            if (record.get<std::uint8_t>() != 0) *each = get_error(record);
+        }
         return read;
     }
 };

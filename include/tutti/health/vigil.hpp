@@ -29,7 +29,7 @@ public:
         lean_vector<watched> still;
         std::vector<int> silent;
         for (const int peer : peers) {
-            if (peer == links.self || !links.at(peer).control) continue;
+            if (peer == links.self || !links.at(peer).control || links.has_ended(peer)) continue;
             watched& one = still.push_back({peer});
             for (const watched& before : watched_) one = before.peer == peer ? before : one;
             one.quiet += passed;

@@ -74,7 +74,6 @@ public:
         self.group->require_usable();
         const call_shape& shape = made.what.shape;
         const arguments given = checker_for(made.what);
-        if (!is_pair(shape.kind)) made.what.label = std::exchange(*next_label_, {});
         given.take_buffers(in, out);
         if (shape.counted) made.what.announces.counts_digest = digest_of(self.counts.input);
         made.capture = capture_of(made.stream);
@@ -99,6 +98,7 @@ public:
             } catch (const error& flaw) {
                 given.refuse("its algorithm cannot run on ", self.group->size(), " GPUs: ", cause_of(flaw));
             }
+            made.what.label = std::exchange(*next_label_, {});
         }
         self.waiting.calls.push_back(std::move(made));
         if (self.holders == 0) self.launch(std::array{&self.waiting});
