@@ -190,7 +190,7 @@ TEST_CASE("a rank that dies during start-up is named") {
     const variables where = on_loopback();
     in_processes(2, [&](int rank) {
         be(rank, 3, where);
-        if (rank == 0) return expect_start_fails("rank 1 went away during start-up", {1});
+        if (rank == 0) return expect_start_fails(") went away during start-up", {1});
         std::thread([] {
             std::this_thread::sleep_for(1500ms);
             die();

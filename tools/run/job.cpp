@@ -128,7 +128,8 @@ private:
         outlets_.emplace_back(STDOUT_FILENO);
         if (!same_file(STDOUT_FILENO, STDERR_FILENO)) outlets_.emplace_back(STDERR_FILENO);
         detail::make_room_for_descriptors(2 * static_cast<std::uint64_t>(options.ranks));
-        rank_recipe recipe{options.command, options.ranks, concat(detail::random_token()), mask_before_, {}};
+        rank_recipe recipe{options.command,         options.ranks, concat(detail::random_token()),
+                           detail::random_secret(), mask_before_,  {}};
         for (outlet& each : outlets_) recipe.outlets.push_back(&each);
         const std::vector<cpu_list> shares = share_cores(options.bind ? detect_cores() : core_map{}, options.ranks);
         ranks_.reserve(shares.size());

@@ -22,6 +22,7 @@ void set_variables(const rank_recipe& recipe, int rank) {
     for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, concat(rank).c_str(), 1);
     for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) setenv(name, concat(recipe.size).c_str(), 1);
     setenv(std::string(detail::job_variable).c_str(), recipe.job_name.c_str(), 1);
+    if (!detail::environment::of_this_process().has("TUTTI_SECRET")) setenv("TUTTI_SECRET", recipe.secret.c_str(), 1);
     // These would describe a job that this one runs inside.
     for (const char* name : {"TUTTI_RENDEZVOUS", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"}) unsetenv(name);
 }

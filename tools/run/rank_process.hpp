@@ -22,6 +22,7 @@ struct rank_recipe {
     std::vector<std::string> command;
     int size = 1;
     std::string job_name;
+    std::string secret;
     sigset_t signal_mask{};        ///< as it was before the launcher took over the signals
     std::vector<outlet*> outlets;  ///< for standard output and error; one if they are one file, which keeps their order
 };

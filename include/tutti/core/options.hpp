@@ -48,6 +48,11 @@ struct options {
     nccl_reach nccl = nccl_reach::all;
     /// TUTTI_FALLBACK: where NCCL cannot reach that far, warn and go on through host memory. Off, it is an error.
     bool fallback = true;
+    /// TUTTI_PORT: the port that each host opens during start-up, unless it has the rendezvous port. 0 takes a free
+    /// one.
+    std::uint16_t port = 0;
+    /// TUTTI_SECRET: only processes that prove that they know it may connect. It is never printed and never sent.
+    std::string secret{};
 };
 
 namespace detail {
@@ -83,7 +88,7 @@ struct option_variable {
     void (*apply)(options& into, std::string_view name, std::string_view value);
 };
 
-inline constexpr std::array<option_variable, 10> option_variables{{
+inline constexpr std::array<option_variable, 12> option_variables{{
     {"TUTTI_TIMEOUT",
      [](options& into, std::string_view name, std::string_view value) { into.timeout = parse_timeout(name, value); }},
     {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
@@ -107,6 +112,13 @@ inline constexpr std::array<option_variable, 10> option_variables{{
      }},
     {"TUTTI_FALLBACK",
      [](options& into, std::string_view name, std::string_view value) { into.fallback = parse_switch(name, value); }},
+    {"TUTTI_PORT",
+     [](options& into, std::string_view name, std::string_view value) {
+         const auto port = parse_number<std::uint16_t>(value);
+         if (!port) fail(name, " is \"", value, "\", but must be a port from 1 to 65535, or 0 for a free one");
+         into.port = *port;
+     }},
+    {"TUTTI_SECRET", [](options& into, std::string_view, std::string_view value) { into.secret = value; }},
 }};
 
 /// Set by `tutti run` to tell one job from another. Not a setting.

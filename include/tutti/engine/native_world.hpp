@@ -57,46 +57,55 @@ struct native_world {
     return worlds;
 }
 
-/// The first rank of a host makes memory and hands it to the others, before their monitors take over the links.
-[[gnu::cold]] inline std::shared_ptr<shared_memory> share_with_host(connected_world& world, int rank, std::size_t bytes,
-                                                                    const deadline& limit) {
-    const int first = world.roster[static_cast<std::size_t>(rank)].host;
-    if (rank != first) {
-        const auto message = world.peers[static_cast<std::size_t>(first)].control.receive(limit);
-        if (message && message->attached) return share<shared_memory>(message->attached);
-        if (message) fail_system("take shared memory", EMFILE);
-        throw error(concat("rank ", first, " went away during start-up"), {first});
-    }
-    const memory_offer made = make_shared_memory(bytes);
-    for (std::size_t peer = 0; peer < world.peers.size(); ++peer) {
-        if (world.roster[peer].host != first || !world.peers[peer].control) continue;
-        world.peers[peer].control.post("memory", made.file);
-        world.peers[peer].control.flush(limit);
-    }
-    return made.mapping;
+/// The doorbells of a host, and its segment unless shared memory is off.
+[[gnu::cold]] inline lean_vector<std::size_t> host_memory_sizes(std::size_t ranks, std::size_t neighbours,
+                                                                const options& settings) {
+    if (settings.transport != transport_choice::automatic) return {session::bell_bytes(ranks)};
+    return {session::bell_bytes(ranks), shm_segment::bytes_for(neighbours)};
 }
 
-[[gnu::cold]] inline native_world connect_processes(const placement& self, const options& settings,
-                                                    exchange_function exchange) {
-    if (self.size == 1) return std::move(connect_threads(1, settings, self.launcher).front());
-    connected_world connected = start_up(self, settings, std::move(exchange), census_return).run();
-    group_shape whole =
-        shape_of_job(self.rank, connected.census, settings.transport == transport_choice::automatic, "tcp");
-    announce(whole, self.launcher, connected.addresses, settings);
-    const deadline limit(settings.timeout);
-    std::size_t near = 0;
-    for (const peer_sockets& peer : connected.peers) near += peer.data ? 0U : 1U;
-    const auto bells = share_with_host(connected, self.rank, session::bell_bytes(connected.peers.size()), limit);
-    auto segment = near == 1 ? make_shared_memory(shm_segment::bytes_for(1)).mapping
-                             : share_with_host(connected, self.rank, shm_segment::bytes_for(near), limit);
+[[gnu::cold]] inline std::string farewell_from_start_up(int rank, const error& failure) {
+    notice news;
+    news.from = rank;
+    news.last_word.emplace().from = rank;
+    news.last_word->failure = failure;
+    return news.encode();
+}
 
-    session::parts parts{std::move(connected.roster),
-                         std::move(whole),
-                         settings,
-                         bells,
-                         session::make_mailroom(bells, self.rank),
-                         {},
-                         {}};
+/// For the summary, so empty on a rank that does not print it.
+[[gnu::cold]] inline lean_vector<std::string> listed_addresses(const job_map& job, const options& settings) {
+    lean_vector<std::string> listed;
+    if (job.rank != 0 || settings.log < log_level::info) return listed;
+    for (const residence& home : job.homes) {
+        std::string& line = listed.push_back({});
+        for (const interface_address& each : home.addresses) line += concat(line.empty() ? "" : " ", each.where.text());
+    }
+    return listed;
+}
+
+/// `found` keeps what start-up learns of the network, even if it throws.
+[[gnu::cold]] inline native_world connect_processes(const placement& self, const options& settings,
+                                                    exchange_function exchange, network_findings* found = nullptr) {
+    if (self.size == 1) return std::move(connect_threads(1, settings, self.launcher).front());
+    network_findings unwanted;
+    network_findings& network = found != nullptr ? * found = {} : unwanted;
+    mesh_builder connected = start_up(self, settings, std::move(exchange),
+                                      {census_return, host_memory_sizes, farewell_from_start_up}, network)
+                                 .run();
+    lean_vector<std::string> census;
+    lean_vector<roster_entry> roster;
+    for (residence& home : network.job.homes) {
+        census.push_back(std::move(home.census));
+        roster.push_back({network.job.cards[roster.size()].whereabouts, home.host});
+    }
+    const bool shares_memory = settings.transport == transport_choice::automatic;
+    group_shape whole = shape_of_job(self.rank, census, shares_memory, "tcp");
+    announce(whole, self.launcher, listed_addresses(network.job, settings), settings);
+    const auto bells = connected.memory[0];
+    auto segment = shares_memory ? connected.memory[1] : make_shared_memory(shm_segment::bytes_for(1)).mapping;
+
+    session::parts parts{
+        std::move(roster), std::move(whole), settings, bells, session::make_mailroom(bells, self.rank), {}, {}};
     for (peer_sockets& peer : connected.peers) {
         parts.control.push_back({std::move(peer.control), nullptr});
         parts.data.push_back(std::move(peer.data));

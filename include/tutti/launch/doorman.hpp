@@ -5,21 +5,15 @@
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/launch/handshake.hpp"
-#include "tutti/os/channel.hpp"
+#include "tutti/launch/challenge.hpp"
 
 namespace tutti::detail {
 
-/// Accepts connections on a rank's listeners and reads who is calling. It never waits, so a caller that says
+/// Accepts connections on a rank's listeners and challenges each caller. It never waits, so a caller that says
 /// nothing delays nobody; one that says something else is dropped.
 class doorman {
 public:
-    struct visitor {
-        hello says;
-        channel link;
-    };
-
-    doorman(greeting welcome, std::size_t most_waiting) : welcome_(welcome), most_waiting_(most_waiting) {}
+    doorman(const credentials& own, std::size_t most_waiting) : own_(&own), most_waiting_(most_waiting) {}
 
     /// Returns 0, or the errno that says why not.
     [[gnu::cold]] int listen(const socket_address& address) {
@@ -31,6 +25,11 @@ public:
         return 0;
     }
 
+    /// At the rank's own name, where the others of its host find it.
+    [[gnu::cold]] void listen_on_host() {
+        if (const int code = listen(socket_address::local(own_->name))) fail_system("open a Unix socket", code);
+    }
+
     /// On every address of the host; port 0 takes a free one.
     [[gnu::cold]] int listen_everywhere(std::uint16_t port) {
         endpoint any_ipv4 = loopback_endpoint(port);
@@ -39,31 +38,35 @@ public:
         return code == 0 || code == EADDRINUSE ? code : listen(any_ipv4);
     }
 
+    /// The same for the port of TUTTI_PORT, or throws.
+    [[gnu::cold]] void open_host_port(std::uint16_t port) {
+        if (const int code = listen_everywhere(port)) {
+            fail("cannot listen on port ", port, ": ", errno_text(code), ". Choose another with TUTTI_PORT.");
+        }
+    }
+
     /// Where the TCP listener is bound, if there is one.
     [[nodiscard]] const std::optional<endpoint>& network() const { return network_; }
 
-    [[gnu::cold]] std::optional<visitor> next_visitor() {
-        admit();
-        for (channel* link = waiting_.begin(); link != waiting_.end();) {
-            auto message = link->try_receive();
-            if (!message && !link->closed()) {
-                ++link;
-                continue;
+    /// The callers that have passed since the last call, and those with a wrong secret or another version.
+    [[gnu::cold]] lean_vector<challenge> visitors() {
+        lean_vector<challenge> done;
+        for (challenge* caller = waiting_.begin(); caller != waiting_.end();) {
+            const challenge::stage reached = caller->advance();
+            const bool stays = caller->under_way();
+            if (reached == challenge::stage::passed || reached >= challenge::stage::wrong_secret) {
+                done.push_back(std::move(*caller));
             }
-            // The first rank of a host passes on a connection that it accepted for another.
-            channel caller = message && message->attached ? channel(std::move(message->attached), longest_handshake)
-                                                          : std::move(*link);
-            link = waiting_.erase(link);
-            if (hello says; message && parse_handshake(message->bytes, says)) {
-                return visitor{says, std::move(caller)};
-            }
+            caller = stays ? caller + 1 : waiting_.erase(caller);
         }
-        return std::nullopt;
+        // Later, so that those who have passed are not lost if there is no descriptor for the next.
+        if (done.empty()) admit();
+        return done;
     }
 
     void add_interest(lean_vector<pollfd>& sockets) const {
         for (const listener& each : listeners_) sockets.push_back({each.socket.get(), POLLIN, 0});
-        for (const channel& link : waiting_) sockets.push_back(link.interest());
+        for (const challenge& caller : waiting_) sockets.push_back(caller.link.interest());
     }
 
     void close() {
@@ -79,19 +82,23 @@ private:
 
     /// An abstract socket has no permissions of its own, hence the check of the caller's user.
     [[gnu::cold]] void admit() {
+        constexpr int most_in_a_turn = 64;
         for (const listener& each : listeners_) {
-            descriptor caller(accept4(each.socket.get(), nullptr, nullptr, socket_flags));
-            if (!caller && (errno == EMFILE || errno == ENFILE)) fail_system("accept a connection");
-            if (!caller || (each.local && peer_process(caller.get()).uid != geteuid())) continue;
-            if (waiting_.size() == most_waiting_) waiting_.erase(waiting_.begin());
-            waiting_.push_back({std::move(caller), longest_handshake}).post(bytes_of(welcome_));
+            for (int turn = 0; turn < most_in_a_turn; ++turn) {
+                descriptor caller(accept4(each.socket.get(), nullptr, nullptr, socket_flags));
+                if (!caller && (errno == EMFILE || errno == ENFILE)) fail_system("accept a connection");
+                if (!caller) break;
+                if (each.local && peer_process(caller.get()).uid != geteuid()) continue;
+                if (waiting_.size() == most_waiting_) waiting_.erase(waiting_.begin());
+                waiting_.push_back({std::move(caller), *own_});
+            }
         }
     }
 
-    greeting welcome_;
+    const credentials* own_;
     std::size_t most_waiting_;
     lean_vector<listener> listeners_;
-    lean_vector<channel> waiting_;
+    lean_vector<challenge> waiting_;
     std::optional<endpoint> network_;
 };
 

@@ -11,23 +11,41 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
+#include "tutti/launch/attendance.hpp"
 #include "tutti/os/channel.hpp"
 
 namespace tutti::detail {
 
-/// The star of connections to rank 0 during start-up. It all-gathers records in rounds, and when start-up fails on
-/// any rank it takes that one error to all of them.
+/// The star of connections to rank 0 during start-up. It all-gathers records in rounds, and notices a rank that dies or
+/// falls silent. Rank 0 judges the others and they judge only rank 0, so all come to one verdict.
 class meeting {
 public:
-    meeting(int rank, int size, duration timeout, deadline limit)
-        : rank_(rank), timeout_(timeout), limit_(limit), seats_(rank == 0 ? static_cast<std::size_t>(size) : 1) {}
+    /// How long a rank that has failed stays, to tell or to be told. A death must be reported within a second.
+    static constexpr std::chrono::milliseconds parting{700};
 
-    [[nodiscard]] bool seated(int rank) const { return static_cast<bool>(seat_of(rank).link); }
+    meeting(int rank, int size, duration timeout)
+        : rank_(rank),
+          timeout_(timeout),
+          seats_(rank == 0 ? static_cast<std::size_t>(size) : 1),
+          roll_(seats_.size(), timeout) {}
+
+    /// Added to the error for ranks that do not arrive.
+    std::string hint;
+
+    attendance& roll() { return roll_; }
+    [[nodiscard]] int seated() const { return seated_; }
+
+    /// Empty for a rank that has no seat.
+    [[nodiscard]] const std::string& whereabouts(int rank) const {
+        return seats_[static_cast<std::size_t>(rank)].whereabouts;
+    }
 
     /// Rank 0 seats every other rank; the others seat rank 0.
-    void seat(int rank, channel link) {
+    [[gnu::cold]] void seat(int rank, channel link, std::string_view whereabouts) {
         link.allow_messages_up_to(rank_ == 0 ? longest_record : longest_round);
-        seats_[static_cast<std::size_t>(rank)].link = std::move(link);
+        seats_[static_cast<std::size_t>(rank)] = {std::move(link), concat(" (", whereabouts, ")")};
+        roll_.hear(static_cast<std::size_t>(rank));
+        ++seated_;
     }
 
     [[gnu::cold]] void contribute(const std::string& record) {
@@ -37,11 +55,7 @@ public:
 
     /// Whose records have not come.
     [[nodiscard]] std::vector<int> missing() const {
-        std::vector<int> ranks;
-        for (int rank = 0; rank < std::ssize(seats_); ++rank) {
-            if (!seat_of(rank).record) ranks.push_back(rank);
-        }
-        return ranks;
+        return ranks_where([](const place& each) { return !each.record; });
     }
 
     /// Whether `finish_round` can be called.
@@ -51,15 +65,13 @@ public:
     [[gnu::cold]] void wait(lean_vector<pollfd> others, const deadline& wake) {
         const std::size_t first = others.size();
         for (const place& each : seats_) others.push_back(each.link.interest());
-        await_sockets(others, std::min(wake, limit_));
+        await_sockets(others, rank_ == 0 ? std::min(wake, roll_.next_call()) : wake);
+        roll_.time.step();
         for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
+            if ((others[first + rank].revents & ~POLLOUT) != 0) roll_.hear(rank);
             if (others[first + rank].revents != 0) hear(static_cast<int>(rank));
         }
-        if (!limit_.passed() || round_complete()) return;
-        // Only rank 0 knows who is missing, so the others ask it and wait a moment longer.
-        if (rank_ == 0 || std::exchange(asked_, true)) time_out();
-        seats_[0].link.post(bytes_of(news::out_of_time));
-        limit_ = deadline(grace);
+        if (!round_complete()) keep_time();
     }
 
     /// Every rank's record.
@@ -70,73 +82,137 @@ public:
             if (rank_ == 0) round.put_text(std::exchange(each.record, {}).value_or(""));
         }
         const std::string bytes = rank_ == 0 ? round.bytes() : std::exchange(seats_[0].record, {}).value_or("");
-        if (rank_ == 0) tell_all(record_writer().put(news::record).put_text(bytes), limit_);
+        if (rank_ == 0) tell_all(record_writer().put(news::record).put_text(bytes).bytes(), round_patience);
+        round_began_ = roll_.beats;
         record_reader all(bytes);
         std::vector<std::string> records;
         for (auto left = all.get<std::uint32_t>(); left > 0; --left) records.emplace_back(all.get_text());
         return records;
     }
 
-    [[gnu::cold]] void tell_failure(const error& failure) { tell_all(encode(failure), deadline(grace)); }
+    /// Passes a failure on, and returns the one to throw: rank 0 may have heard of another first.
+    [[gnu::cold]] error agree_on(const error& failure) {
+        tell_all(encode(failure), duration::zero());
+        if (rank_ == 0 || !seats_[0].link || settled_) return failure;
+        for (const deadline limit(parting); const auto message = seats_[0].link.receive(limit);) {
+            if (record_reader record(message->bytes); record.get<news>() == news::failure) return get_error(record);
+        }
+        return failure;
+    }
 
     /// For a caller that gets no seat.
-    [[gnu::cold]] static void turn_away(channel& link, const error& reason) { link.post(encode(reason).bytes()); }
+    [[gnu::cold]] static void turn_away(channel& link, const error& reason) { link.post(encode(reason)); }
+
+    /// For rank 0 after a failure: whether `rank` has come, been told, and hung up. Closing first could lose the news.
+    [[gnu::cold]] bool has_left(int rank, lean_vector<pollfd>& sockets) {
+        place& each = seats_[static_cast<std::size_t>(rank)];
+        each.link.flush();
+        while (each.link && each.link.try_receive()) {}
+        if (each.link.closed()) each.link = {};
+        sockets.push_back(each.link.interest());
+        return !each.link && !each.whereabouts.empty();
+    }
 
 private:
-    enum class news : std::uint8_t { record, failure, out_of_time };
+    enum class news : std::uint8_t { record, failure, out_of_time, roll_call };
 
     static constexpr std::size_t longest_record = 1 << 20;
     static constexpr std::size_t longest_round = 1 << 30;
-    static constexpr std::chrono::seconds grace{1};
+    /// Waiting for each rank in turn saves queueing a copy of a large round for all of them.
+    static constexpr std::chrono::milliseconds round_patience{50};
 
     struct place {
         channel link;
-        std::optional<std::string> record;
+        std::string whereabouts;
+        std::optional<std::string> record{};
     };
 
-    static record_writer encode(const error& failure) {
+    static std::string encode(const error& failure) {
         record_writer message;
         put_error(message.put(news::failure), failure);
-        return message;
+        return message.bytes();
     }
 
-    [[nodiscard]] const place& seat_of(int rank) const { return seats_[static_cast<std::size_t>(rank)]; }
+    [[nodiscard]] std::vector<int> ranks_where(bool (*holds)(const place&)) const {
+        std::vector<int> ranks;
+        for (const place& each : seats_) {
+            if (holds(each)) ranks.push_back(static_cast<int>(&each - seats_.data()));
+        }
+        return ranks;
+    }
 
-    void tell_all(const record_writer& message, const deadline& limit) {
+    void tell_all(std::string_view message, duration patience) {
         for (place& each : seats_) {
             if (!each.link) continue;
-            each.link.post(message.bytes());
-            each.link.flush(limit);
+            each.link.post(message);
+            each.link.flush(deadline(patience));
         }
     }
 
-    /// One message at a time: after the last round's record comes the end of the connection, which is no failure.
+    [[noreturn]] void settle(const error& verdict) {
+        settled_ = true;
+        throw error(verdict);
+    }
+
+    /// A rank stops at a round's record: after the last comes the end of the connection, which is no failure.
     void hear(int rank) {
         place& from = seats_[static_cast<std::size_t>(rank)];
         from.link.flush();
-        const auto message = from.link.try_receive();
-        if (from.link.closed()) throw error(concat("rank ", rank, " went away during start-up"), {rank});
-        if (!message) return;
-        record_reader record(message->bytes);
-        const auto kind = record.get<news>();
-        if (kind == news::failure) throw get_error(record);
-        if (kind == news::record) from.record = record.get_text();
-        if (kind == news::out_of_time && !round_complete()) time_out();
+        while (const auto message = from.link.try_receive()) {
+            record_reader record(message->bytes);
+            const auto kind = record.get<news>();
+            if (kind == news::failure) settle(get_error(record));
+            if (kind == news::out_of_time) require_all_arrived(record.get_text());
+            if (kind == news::record) from.record = record.get_text();
+            if (rank_ != 0 && kind == news::record) return;
+            if (rank_ != 0 && kind == news::roll_call) {
+                roll_.beats = record.get<std::uint64_t>();
+                from.link.post(message->bytes);
+            }
+        }
+        if (!from.link.closed()) return;
+        settle(error(concat("rank ", rank, from.whereabouts, " went away during start-up"), {rank}));
     }
 
-    [[noreturn]] void time_out() const {
-        const std::vector<int> late = missing();
-        const bool never_came = rank_ == 0 && late.back() != 0 && !seated(late.back());
-        throw error(concat(name_ranks(late), never_came ? " did not arrive" : " did not finish starting", " within ",
-                           name_duration(timeout_), "\nCheck that every rank has started, or raise TUTTI_TIMEOUT."),
-                    late);
+    void keep_time() {
+        // Only rank 0 knows who is missing, so the others ask it.
+        if (roll_.time.total() >= timeout_ && !std::exchange(out_of_time_, true)) {
+            require_all_arrived(name_duration(timeout_));
+            if (rank_ != 0)
+                seats_[0].link.post(record_writer().put(news::out_of_time).put_text(name_duration(timeout_)).bytes());
+        }
+        for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
+            if (!seats_[rank].link || roll_.silence_of(rank) < roll_.longest_silence()) continue;
+            settle(error(
+                concat("rank ", rank, seats_[rank].whereabouts, " has been silent for ",
+                       name_duration(roll_.longest_silence()), " during start-up\nIt is frozen, or its link is down."),
+                {static_cast<int>(rank)}));
+        }
+        if (rank_ != 0 || !roll_.next_call().passed()) return;
+        roll_.call_roll();
+        tell_all(record_writer().put(news::roll_call).put(roll_.beats).bytes(), duration::zero());
+        const std::uint64_t beats = roll_.beats - round_began_;
+        if (beats <= attendance::beats_for_a_path + 2 || roll_.period() * beats < timeout_) return;
+        settle(error(concat(name_ranks(missing()), " did not finish starting within ", name_duration(timeout_)),
+                     missing()));
+    }
+
+    void require_all_arrived(std::string_view time) {
+        const std::vector<int> late = ranks_where([](const place& each) { return !each.link && !each.record; });
+        if (rank_ != 0 || seated_ + 1 == std::ssize(seats_)) return;
+        settle(error(concat(name_ranks(late), " did not arrive within ", time, hint,
+                            "\nCheck that every rank has started and can reach rank 0, or raise TUTTI_TIMEOUT."),
+                     late));
     }
 
     int rank_;
     duration timeout_;
-    deadline limit_;
     lean_vector<place> seats_;
-    bool asked_ = false;
+    attendance roll_;
+    int seated_ = 0;
+    std::uint64_t round_began_ = 0;
+    bool out_of_time_ = false;
+    bool settled_ = false;  ///< no other verdict can come
 };
 
 }  // namespace tutti::detail

@@ -1,17 +1,18 @@
-// The connections between every pair of ranks.
+// The connections between every pair of ranks, and the memory of each host.
 #pragma once
 
-#include <chrono>
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
+#include "tutti/launch/attendance.hpp"
 #include "tutti/launch/dialler.hpp"
-#include "tutti/launch/doorman.hpp"
-#include "tutti/launch/roster.hpp"
+#include "tutti/launch/routes.hpp"
+#include "tutti/os/shared_memory.hpp"
 
 namespace tutti::detail {
 
@@ -20,147 +21,169 @@ struct peer_sockets {
     descriptor data;  ///< TCP; none where the pair uses shared memory
 };
 
-/// Makes one rank's share of the connections, without ever waiting. A rank dials those on earlier hosts, and earlier
-/// ranks on its own. TCP goes to the one port of the peer's host, whose owner hands the socket on.
+/// Makes one rank's share of the connections, without ever waiting. A rank dials earlier ranks on its own host, and
+/// other hosts where the route says so. TCP goes to the one port of the peer's host. The first rank there hands the
+/// socket on over its control link, as it does the host's memory.
 class mesh_builder {
 public:
-    struct world {
-        int rank;
-        std::uint64_t job;
-        lean_vector<card> cards;
-        lean_vector<residence> homes;
-        bool tcp_everywhere;
-        std::optional<endpoint> root_address;  ///< where this rank reached rank 0, which NAT may hide from it
-    };
+    lean_vector<peer_sockets> peers;
+    lean_vector<std::shared_ptr<shared_memory>> memory;
 
-    [[gnu::cold]] explicit mesh_builder(world known) : known_(std::move(known)), peers_(known_.cards.size()) {
-        for (int peer = 0; peer < std::ssize(peers_); ++peer) {
-            if (peer == known_.rank) continue;
+    [[gnu::cold]] mesh_builder(const network_findings& found, const credentials& own, bool tcp_everywhere,
+                               const lean_vector<std::size_t>& memory_sizes)
+        : peers(found.job.cards.size()),
+          found_(&found),
+          own_(&own),
+          rank_(found.job.rank),
+          first_(found.job.host_of(rank_)),
+          tcp_everywhere_(tcp_everywhere),
+          missing_(rank_ == first_ ? 0 : memory_sizes.size()) {
+        for (int peer = 0; peer < std::ssize(peers); ++peer) {
             for (const purpose wants : {purpose::control, purpose::data}) {
-                if (!needs(peer, wants)) continue;
-                ++missing_;
-                if (dials(peer)) errands_.push_back({introduce(peer, wants)});
+                missing_ += needs(peer, wants) ? 1U : 0U;
+                if (needs(peer, wants) && dials(peer)) errands_.push_back(errand_to(peer, wants));
             }
         }
+        if (rank_ != first_) return;
+        for (const std::size_t bytes : memory_sizes) offer(make_shared_memory(bytes));
     }
 
     /// Drops a visitor who is not expected.
-    [[gnu::cold]] void admit(doorman::visitor guest) {
-        const hello& says = guest.says;
-        const auto in_range = [&](int rank) { return rank >= 0 && rank < std::ssize(peers_); };
-        if (says.attempt != known_.cards[0].name || !in_range(says.from) || !in_range(says.to)) return;
-        if (says.to != known_.rank) {
-            if (host_of(says.to) != known_.rank) return;
-            errands_.push_back({says, share<const descriptor>(guest.link.release())});
-        } else if (says.from != known_.rank && needs(says.from, says.wants) && !dials(says.from)) {
-            keep(says.from, says.wants, std::move(guest.link));
+    [[gnu::cold]] void admit(const hello& says, channel link) {
+        const auto in_range = [&](int rank) { return rank >= 0 && rank < std::ssize(peers); };
+        if (!in_range(says.from) || !in_range(says.to)) return;
+        if (says.to != rank_) {
+            if (found_->job.host_of(says.to) == rank_)
+                parcels_.push_back({says, share<const descriptor>(link.release())});
+        } else if (needs(says.from, says.wants) && !dials(says.from)) {
+            keep(says.from, says.wants, std::move(link));
         }
     }
 
-    /// Moves the dialling on, and returns when it next needs a turn.
-    [[gnu::cold]] deadline advance(lean_vector<pollfd>& sockets, const deadline& limit) {
+    /// Returns whether this rank has all that it needs. It may still have to hand on the sockets of others.
+    [[gnu::cold]] bool advance(std::uint64_t beat, lean_vector<pollfd>& sockets, deadline& wake) {
         constexpr int most_at_once = 16;
-        deadline wake;
         int open = 0;
-        // Newest first, so that a socket to hand on does not wait behind this rank's own calls.
         for (errand* next = errands_.end(); next != errands_.begin() && open < most_at_once;) {
-            if (try_finish(*--next, limit)) {
+            if (try_finish(*--next, beat)) {
                 errands_.erase(next);
             } else {
                 wake = std::min(wake, next->dial.add_interest(sockets));
                 ++open;
             }
         }
-        return wake;
+        rank_ == first_ ? hand_on(sockets) : take_parcels(sockets);
+        return missing_ == 0;
     }
 
-    /// Whether this rank has its own sockets. It may still have to hand on those of others.
-    [[nodiscard]] bool connected() const { return missing_ == 0; }
-
-    lean_vector<peer_sockets> take() { return std::move(peers_); }
+    /// Whether any peer has written to its control link, which one does only once its start-up is over.
+    [[nodiscard, gnu::cold]] bool has_news() const {
+        for (const peer_sockets& peer : peers) {
+            if (char byte = 0; recv(peer.control.socket().get(), &byte, 1, MSG_PEEK) > 0) return true;
+        }
+        return false;
+    }
 
 private:
-    /// Every listener is open before anyone dials, so a longer silence means that there is no path.
-    static constexpr std::chrono::seconds patience{20};
-
     struct errand {
-        hello says;
-        std::shared_ptr<const descriptor> handed_on{};
-        dialler dial{};
-        bool started = false;
-        deadline limit{};
+        int peer;
+        dialler dial;
+        std::uint64_t last_beat = 0;
     };
 
-    [[nodiscard]] const residence& home_of(int rank) const { return known_.homes[static_cast<std::size_t>(rank)]; }
-    [[nodiscard]] const card& card_of(int rank) const { return known_.cards[static_cast<std::size_t>(rank)]; }
-    [[nodiscard]] int host_of(int rank) const { return home_of(rank).host; }
-    [[nodiscard]] bool near(int peer) const { return host_of(peer) == host_of(known_.rank); }
+    struct parcel {
+        hello says;
+        std::shared_ptr<const descriptor> content;
+    };
 
-    [[nodiscard]] bool dials(int peer) const {
-        return near(peer) ? peer < known_.rank : host_of(peer) < host_of(known_.rank);
-    }
+    peer_sockets& with(int peer) { return peers[static_cast<std::size_t>(peer)]; }
+    [[nodiscard]] bool near(int peer) const { return found_->job.host_of(peer) == first_; }
+    [[nodiscard]] const host_route& route_to(int peer) const { return found_->routes[static_cast<std::size_t>(peer)]; }
+    [[nodiscard]] bool dials(int peer) const { return near(peer) ? peer < rank_ : route_to(peer).from == first_; }
 
-    [[nodiscard]] bool needs(int peer, purpose wants) const {
-        const peer_sockets& has = peers_[static_cast<std::size_t>(peer)];
-        if (wants == purpose::control) return !has.control;
-        return wants == purpose::data && !has.data && (known_.tcp_everywhere || !near(peer));
-    }
-
-    [[nodiscard]] hello introduce(int peer, purpose wants) const {
-        return {protocol_magic, wants, known_.rank, peer, std::ssize(peers_), known_.cards[0].name};
+    bool needs(int peer, purpose wants) {
+        if (peer == rank_) return false;
+        if (wants == purpose::control) return !with(peer).control;
+        return wants == purpose::data && !with(peer).data && (tcp_everywhere_ || !near(peer));
     }
 
     void keep(int peer, purpose wants, channel link) {
-        peer_sockets& has = peers_[static_cast<std::size_t>(peer)];
         if (wants == purpose::control) {
-            has.control = std::move(link);
+            with(peer).control = std::move(link);
         } else {
-            has.data = link.release();
+            with(peer).data = link.release();
         }
         --missing_;
     }
 
-    [[nodiscard]] dialler dialler_for(const errand& job) const {
-        const int peer = job.says.to;
-        const int host = host_of(peer);
-        lean_vector<socket_address> ways;
-        const bool over_unix = job.handed_on || (near(peer) && job.says.wants == purpose::control);
-        if (over_unix) {
-            ways.push_back(socket_address::local(card_of(peer).name));
-        } else if (near(peer)) {
-            ways.push_back(home_of(host).near);
-        } else if (host == 0 && known_.root_address) {
-            ways.push_back(*known_.root_address);
-        } else {
-            ways = ways_to(home_of(host).addresses);
-        }
-        return {ways, known_.job, card_of(over_unix ? peer : host).name};
+    [[nodiscard]] errand errand_to(int peer, purpose wants) const {
+        const job_map& job = found_->job;
+        const bool over_unix = near(peer) && wants == purpose::control;
+        const std::uint64_t owner = job.card_of(over_unix ? peer : job.host_of(peer)).name;
+        const hello says{.from = rank_, .to = peer, .wants = wants, .attempt = job.cards[0].name};
+        if (over_unix) return {peer, {socket_address::local(owner), *own_, owner, says}};
+        return {peer, {near(peer) ? job.home_of(first_).near : route_to(peer).address, *own_, owner, says}};
     }
 
-    bool try_finish(errand& job, const deadline& limit) {
-        const int peer = job.says.to;
-        if (!std::exchange(job.started, true)) {
-            job.dial = dialler_for(job);
-            job.limit = std::min(limit, deadline(patience));
+    bool try_finish(errand& next, std::uint64_t beat) {
+        if (next.last_beat == 0) next.last_beat = beat + attendance::beats_for_a_path;
+        if (next.dial.advance()) {
+            keep(next.peer, next.dial.call().says.wants, std::move(next.dial.call().link));
+            return true;
         }
-        auto answer = job.dial.try_finish();
-        if (!answer && job.limit.passed()) {
-            throw error(
-                concat("rank ", known_.rank, " (", card_of(known_.rank).whereabouts, ") cannot reach rank ", peer, " (",
-                       card_of(peer).whereabouts, ")", job.dial.report(), "\nCheck that no firewall is in the way."),
-                {std::min(peer, known_.rank), std::max(peer, known_.rank)});
-        }
-        if (!answer) return false;
-        answer->link.post(bytes_of(job.says), job.handed_on);
-        answer->link.flush(limit);
-        if (!job.handed_on) keep(peer, job.says.wants, std::move(answer->link));
-        return true;
+        if (beat <= next.last_beat) return false;
+        throw error(concat(found_->job.name(rank_), " cannot reach ", found_->job.name(next.peer), "\n  ",
+                           next.dial.address().text(), ": ", next.dial.outcome(),
+                           "\nCheck that no firewall blocks that port, or limits the number of connections."),
+                    {std::min(next.peer, rank_), std::max(next.peer, rank_)});
     }
 
-    world known_;
-    lean_vector<peer_sockets> peers_;
+    void offer(const memory_offer& made) {
+        memory.push_back(made.mapping);
+        for (int peer = rank_ + 1; peer < std::ssize(peers); ++peer) {
+            if (near(peer)) parcels_.push_back({{.to = peer, .wants = purpose::memory}, made.file});
+        }
+    }
+
+    void hand_on(lean_vector<pollfd>& sockets) {
+        lean_vector<parcel> held;
+        for (parcel& each : parcels_) {
+            channel& link = with(each.says.to).control;
+            if (link) link.post(bytes_of(each.says), std::move(each.content));
+            if (!link) held.push_back(std::move(each));
+        }
+        parcels_ = std::move(held);
+        for (peer_sockets& peer : peers) {
+            if (!peer.control.flush()) sockets.push_back({peer.control.socket().get(), POLLOUT, 0});
+        }
+    }
+
+    /// If the link closes, rank 0 says whose fault that is.
+    void take_parcels(lean_vector<pollfd>& sockets) {
+        channel& link = with(first_).control;
+        while (link && missing_ > 0) {
+            auto message = link.try_receive();
+            if (!message) return static_cast<void>(sockets.push_back(link.interest()));
+            hello says;
+            if (!parse_handshake(message->bytes, says)) continue;
+            if (!message->attached) fail_system("take a descriptor from another rank", EMFILE);
+            if (says.wants == purpose::memory) {
+                memory.push_back(share<shared_memory>(message->attached));
+                --missing_;
+            } else {
+                admit(says, {std::move(message->attached), longest_handshake});
+            }
+        }
+    }
+
+    const network_findings* found_;
+    const credentials* own_;
+    int rank_;
+    int first_;  ///< of this host
+    bool tcp_everywhere_;
+    std::size_t missing_;
     lean_vector<errand> errands_;
-    std::size_t missing_ = 0;
+    lean_vector<parcel> parcels_;
 };
 
 }  // namespace tutti::detail

@@ -10,12 +10,13 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/launch/contact_file.hpp"
-#include "tutti/launch/dialler.hpp"
 #include "tutti/launch/doorman.hpp"
 #include "tutti/launch/placement.hpp"
 #include "tutti/launch/pmix.hpp"
 #include "tutti/launch/reminder.hpp"
+#include "tutti/launch/root_caller.hpp"
 #include "tutti/launch/torch_store.hpp"
+#include "tutti/os/interfaces.hpp"
 
 namespace tutti {
 
@@ -26,14 +27,12 @@ namespace detail {
 
 class rendezvous {
 public:
-    rendezvous(const placement& self, exchange_function exchange, duration timeout)
-        : self_(&self), exchange_(std::move(exchange)), timeout_(timeout), limit_(timeout) {}
+    rendezvous(const placement& self, const credentials& own, exchange_function exchange, duration timeout)
+        : self_(&self), own_(&own), exchange_(std::move(exchange)), timeout_(timeout), caller_(self, own, timeout) {}
 
-    [[nodiscard]] const deadline& limit() const { return limit_; }
-    [[nodiscard]] std::uint64_t job() const { return digest(self_->job); }
-
-    /// For rank 0, whose door already listens under its own `name`.
-    [[gnu::cold]] void open(doorman& door, std::uint64_t name) {
+    /// For rank 0, whose door already listens under its own name. `port` is that of TUTTI_PORT.
+    [[gnu::cold]] void open(doorman& door, std::uint16_t port) {
+        next_look_ = deadline(longest_pause);
         const meeting_point& point = self_->meeting;
         if (point.kind == venue::this_host) {
             if (door.listen(local_address()) == 0) return;
@@ -44,13 +43,14 @@ public:
         }
         if (point.kind == venue::address) return open_address(door);
 
-        if (const int code = door.listen_everywhere(0)) fail_system("open a port", code);
-        contact own{name};
-        const lean_vector<endpoint> addresses = own_addresses(door.network().value_or(endpoint{}).port);
-        std::copy_n(addresses.begin(), std::min(addresses.size(), own.addresses.size()), own.addresses.begin());
+        door.open_host_port(port);
+        contact own{own_->name};
+        const lean_vector<interface_address> addresses = own_addresses(door.network().value_or(endpoint{}).port);
+        for (std::size_t i = 0; i < addresses.size() && i < own.addresses.size(); ++i)
+            own.addresses[i] = addresses[i].where;
         if (point.kind == venue::torch_store) store().set(store_key, own.text());
         if (point.kind == venue::exchange) exchanged(own);
-        if (point.kind == venue::pmix) pmix_.ask(&pmix_client::publish, point.place, own.text(), limit_);
+        if (point.kind == venue::pmix) pmix_.ask(&pmix_client::publish, point.place, own.text(), deadline(timeout_));
         if (point.kind == venue::file) {
             require_usable_contact_path(point.place);
             file_.emplace(point.place, own);
@@ -60,38 +60,56 @@ public:
     /// Once everyone has come.
     void withdraw() {
         file_.reset();
-        pmix_.leave(limit_);
+        pmix_.leave(deadline(timeout_));
     }
 
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
-    [[gnu::cold]] dialler::answer find_root(reminder& patience) {
+    [[gnu::cold]] dialler& find_root(reminder& patience, running_time& time) {
         if (self_->meeting.kind == venue::file) require_usable_contact_path(self_->meeting.place);
-        dialler dial;
-        duration pause = std::chrono::milliseconds(2);
-        for (deadline next_look(duration::zero());;) {
-            if (next_look.passed()) {
-                look_up(dial);
-                next_look = deadline(pause = std::min<duration>(pause * 1.5, std::chrono::milliseconds(500)));
+        for (duration pause = std::chrono::milliseconds(2);;) {
+            if (next_look_.passed()) {
+                look_up();
+                time.step(forever);
+                next_look_ = deadline(pause = std::min<duration>(pause * 1.5, longest_pause));
             }
-            if (auto answer = dial.try_finish()) return std::move(*answer);
             lean_vector<pollfd> sockets;
-            const deadline retry = dial.add_interest(sockets);
-            await_sockets(sockets, std::min({retry, next_look, limit_}));
-            if (!limit_.passed() && !patience.due()) continue;
-            const std::string attempts = dial.has_addresses() ? dial.report() : concat("\n  ", problem_);
-            limit_.passed() ? give_up(attempts) : patience.note("rank 0" + attempts);
+            deadline wake;
+            if (dialler* root = caller_.advance(sockets, wake)) return *root;
+            const bool late = time.total() >= timeout_;
+            if (late || patience.due()) {
+                const std::string attempts = caller_.has_addresses() ? caller_.report() : concat("\n  ", problem_);
+                late ? give_up(attempts) : patience.note("rank 0" + attempts);
+            }
+            await_sockets(sockets, std::min(wake, next_look_));
+            time.step();
         }
     }
 
+    /// For a rank 0 to which nobody has come: the meeting point may lead to another rank 0, on another host.
+    [[gnu::cold]] void look_for_rival(lean_vector<pollfd>& sockets, deadline& wake) {
+        const venue kind = self_->meeting.kind;
+        if ((kind == venue::address || kind == venue::file) && next_look_.passed()) {
+            look_up();
+            next_look_ = kind == venue::file ? deadline(longest_pause) : deadline();
+        }
+        if (dialler* rival = caller_.advance(sockets, wake)) {
+            throw rank_twice(*self_, 0, concat(" (", rival->call().note, ")"), own_->whereabouts);
+        }
+        if (caller_.reached_itself()) hang_up();
+    }
+
+    void hang_up() { caller_.aim_at({}, 0); }
+
 private:
     static constexpr std::string_view store_key = "/tutti/contact";
+    static constexpr std::chrono::milliseconds longest_pause{500};
 
     [[nodiscard]] socket_address local_address() const {
         return socket_address::local(digest(concat(geteuid(), "/", self_->job, "/", self_->meeting.place)));
     }
 
     torch_store& store() {
-        if (!store_) store_.emplace(self_->meeting.place, self_->meeting.port, limit_);
+        if (!store_) store_.emplace(self_->meeting.place, self_->meeting.port, timeout_);
         return *store_;
     }
 
@@ -121,36 +139,42 @@ private:
         return all[0];
     }
 
-    /// Starts a dialler when there is somewhere new to dial.
-    void look_up(dialler& dial) {
+    /// Aims the caller anew when there is somewhere new to dial.
+    void look_up() {
         const auto& [kind, place, port] = self_->meeting;
+        if (!caller_.has_addresses()) require_spare_descriptors(1);
         std::string text;
-        if (kind == venue::this_host && !dial.has_addresses()) dial = dialler({local_address()}, job(), 0);
-        if (kind == venue::address && !dial.has_addresses()) {
-            dial = dialler(ways_to(resolve_host(place, port, problem_)), job(), 0);
+        if (kind == venue::this_host && !caller_.has_addresses()) caller_.aim_at({local_address()}, 0);
+        if (kind == venue::address && !caller_.has_addresses()) {
+            lean_vector<socket_address> ways;
+            for (const endpoint& address : resolve_host(place, port, problem_)) ways.push_back(address);
+            caller_.aim_at(ways, 0);
             problem_ = concat("the name \"", place, "\" does not resolve: ", problem_);
         }
         if (kind == venue::file) text = read_file(place);
         if (kind == venue::torch_store) text = store().get(store_key);
-        if (kind == venue::pmix) text = pmix_.ask(&pmix_client::look_up, place, "", limit_);
+        if (kind == venue::pmix) text = pmix_.ask(&pmix_client::look_up, place, "", deadline(timeout_));
         if (kind == venue::exchange && exchange_) text = exchanged({});
-        if (const auto root = contact::parse(text); root && root->name != std::exchange(root_name_, root->name)) {
-            dial = dialler(root->ways(), job(), root->name);
-        }
+        const auto root = contact::parse(text);
+        if (!root || root->name == own_->name || root->name == std::exchange(root_name_, root->name)) return;
+        caller_.aim_at(root->ways(), root->name);
     }
 
     [[noreturn]] void give_up(std::string_view attempts) const {
         const std::string_view advice =
             self_->meeting.kind == venue::this_host
                 ? "The launcher put every rank on one host. If they are in separate containers, set TUTTI_RENDEZVOUS."
-                : "Check that rank 0 has started, and that no firewall is in the way.";
+                : "Check that rank 0 has started, and that its host lets that port in. If it has ended, its error says "
+                  "why.";
         throw error(concat("could not reach rank 0 in ", name_duration(timeout_), attempts, "\n", advice), {0});
     }
 
     const placement* self_;
+    const credentials* own_;
     exchange_function exchange_;
     duration timeout_;
-    deadline limit_;
+    root_caller caller_;
+    deadline next_look_{duration::zero()};
     std::optional<torch_store> store_;
     std::optional<contact_file> file_;
     pmix_session pmix_;

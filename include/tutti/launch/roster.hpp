@@ -9,8 +9,8 @@
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/core/record.hpp"
-#include "tutti/os/address.hpp"
 #include "tutti/os/cores.hpp"
+#include "tutti/os/interfaces.hpp"
 #include "tutti/os/process.hpp"
 
 namespace tutti::detail {
@@ -44,10 +44,10 @@ struct card {
 
 /// What a rank finds out in the second round, by trying.
 struct residence {
-    int host = 0;                       ///< the lowest rank on it, which owns the host's one port
-    endpoint near{};                    ///< that port from the host itself
-    lean_vector<endpoint> addresses{};  ///< and from other hosts
-    std::string census{};               ///< what the layers above have it tell the others
+    int host = 0;                                ///< the lowest rank on it, which owns the host's one port
+    endpoint near{};                             ///< that port from the host itself
+    lean_vector<interface_address> addresses{};  ///< and from other hosts
+    std::string census{};                        ///< what the layers above have it tell the others
 
     [[nodiscard, gnu::cold]] std::string encode() const {
         return record_writer().put(host).put(near).put_list(addresses).put_text(census).bytes();
@@ -55,8 +55,25 @@ struct residence {
 
     [[gnu::cold]] static residence decode(std::string_view bytes) {
         record_reader record(bytes);
-        return {record.get<int>(), record.get<endpoint>(), record.get_list<lean_vector<endpoint>>(),
+        return {record.get<int>(), record.get<endpoint>(), record.get_list<lean_vector<interface_address>>(),
                 std::string(record.get_text())};
+    }
+};
+
+/// The first two rounds, by rank.
+struct job_map {
+    int rank = 0;  ///< this one
+    lean_vector<card> cards{};
+    lean_vector<residence> homes{};
+
+    [[nodiscard]] int size() const { return static_cast<int>(cards.size()); }
+    [[nodiscard]] const card& card_of(int other) const { return cards[static_cast<std::size_t>(other)]; }
+    [[nodiscard]] const residence& home_of(int other) const { return homes[static_cast<std::size_t>(other)]; }
+    [[nodiscard]] int host_of(int other) const { return home_of(other).host; }
+
+    /// "rank 2 (h1, pid 7)"
+    [[nodiscard, gnu::cold]] std::string name(int other) const {
+        return concat("rank ", other, " (", card_of(other).whereabouts, ")");
     }
 };
 

@@ -1,5 +1,5 @@
-// From a placement to a connected world, in three rounds through rank 0: who is there, who shares a host with whom,
-// and whether every connection stands. Every listener is closed again before any rank returns.
+// From a placement to a connected world, in rounds through rank 0: who is there, who shares a host with whom, which
+// paths between hosts work, and whether every connection stands. Every listener is closed before its rank returns.
 #pragma once
 
 #include <cstddef>
@@ -9,164 +9,221 @@
 #include <vector>
 
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/launch/meeting.hpp"
 #include "tutti/launch/mesh.hpp"
+#include "tutti/launch/path_scout.hpp"
+#include "tutti/launch/reception.hpp"
 #include "tutti/launch/rendezvous.hpp"
-#include "tutti/launch/roster.hpp"
+#include "tutti/launch/residence.hpp"
 
 namespace tutti::detail {
 
-struct connected_world {
-    lean_vector<roster_entry> roster;
-    lean_vector<peer_sockets> peers;
-    std::vector<std::string> census;
-    std::vector<std::string> addresses;  ///< at which each rank offered its host's port, if it did
+/// What the layers above have start-up do for them, while it still watches every rank.
+struct start_up_requests {
+    census_taker census;
+    /// The sizes of the memory that the `neighbours` ranks of one host share.
+    lean_vector<std::size_t> (*memory_sizes)(std::size_t ranks, std::size_t neighbours, const options&);
+    /// A failure, as a message for the control link of a rank whose start-up is over.
+    std::string (*last_word)(int rank, const error&);
 };
 
 class start_up {
 public:
-    [[gnu::cold]] start_up(placement self, const options& settings, exchange_function exchange, census_taker census)
-        : self_(std::move(self)),
+    [[gnu::cold]] start_up(const placement& self, const options& settings, exchange_function exchange,
+                           start_up_requests requests, network_findings& found)
+        : self_(&self),
           settings_(&settings),
-          census_(census),
-          tcp_everywhere_(settings.transport != transport_choice::automatic),
-          own_(card::of_this_rank(settings)),
-          point_(self_, std::move(exchange), settings.timeout),
-          door_({.job = point_.job(), .owner = own_.name}, 128 + (32 * static_cast<std::size_t>(self_.size))),
-          star_(self_.rank, self_.size, settings.timeout, point_.limit()),
-          patience_(self_.rank, settings) {}
+          requests_(requests),
+          found_(&found),
+          card_(card::of_this_rank(settings)),
+          own_{digest(self.job), card_.name, settings.secret, card_.whereabouts},
+          point_(self, own_, std::move(exchange), settings.timeout),
+          door_(own_, 128 + (64 * static_cast<std::size_t>(self.size))),
+          star_(self.rank, self.size, settings.timeout),
+          desk_(self, own_, settings.log, star_),
+          patience_(self.rank, settings) {}
 
-    [[gnu::cold]] connected_world run() {
+    /// Returns the finished mesh.
+    [[gnu::cold]] mesh_builder run() {
         try {
-            return connect_all();
+            meet();
+            settle();
+            find_routes();
+            connect();
+            return std::move(*mesh_);
         } catch (const error& failure) {
-            const error blamed =
-                failure.ranks().empty()
-                    ? error(concat("start-up failed on rank ", self_.rank, ": ", cause_of(failure)), {self_.rank})
-                    : failure;
-            star_.tell_failure(blamed);
-            throw error(blamed);
+            throw give_up(failure);
         }
     }
 
 private:
-    connected_world connect_all() {
-        make_room_for_descriptors(3 * static_cast<std::uint64_t>(self_.size));
-        if (const int code = door_.listen(socket_address::local(own_.name))) fail_system("open a Unix socket", code);
-        self_.rank == 0 ? point_.open(door_, own_.name) : join();
+    /// For what is opened in passing during start-up, and for good just after it.
+    static constexpr std::size_t spare_descriptors = 4;
 
-        lean_vector<card> cards;
-        for (const std::string& record : all_gather(own_.encode())) cards.push_back(card::decode(record));
+    void meet() {
+        make_room_for_descriptors(3 * static_cast<std::uint64_t>(self_->size));
+        if (self_->rank != 0) join();
+        door_.listen_on_host();
+        if (self_->rank == 0) point_.open(door_, settings_->port);
+        open_ = true;
+        found_->job.rank = self_->rank;
+        for (const std::string& record : all_gather(card_.encode())) found_->job.cards.push_back(card::decode(record));
         point_.withdraw();
-        require_same_settings(cards);
-
-        connected_world world;
-        lean_vector<residence> homes;
-        for (const std::string& record : all_gather(settle(cards).encode())) {
-            const residence& home = homes.push_back(residence::decode(record));
-            if (home.host < 0 || home.host >= std::ssize(homes)) fail("a rank names a host that does not exist");
-            world.roster.push_back({cards[homes.size() - 1].whereabouts, home.host});
-            world.census.push_back(home.census);
-            world.addresses.emplace_back();
-            for (const endpoint& each : home.addresses)
-                world.addresses.back() += concat(&each == home.addresses.data() ? "" : " ", each.text());
-        }
-
-        mesh_.emplace(mesh_builder::world{self_.rank, point_.job(), std::move(cards), std::move(homes), tcp_everywhere_,
-                                          root_address_});
-        serve_until_round_ends();
-        door_.close();
-        star_.finish_round();
-        world.peers = mesh_->take();
-        return world;
+        require_same_settings(found_->job.cards);
     }
 
     void join() {
-        dialler::answer root = point_.find_root(patience_);
-        if (root.address.family() != AF_UNIX) root_address_ = endpoint::from(root.address.get());
-        root.link.post(bytes_of(hello{protocol_magic, purpose::join, self_.rank, 0, self_.size, root.says.owner}));
-        star_.seat(0, std::move(root.link));
+        dialler& root = point_.find_root(patience_, star_.roll().time);
+        challenge& call = root.call();
+        if (root.address().family() != AF_UNIX) {
+            root_address_ = endpoint::from(root.address().get());
+            towards_root_ = own_endpoint(call.link.socket());
+        }
+        star_.seat(0, std::move(call.link), call.note);
+        point_.hang_up();
+    }
+
+    void settle() {
+        require_spare_descriptors(spare_descriptors);
+        job_map& job = found_->job;
+        const bool all_here = self_->meeting.kind == venue::this_host;
+        const abode place = find_abode(job, all_here);
+        residence own{.host = place.host, .census = requests_.census(place, *settings_)};
+        if (own.host == job.rank) open_residence(own, door_, job, *settings_, all_here, towards_root_);
+        for (const std::string& record : all_gather(own.encode())) {
+            const int host = job.homes.push_back(residence::decode(record)).host;
+            if (host < 0 || host >= std::ssize(job.homes) || job.host_of(host) != host) {
+                fail("a rank names a host that does not exist");
+            }
+        }
+    }
+
+    void find_routes() {
+        if (hosts_of(found_->job).size() == 1) return;
+        const bool scouts = found_->job.host_of(self_->rank) == self_->rank;
+        if (scouts) scout_.emplace(*found_, own_, root_address_, star_.roll().beats);
+        if (!scouts) contribute("");
+        choose_routes(*found_, finish_round());
+    }
+
+    void connect() {
+        const job_map& job = found_->job;
+        std::size_t neighbours = 0;
+        for (const residence& home : job.homes) neighbours += home.host == job.host_of(job.rank) ? 1U : 0U;
+        mesh_.emplace(*found_, own_, settings_->transport != transport_choice::automatic,
+                      requests_.memory_sizes(job.cards.size(), neighbours, *settings_));
+        while (!serve() && !released_by_peers()) {}
+        door_.close();
+        if (self_->rank == 0) star_.finish_round();
+    }
+
+    /// Rank 0 may freeze when it has let only some ranks go. The rest must follow, or those would find them silent
+    /// too. This looks once, before any rank can have given up and written its last word.
+    bool released_by_peers() {
+        const attendance& roll = star_.roll();
+        if (self_->rank == 0 || !contributed_) return false;
+        const bool half_silent = roll.silence_of(0) > roll.longest_silence() / 2;
+        return !std::exchange(half_silent_, half_silent) && half_silent && mesh_->has_news();
+    }
+
+    void contribute(const std::string& record) {
+        star_.contribute(record);
+        contributed_ = true;
     }
 
     std::vector<std::string> all_gather(const std::string& record) {
-        star_.contribute(record);
-        serve_until_round_ends();
+        contribute(record);
+        return finish_round();
+    }
+
+    std::vector<std::string> finish_round() {
+        while (!serve()) {}
+        contributed_ = false;
         std::vector<std::string> records = star_.finish_round();
-        if (std::ssize(records) != self_.size) fail("rank 0 reports a world of ", records.size(), " ranks");
+        if (std::ssize(records) != self_->size) fail("rank 0 reports a world of ", records.size(), " ranks");
         return records;
     }
 
-    void serve_until_round_ends() {
-        for (bool reported = false;;) {
-            // A faster rank may dial before this one knows the mesh; its call then waits with the doorman.
-            const bool at_door = mesh_ || (self_.rank == 0 && seated_ < self_.size);
-            while (auto guest = at_door ? door_.next_visitor() : std::nullopt) receive(std::move(*guest));
-            lean_vector<pollfd> sockets;
-            const deadline wake = mesh_ ? mesh_->advance(sockets, point_.limit()) : deadline();
-            if (mesh_ && mesh_->connected() && !std::exchange(reported, true)) star_.contribute("");
-            if (star_.round_complete()) return;
-            if (at_door) door_.add_interest(sockets);
-            if (self_.rank == 0 && patience_.due()) patience_.note(name_ranks(star_.missing()));
-            star_.wait(std::move(sockets), wake);
+    /// One turn of everything that is under way, and a sleep unless the round is complete. Returns whether it is.
+    bool serve() {
+        lean_vector<pollfd> sockets;
+        deadline wake;
+        if (self_->rank == 0 && star_.seated() == 0) point_.look_for_rival(sockets, wake);
+        answer_door();
+        const std::uint64_t beat = star_.roll().beats;
+        if (mesh_ && mesh_->advance(beat, sockets, wake) && !contributed_) {
+            require_spare_descriptors(spare_descriptors);
+            contribute("");
+        }
+        if (!mesh_ && scout_ && !contributed_ && scout_->advance(beat, sockets, wake))
+            contribute(scout_->report().encode());
+        if (star_.round_complete()) return true;
+        door_.add_interest(sockets);
+        if (self_->rank == 0 && patience_.due()) patience_.note(name_ranks(star_.missing()));
+        star_.wait(std::move(sockets), wake);
+        return star_.round_complete();
+    }
+
+    /// A faster rank may call for a round that this one has not begun.
+    void answer_door() {
+        lean_vector<challenge> guests = std::move(early_);
+        for (challenge& guest : door_.visitors()) {
+            const bool passed = guest.reached() == challenge::stage::passed;
+            if (passed && guest.says.wants != purpose::join) {
+                guests.push_back(std::move(guest));
+            } else if (self_->rank == 0) {
+                desk_.receive(std::move(guest));
+            }
+        }
+        for (challenge& guest : guests) {
+            if (found_->job.cards.empty() || guest.says.attempt != found_->job.cards[0].name) continue;
+            const bool probe = guest.says.wants == purpose::probe;
+            if (probe && scout_) {
+                scout_->admit(guest);
+            } else if (!probe && mesh_) {
+                mesh_->admit(guest.says, std::move(guest.link));
+            } else {
+                early_.push_back(std::move(guest));
+            }
         }
     }
 
-    void receive(doorman::visitor guest) {
-        const hello& says = guest.says;
-        if (says.wants != purpose::join && mesh_) return mesh_->admit(std::move(guest));
-        if (says.wants != purpose::join || self_.rank != 0 || says.attempt != own_.name) return;
-        const bool same_world = says.world_size == self_.size && says.from > 0 && says.from < self_.size;
-        if (same_world && !star_.seated(says.from)) {
-            ++seated_;
-            return star_.seat(says.from, std::move(guest.link));
+    error give_up(const error& failure) {
+        const int rank = self_->rank;
+        const error verdict = star_.agree_on(
+            failure.ranks().empty()
+                ? error(concat("start-up failed on rank ", rank, " (", own_.whereabouts, "): ", cause_of(failure)),
+                        {rank})
+                : failure);
+        // If rank 0 was lost while it let the ranks go, some have returned, and must not take this one for dead.
+        if (mesh_ && contributed_) {
+            const std::string last_word = requests_.last_word(rank, verdict);
+            for (peer_sockets& peer : mesh_->peers) {
+                if (peer.control) peer.control.post(last_word);
+            }
         }
-        const error clash(same_world ? concat("two processes are rank ", says.from, ". Give each its own RANK.")
-                                     : concat("the world's size is ", says.world_size, " on rank ", says.from, " and ",
-                                              self_.size, " on rank 0. Give every rank the same WORLD_SIZE."),
-                          {says.from});
-        meeting::turn_away(guest.link, clash);
-        throw error(clash);
+        if (rank == 0 && open_) desk_.see_off(door_, verdict);
+        return error(verdict);
     }
 
-    /// Finds this rank's host. The first rank on it opens its port: to the network only if there are other hosts.
-    residence settle(const lean_vector<card>& cards) {
-        lean_vector<core_share> cores;
-        cores.reserve(cards.size());
-        for (const card& each : cards) cores.push_back(each.cores);
-        residence home;
-        const auto here = [&](int rank) {
-            return rank == self_.rank || on_this_host(cards[static_cast<std::size_t>(rank)].name);
-        };
-        while (!here(home.host)) ++home.host;
-        abode place{self_.rank, home.host, 0, crowding_of(own_.cores, cores)};
-        for (int rank = home.host; rank < self_.rank; ++rank) place.local_rank += here(rank) ? 1 : 0;
-        home.census = census_(place, *settings_);
-        if (home.host != self_.rank) return home;
-
-        bool one_host = self_.rank == 0;
-        for (int rank = 1; one_host && rank < self_.size; ++rank) one_host = here(rank);
-        if (!door_.network() && (!one_host || tcp_everywhere_)) {
-            const int code = one_host ? door_.listen(loopback_endpoint(0)) : door_.listen_everywhere(0);
-            if (code != 0) fail_system("open a port", code);
-        }
-        const endpoint bound = door_.network().value_or(endpoint{});
-        home.near = bound.loopback() ? bound : loopback_endpoint(bound.port);
-        if (!one_host) home.addresses = own_addresses(bound.port);
-        return home;
-    }
-
-    placement self_;
+    const placement* self_;
     const options* settings_;
-    census_taker census_;
-    bool tcp_everywhere_;
-    card own_;
+    start_up_requests requests_;
+    network_findings* found_;
+    card card_;
+    credentials own_;
     rendezvous point_;
     doorman door_;
     meeting star_;
+    reception desk_;
     reminder patience_;
+    std::optional<path_scout> scout_;
     std::optional<mesh_builder> mesh_;
+    lean_vector<challenge> early_;
     std::optional<endpoint> root_address_;
-    int seated_ = 1;
+    endpoint towards_root_;
+    bool open_ = false;         ///< ranks can find this one's door
+    bool contributed_ = false;  ///< to the round under way
+    bool half_silent_ = false;
 };
 
 }  // namespace tutti::detail

@@ -14,11 +14,11 @@ namespace tutti::detail {
 /// that store, so rank 0 cannot listen there itself.
 class torch_store {
 public:
-    [[gnu::cold]] torch_store(const std::string& host, std::uint16_t port, deadline limit)
-        : where_(concat("torchrun's store at ", host, ":", port)), limit_(limit) {
+    [[gnu::cold]] torch_store(const std::string& host, std::uint16_t port, duration timeout)
+        : where_(concat("torchrun's store at ", host, ":", port)), timeout_(timeout), limit_(timeout) {
         std::string problem = "no answer";
         while (!try_connect(resolve_host(host, port, problem))) {
-            if (limit.passed()) fail("cannot reach ", where_, ": ", problem);
+            if (limit_.passed()) fail("cannot reach ", where_, ": ", problem);
             poll(nullptr, 0, 50);
         }
         constexpr std::uint32_t store_magic = 0x3C85F7CE;
@@ -77,7 +77,8 @@ private:
         await_socket(socket_, events, limit_);
     }
 
-    void send(const record_writer& message) const {
+    void send(const record_writer& message) {
+        limit_ = deadline(timeout_);
         for (std::string_view rest = message.bytes(); !rest.empty();) {
             const transfer put = send_some(socket_, rest);
             rest.remove_prefix(put.bytes);
@@ -93,7 +94,8 @@ private:
     }
 
     std::string where_;
-    deadline limit_;
+    duration timeout_;
+    deadline limit_;  ///< of the request under way
     descriptor socket_;
 };
 

@@ -56,39 +56,41 @@ struct mpi_world {
     mpi_introduction meeting(given, settings.timeout);
     const int self = meeting.link()->rank();
     const card own = card::of_this_rank(settings);
-    doorman door({.owner = own.name}, 0);
-    lean_vector<card> cards;
-    lean_vector<core_share> cores;
+    const credentials nameplate{.name = own.name};
+    doorman door(nameplate, 0);
+    job_map job{self};
     std::vector<std::string> whereabouts;
-    for (const std::string& record : meeting.from_every_rank([&] {
-             if (const int code = door.listen(socket_address::local(own.name))) fail_system("open a Unix socket", code);
-             return own.encode();
+    lean_vector<std::string> secrets;  // that of a host's first rank serves for the host
+    for (const std::string& bytes : meeting.from_every_rank([&] {
+             door.listen_on_host();
+             return concat(record_writer().put_text(own.encode()).put_text(random_secret()).bytes());
          })) {
-        cores.push_back(cards.push_back(card::decode(record)).cores);
-        whereabouts.push_back(cards.back().whereabouts);
+        record_reader record(bytes);
+        whereabouts.push_back(job.cards.push_back(card::decode(record.get_text())).whereabouts);
+        secrets.push_back(concat(record.get_text()));
     }
-    require_same_settings(cards);
+    require_same_settings(job.cards);
 
     const bool shares_memory = settings.transport == transport_choice::automatic;
-    abode place{self, self, 0, crowding_of(own.cores, cores)};
-    const std::vector<std::string> census = meeting.from_every_rank([&] {
-        for (int rank = self; rank-- > 0;) {
-            if (!on_this_host(cards[static_cast<std::size_t>(rank)].name)) continue;
-            place.host = rank;
-            ++place.local_rank;
-        }
-        return census_return(place, settings);
-    });
+    abode place;
+    const std::vector<std::string> census =
+        meeting.from_every_rank([&] { return census_return(place = find_abode(job, false), settings); });
     door.close();
-    announce(shape_of_job(self, census, shares_memory, "mpi"), "MPI", {}, settings);
-    const group_shape shape = shape_of_job(self, census, false, "mpi");
+    group_shape shape = shape_of_job(self, census, shares_memory, "mpi");
+    announce(shape, "MPI", {}, settings);
+    // MPI itself carries everything between the ranks of this group.
+    for (int rank = 0; rank < shape.size; ++rank) shape.seats[static_cast<std::size_t>(rank)].circle = rank;
+    shape = group_shape(self, shape.seats, shape.job, shape.network);
 
     const placement on_host{.rank = shares_memory ? place.local_rank : 0,
                             .size = shares_memory ? static_cast<int>(shape.local_ranks.size()) : 1,
-                            .job = concat(cards[static_cast<std::size_t>(place.host)].name)};
+                            .job = concat(job.card_of(place.host).name)};
     auto all = group_over(meeting.link(), whereabouts, shape, settings);
     try {
-        const options plain{.timeout = settings.timeout, .topology = "none", .log = log_level::off};
+        const options plain{.timeout = settings.timeout,
+                            .topology = "none",
+                            .log = log_level::off,
+                            .secret = secrets[static_cast<std::size_t>(place.host)]};
         return {connect_processes(on_host, plain, nullptr), std::move(all)};
     } catch (const error& failure) {
         const error blamed(concat("start-up failed between ", name_ranks(shape.local_ranks),

@@ -148,17 +148,6 @@ void for_each_own_address(Visit visit) {
     }
 }
 
-/// The addresses at which other hosts might reach this one. Link-local IPv6 is left out: it means nothing without
-/// the dialler's own interface.
-[[gnu::cold]] inline lean_vector<endpoint> own_addresses(std::uint16_t port) {
-    lean_vector<endpoint> found;
-    for_each_own_address([&](const char* /*interface*/, const endpoint& where) {
-        const bool link_local = where.ip[0] == 0xfe && (where.ip[1] & 0xc0) == 0x80;
-        if (!where.loopback() && !link_local) add_once(found, where.at_port(port));
-    });
-    return found;
-}
-
 inline endpoint loopback_endpoint(std::uint16_t port) {
     return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}, port};
 }

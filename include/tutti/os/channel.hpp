@@ -22,6 +22,8 @@ public:
         descriptor attached;
     };
 
+    static constexpr std::size_t prefix = sizeof(std::uint32_t);
+
     channel() = default;
 
     /// A message longer than `longest` closes the channel.
@@ -59,7 +61,6 @@ public:
     }
 
     [[gnu::cold]] std::optional<message> try_receive() {
-        constexpr std::size_t prefix = sizeof(std::uint32_t);
         while (!closed_) {
             std::string& bytes = incoming_.bytes;
             const std::size_t length = bytes.size() < prefix ? 0 : record_reader(bytes).get<std::uint32_t>();
@@ -67,9 +68,9 @@ public:
                 bytes.erase(0, prefix);
                 return std::exchange(incoming_, {});
             }
-            const transfer got = length > longest_
-                                     ? transfer{0, true}
-                                     : receive_some(socket_, bytes, prefix + length - bytes.size(), incoming_.attached);
+            const std::size_t wanted = std::min(prefix + length - bytes.size(), longest_read);
+            const transfer got =
+                length > longest_ ? transfer{0, true} : receive_some(socket_, bytes, wanted, incoming_.attached);
             closed_ = got.closed;
             if (got.bytes == 0) break;
         }
@@ -99,6 +100,9 @@ public:
     descriptor release() { return std::move(socket_); }
 
 private:
+    /// So that memory grows with the bytes that come, not with the length that is claimed.
+    static constexpr std::size_t longest_read = 1 << 16;
+
     struct parcel {
         std::string bytes;
         std::shared_ptr<const descriptor> attached;

@@ -29,6 +29,11 @@ namespace tutti::detail {
     return token;
 }
 
+/// 256 random bits, as text.
+[[gnu::cold]] inline std::string random_secret() {
+    return concat(random_token(), "-", random_token(), "-", random_token(), "-", random_token());
+}
+
 /// The environments that this process's parent, grandparent and so on started with, as far as they can be read.
 [[gnu::cold]] inline lean_vector<environment> ancestor_environments() {
     constexpr std::size_t farthest = 32;

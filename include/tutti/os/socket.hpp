@@ -52,6 +52,26 @@ inline endpoint own_endpoint(const descriptor& socket) {
     return endpoint::from(reinterpret_cast<const sockaddr*>(&address));
 }
 
+[[gnu::cold]] inline bool is_connected(const descriptor& socket) {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    return getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0;
+}
+
+/// The bytes of data in a full-size packet of a TCP connection; 0 for any other socket.
+[[gnu::cold]] inline std::size_t segment_size(const descriptor& socket) {
+    int bytes = 0;
+    socklen_t size = sizeof bytes;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &bytes, &size);
+    return static_cast<std::size_t>(bytes);
+}
+
+/// Throws unless the process can open `count` more descriptors. Many calls of libc fail without saying that it cannot.
+[[gnu::cold]] inline void require_spare_descriptors(std::size_t count) {
+    lean_vector<descriptor> spare(count);
+    for (descriptor& each : spare) each = open_socket(AF_UNIX);
+}
+
 /// The process at the other end of a Unix socket; a pid of 0 if there is none.
 inline ucred peer_process(int fd) {
     ucred peer{};

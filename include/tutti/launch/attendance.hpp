@@ -1,0 +1,74 @@
+// The clocks of start-up. Neither counts time in which a rank could not have answered.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/core/time.hpp"
+
+namespace tutti::detail {
+
+/// The time that this process has been running, so that a pause of the whole job is nobody's fault.
+class running_time {
+public:
+    /// Start-up sleeps for 50 ms at most, so a longer step than `longest` was a pause.
+    void step(duration longest = std::chrono::milliseconds(100)) {
+        const clock::time_point now = clock::now();
+        total_ += std::min<duration>(now - std::exchange(last_, now), longest);
+    }
+
+    [[nodiscard]] duration total() const { return total_; }
+
+private:
+    clock::time_point last_ = clock::now();
+    duration total_{};
+};
+
+/// Rank 0 calls the roll every second, or twenty times in the shortest timeout of any rank, and the others answer.
+/// A call that every rank answered is a beat. Paths are given up after a number of beats, never after a time, so a
+/// rank that is paused or frozen cannot make a path, and with it another rank, look at fault.
+class attendance {
+public:
+    static constexpr std::uint64_t beats_for_a_path = 12;
+
+    attendance(std::size_t seats, duration timeout)
+        : longest_silence_(std::min<duration>(timeout, std::chrono::seconds(60))), heard_(seats) {
+        suit(timeout);
+    }
+
+    running_time time;
+    std::uint64_t beats = 0;
+
+    void suit(duration timeout) {
+        period_ = std::clamp<duration>(timeout / 20, std::chrono::milliseconds(5), period_);
+        next_call_ = std::min(next_call_, deadline(period_));
+    }
+
+    void hear(std::size_t seat) { heard_[seat] = time.total(); }
+    [[nodiscard]] duration silence_of(std::size_t seat) const { return time.total() - heard_[seat]; }
+    [[nodiscard]] duration longest_silence() const { return longest_silence_; }
+    [[nodiscard]] duration period() const { return period_; }
+    [[nodiscard]] const deadline& next_call() const { return next_call_; }
+
+    /// For rank 0, when the next call is due.
+    [[gnu::cold]] void call_roll() {
+        bool all = true;
+        for (std::size_t seat = 1; seat < heard_.size(); ++seat) all = all && heard_[seat] > last_call_;
+        beats += all ? 1 : 0;
+        if (all) last_call_ = time.total();
+        next_call_ = deadline(period_);
+    }
+
+private:
+    duration longest_silence_;
+    lean_vector<duration> heard_;
+    duration period_ = std::chrono::seconds(1);
+    duration last_call_{};
+    deadline next_call_;
+};
+
+}  // namespace tutti::detail

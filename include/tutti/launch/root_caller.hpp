@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tutti/core/lean_vector.hpp"
+#include "tutti/launch/dialler.hpp"
+#include "tutti/launch/reception.hpp"
+
+namespace tutti::detail {
+
+/// Dials all of rank 0's addresses at once, but says hello on one at a time: two would be two ranks of one number.
+class root_caller {
+public:
+    root_caller(const placement& self, const credentials& own, duration timeout)
+        : self_(&self), own_(&own), note_(join_note(own, timeout)) {}
+
+    [[nodiscard]] bool has_addresses() const { return !calls_.empty(); }
+
+    /// An `owner` of 0 accepts any listener of the job. A Unix address, if there is one, comes first.
+    [[gnu::cold]] void aim_at(const lean_vector<socket_address>& addresses, std::uint64_t owner) {
+        calls_.clear();
+        const hello says{.from = self_->rank, .world_size = self_->size};
+        for (const socket_address& address : addresses) calls_.push_back({address, *own_, owner, says, note_});
+    }
+
+    /// Returns the call that has got through, if one has. Never waits.
+    [[gnu::cold]] dialler* advance(lean_vector<pollfd>& sockets, deadline& wake) {
+        dialler* first = calls_.begin();
+        for (dialler& each : calls_) first = each.greeted() ? &each : first;
+        for (dialler* each = first; each != calls_.end(); ++each) {
+            if (each->advance()) return each;
+            if (self_->rank != 0) require_accepted(*each);
+            // Rank 0 has greeted, or is on this host: leave the rest of the network alone.
+            const bool found = each->greeted() || (each->address().family() == AF_UNIX && each->call().under_way());
+            if (found) sockets.clear();
+            wake = std::min(found ? deadline() : wake, each->add_interest(sockets));
+            if (found) break;
+        }
+        return nullptr;
+    }
+
+    /// Whether one of the addresses is this rank's own door.
+    [[gnu::cold]] bool reached_itself() {
+        for (dialler& each : calls_) {
+            if (each.call().welcome.owner == own_->name) return true;
+        }
+        return false;
+    }
+
+    /// A line for each address, with what it last answered.
+    [[nodiscard, gnu::cold]] std::string report() const {
+        std::string lines;
+        for (const dialler& each : calls_) lines += concat("\n  ", each.address().text(), ": ", each.outcome());
+        return lines;
+    }
+
+private:
+    void require_accepted(dialler& tried) const {
+        const greeting& root = tried.call().welcome;
+        if (tried.reached() == dialler::stage::other_version)
+            throw version_clash(self_->rank, own_->version, root.version);
+        if (tried.reached() != dialler::stage::wrong_secret) return;
+        std::string_view how = "differs between this rank and rank 0";
+        if (own_->secret.empty()) how = "is not set on this rank, but is on rank 0";
+        if (root.has_secret == 0) how = "is set on this rank, but not on rank 0";
+        throw error(concat("wrong secret: TUTTI_SECRET ", how, ", at ", tried.address().text(),
+                           ". Give every rank of a job the same, and each job its own port."),
+                    {self_->rank});
+    }
+
+    const placement* self_;
+    const credentials* own_;
+    std::string note_;
+    lean_vector<dialler> calls_;
+};
+
+}  // namespace tutti::detail
