@@ -12,7 +12,7 @@ set(tests_on_ranks
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
   engine/groups_test.cpp engine/misuse_test.cpp engine/topology_test.cpp
   health/failure_test.cpp health/mismatch_test.cpp health/shrink_test.cpp health/silence_test.cpp
-  launch/start_up_test.cpp)
+  launch/casualty_test.cpp launch/paths_test.cpp launch/secret_test.cpp launch/start_up_test.cpp)
 set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
 
 # Objects, so that the same tests can be linked with the doubles of CUDA and NCCL, and with the real ones.

@@ -38,7 +38,7 @@ TEST_CASE("a value that makes no sense is an error that names the variable and t
     const std::string entry =
         GENERATE("TUTTI_TIMEOUT=soon", "TUTTI_TIMEOUT=-1", "TUTTI_TIMEOUT=0", "TUTTI_TIMEOUT=nan", "TUTTI_TIMEOUT=5s",
                  "TUTTI_TIMEOUT=1e", "TUTTI_TIMEOUT=1.2.3", "TUTTI_TIMEOUT=1,5", "TUTTI_TIMEOUT=1e999",
-                 "TUTTI_TRANSPORT=udp", "TUTTI_REPRODUCIBLE=2", "TUTTI_LOG=loud");
+                 "TUTTI_TRANSPORT=udp", "TUTTI_REPRODUCIBLE=2", "TUTTI_LOG=loud", "TUTTI_PORT=65536");
     const std::size_t equals = entry.find('=');
     CHECK_THROWS_WITH(read({entry}), says(entry.substr(0, equals) + " is \"" + entry.substr(equals + 1) + "\""));
 }

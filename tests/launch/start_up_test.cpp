@@ -2,32 +2,13 @@
 #include <fstream>
 #include <set>
 
+#include "launch/starting.hpp"
 #include "launch/store_double.hpp"
 #include "support/cluster.hpp"
 #include "support/ranks.hpp"
 #include "support/shell.hpp"
 
 using namespace test;
-
-namespace {
-
-void be(int rank, int size, const variables& more) {
-    set_variables({{"RANK", concat(rank)}, {"WORLD_SIZE", concat(size)}});
-    set_variables(more);
-}
-
-void expect_working(communicator world, int size, int local_size) {
-    EXPECT(world.size() == size && world.local_size() == local_size);
-    EXPECT(world.all_reduce(world.rank() + 1, tutti::sum) == size * (size + 1) / 2);
-}
-
-variables on_loopback() { return {{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", concat(free_port())}}; }
-
-void expect_start_fails(std::string_view words, const std::vector<int>& ranks) {
-    expect_error([] { static_cast<void>(start()); }, words, ranks);
-}
-
-}  // namespace
 
 TEST_CASE("with no launcher a process is a world of one") {
     in_processes(1, [](int) { expect_working(start(), 1, 1); });

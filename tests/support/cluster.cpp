@@ -46,6 +46,15 @@ bool cluster::unavailable() {
     return skipped_unless(links, "bridges or veth links are not allowed here");
 }
 
+bool cluster::firewalls_unavailable() {
+    if (unavailable()) return true;
+    const finished tried = shell(
+        "PATH=$PATH:/usr/sbin:/sbin; nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; "
+        "add rule inet t c ct state new reject; add table ip t; "
+        "add chain ip t c { type nat hook postrouting priority 100; }; add rule ip t c masquerade; flush ruleset'");
+    return skipped_unless(tried.status == 0, "nftables is missing, or not allowed here");
+}
+
 cluster::cluster(int hosts, family addresses) : family_(addresses), bridge_(new_namespace()) {
     configure("ip link set lo up && ip link add switch type bridge mcast_snooping 0 && ip link set switch up");
     for (int host = 0; host < hosts; ++host) {
@@ -67,6 +76,28 @@ void cluster::run(int host, const std::string& command) const {
     enter(host);
     configure(command);
     REQUIRE(setns(bridge_.get(), CLONE_NEWNET) == 0);
+}
+
+void cluster::filter(int host, const std::string& rule) const {
+    run(host, concat("nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; ",
+                     "add rule inet wall in iifname != lo ", rule, "'"));
+}
+
+void cluster::masquerade(int inner, int router) const {
+    wire(router, inner, "inside", "192.168.0.");
+    run(inner, "ip link del eth0 && ip route add default via 192.168.0.1");
+    run(router,
+        "echo 1 >/proc/sys/net/ipv4/ip_forward && nft 'add table ip nat; "
+        "add chain ip nat out { type nat hook postrouting priority 100; }; add rule ip nat out masquerade'");
+}
+
+void cluster::wire(int one, int other, const std::string& name, const std::string& prefix) const {
+    const auto bring_up = [&](int end) {
+        return concat("ip addr add ", prefix, end, "/24 dev ", name, " && ip link set ", name, " up");
+    };
+    run(one, concat("ip link add name ", name, " type veth peer name ", name, " netns /proc/", getpid(), "/fd/",
+                    hosts_.at(static_cast<std::size_t>(other)).get(), " && ", bring_up(1)));
+    run(other, bring_up(2));
 }
 
 std::string cluster::address(int host) const {

@@ -119,3 +119,10 @@ TEST_CASE("tutti run says what is wrong with its command line") {
     CHECK_THAT(shell("tutti run -n 2 --bnid none true").output, says("unknown option --bnid"));
     CHECK(shell("tutti run -n 0 true").status == 2);
 }
+
+TEST_CASE("tutti run gives each job a secret of its own unless there is one") {
+    const std::string secrets = "tutti run -n 2 printenv TUTTI_SECRET";
+    CHECK(shell("unset TUTTI_SECRET; (" + secrets + "; " + secrets + ") | grep '.\\{32\\}' | sort -u | wc -l").output ==
+          "2\n");
+    CHECK(shell("TUTTI_SECRET=mine " + secrets).output == "mine\nmine\n");
+}

@@ -65,11 +65,13 @@ struct native_world {
 }
 
 [[gnu::cold]] inline std::string farewell_from_start_up(int rank, const error& failure) {
-    notice news;
-    news.from = rank;
-    news.last_word.emplace().from = rank;
-    news.last_word->failure = failure;
-    return news.encode();
+    const farewell last{rank, {}, testimony{farewell::serial}.encode(), failure};
+    return notice{0, rank, notice::subject::farewell, last.encode()}.encode();
+}
+
+/// Every other notice comes from a rank whose start-up is over.
+[[gnu::cold]] inline bool is_farewell(std::string_view notice_bytes) {
+    return notice::decode(notice_bytes).about == notice::subject::farewell;
 }
 
 /// For the summary, so empty on a rank that does not print it.
@@ -90,7 +92,7 @@ struct native_world {
     network_findings unwanted;
     network_findings& network = found != nullptr ? * found = {} : unwanted;
     mesh_builder connected = start_up(self, settings, std::move(exchange),
-                                      {census_return, host_memory_sizes, farewell_from_start_up}, network)
+                                      {census_return, host_memory_sizes, farewell_from_start_up, is_farewell}, network)
                                  .run();
     lean_vector<std::string> census;
     lean_vector<roster_entry> roster;

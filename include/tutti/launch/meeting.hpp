@@ -58,6 +58,16 @@ public:
         return ranks_where([](const place& each) { return !each.record; });
     }
 
+    /// For rank 0's notes. A record may be missing only because its rank waits too, so that is no reason to name it.
+    [[nodiscard, gnu::cold]] std::string awaited() const {
+        std::vector<int> ranks;
+        for (std::size_t rank = 1; rank < seats_.size(); ++rank) {
+            if (!seats_[rank].link || roll_.silence_of(rank) > 3 * roll_.period())
+                ranks.push_back(static_cast<int>(rank));
+        }
+        return ranks.empty() ? "the ranks to connect with each other" : name_ranks(ranks);
+    }
+
     /// Whether `finish_round` can be called.
     [[nodiscard]] bool round_complete() const { return missing().empty(); }
 

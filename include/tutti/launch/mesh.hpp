@@ -76,14 +76,6 @@ public:
         return missing_ == 0;
     }
 
-    /// Whether any peer has written to its control link, which one does only once its start-up is over.
-    [[nodiscard, gnu::cold]] bool has_news() const {
-        for (const peer_sockets& peer : peers) {
-            if (char byte = 0; recv(peer.control.socket().get(), &byte, 1, MSG_PEEK) > 0) return true;
-        }
-        return false;
-    }
-
 private:
     struct errand {
         int peer;

@@ -24,6 +24,7 @@ struct start_up_requests {
     lean_vector<std::size_t> (*memory_sizes)(std::size_t ranks, std::size_t neighbours, const options&);
     /// A failure, as a message for the control link of a rank whose start-up is over.
     std::string (*last_word)(int rank, const error&);
+    bool (*is_last_word)(std::string_view message);
 };
 
 class start_up {
@@ -116,13 +117,16 @@ private:
         if (self_->rank == 0) star_.finish_round();
     }
 
-    /// Rank 0 may freeze when it has let only some ranks go. The rest must follow, or those would find them silent
-    /// too. This looks once, before any rank can have given up and written its last word.
+    /// Rank 0 may freeze when it has let only some ranks go. The rest must follow when those ask after them, or they
+    /// would be found silent too.
     bool released_by_peers() {
         const attendance& roll = star_.roll();
-        if (self_->rank == 0 || !contributed_) return false;
-        const bool half_silent = roll.silence_of(0) > roll.longest_silence() / 2;
-        return !std::exchange(half_silent_, half_silent) && half_silent && mesh_->has_news();
+        if (self_->rank == 0 || !contributed_ || roll.silence_of(0) < 2 * roll.period()) return false;
+        for (const peer_sockets& peer : mesh_->peers) {
+            const std::string message = peer.control.peek();
+            if (!message.empty() && !requests_.is_last_word(message)) return true;
+        }
+        return false;
     }
 
     void contribute(const std::string& record) {
@@ -158,7 +162,7 @@ private:
             contribute(scout_->report().encode());
         if (star_.round_complete()) return true;
         door_.add_interest(sockets);
-        if (self_->rank == 0 && patience_.due()) patience_.note(name_ranks(star_.missing()));
+        if (self_->rank == 0 && patience_.due()) patience_.note(star_.awaited());
         star_.wait(std::move(sockets), wake);
         return star_.round_complete();
     }
@@ -223,7 +227,6 @@ private:
     endpoint towards_root_;
     bool open_ = false;         ///< ranks can find this one's door
     bool contributed_ = false;  ///< to the round under way
-    bool half_silent_ = false;
 };
 
 }  // namespace tutti::detail

@@ -77,6 +77,14 @@ public:
         return std::nullopt;
     }
 
+    /// The next message, which stays to be received. Empty unless it is short and all of it has come.
+    [[nodiscard, gnu::cold]] std::string peek() const {
+        std::string bytes(longest_peek, '\0');
+        const transfer got = transfer::of_read(recv(socket_.get(), bytes.data(), bytes.size(), MSG_PEEK));
+        const std::size_t length = record_reader(bytes).get<std::uint32_t>();
+        return got.bytes >= prefix + length ? bytes.substr(prefix, length) : "";
+    }
+
     /// Nothing if the channel closes or the time runs out.
     [[gnu::cold]] std::optional<message> receive(const deadline& limit) {
         for (;;) {
@@ -102,6 +110,7 @@ public:
 private:
     /// So that memory grows with the bytes that come, not with the length that is claimed.
     static constexpr std::size_t longest_read = 1 << 16;
+    static constexpr std::size_t longest_peek = 1 << 10;
 
     struct parcel {
         std::string bytes;

@@ -1,0 +1,40 @@
+// For tests whose processes start tutti themselves.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/cluster.hpp"
+#include "support/ranks.hpp"
+
+namespace test {
+
+inline void be(int rank, int size, const variables& more) {
+    set_variables({{"RANK", concat(rank)}, {"WORLD_SIZE", concat(size)}});
+    set_variables(more);
+}
+
+inline void expect_working(communicator world, int size, int local_size) {
+    EXPECT(world.size() == size && world.local_size() == local_size);
+    EXPECT(world.all_reduce(world.rank() + 1, tutti::sum) == size * (size + 1) / 2);
+}
+
+inline variables on_loopback() { return {{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", concat(free_port())}}; }
+
+inline void expect_start_fails(std::string_view words, const std::vector<int>& ranks) {
+    expect_error([] { static_cast<void>(start()); }, words, ranks);
+}
+
+/// Every one of `phrases` must be in the message.
+inline void expect_start_says(const std::vector<std::string>& phrases, const std::vector<int>& ranks) {
+    try {
+        static_cast<void>(start());
+    } catch (const tutti::error& failure) {
+        for (const std::string& words : phrases) expect_error([&] { throw tutti::error(failure); }, words, ranks);
+        return;
+    }
+    throw std::logic_error("expected start-up to fail");
+}
+
+}  // namespace test
