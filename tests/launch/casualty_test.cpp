@@ -10,12 +10,14 @@ using namespace test;
 
 namespace {
 
-/// As `kill -STOP` and, later, `kill -CONT` would.
-void stop_for(std::chrono::milliseconds time) {
+/// As `kill -STOP` would, and `kill -CONT` once the file holds a byte from each of `others`.
+void stop_until_told(const std::string& path, std::size_t others) {
     const pid_t sleeper = getpid();
     const pid_t waker = fork();
     if (waker == 0) {
-        for (std::this_thread::sleep_for(time); kill(sleeper, SIGCONT) == 0;) std::this_thread::sleep_for(50ms);
+        for (const tutti::detail::deadline limit(60s); getppid() == sleeper; std::this_thread::sleep_for(20ms)) {
+            if (tutti::detail::read_file(path).size() == others || limit.passed()) kill(sleeper, SIGCONT);
+        }
         _exit(0);
     }
     EXPECT(waker > 0 && raise(SIGSTOP) == 0);
@@ -26,9 +28,9 @@ void stop_for(std::chrono::milliseconds time) {
 enum class moment : std::uint8_t { census, memory };
 
 /// Starts as `init` does, but suffers `fate` between two rounds.
-void start_until(moment when, void (*fate)()) {
+void start_until(moment when, const std::function<void()>& fate) {
     using namespace tutti::detail;
-    static void (*suffer)() = nullptr;
+    static std::function<void()> suffer;
     suffer = fate;
     start_up_requests requests{census_return, host_memory_sizes, farewell_from_start_up, is_farewell};
     if (when == moment::census) {
@@ -68,12 +70,17 @@ TEST_CASE("a frozen rank is blamed and not those that wait for its memory or its
     if (cluster::unavailable()) return;
     const cluster network(2);
     const int victim = GENERATE(0, 1);
+    const temporary_folder folder;
     in_processes(4, [&](int rank) {
         network.enter(rank % 2);
         // The victim, once it runs again, must come to the same verdict.
         be(rank, 4, {{"MASTER_ADDR", network.address(0)}, {"TUTTI_TIMEOUT", "1.5"}});
-        if (rank != victim) return expect_start_says({", pid ", "silent for 1500 ms"}, {victim});
-        const auto freeze = [] { stop_for(2700ms); };
+        if (rank != victim) {
+            expect_start_says({", pid ", "silent for 1500 ms"}, {victim});
+            std::ofstream(folder / "done", std::ios::app) << rank;
+            return;
+        }
+        const auto freeze = [&] { stop_until_told(folder / "done", 3); };
         expect_error([&] { start_until(victim == 0 ? moment::census : moment::memory, freeze); }, "silent", {victim});
     });
 }

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "launch/starting.hpp"
+#include "launch/store_double.hpp"
 #include "support/shell.hpp"
 
 using namespace test;
@@ -93,6 +94,26 @@ TEST_CASE("a host that accepts no connections dials the others at TUTTI_PORT") {
     for (const int host : {0, 1, 3}) network.filter(host, concat("tcp dport != { 29500, 29501 } ", no_calls_in));
     network.filter(2, no_calls_in);
     expect_runs_across(network, 4, 8, {{"TUTTI_PORT", "29501"}});
+}
+
+TEST_CASE("a rank 0 that accepts no connections dials the contacts left in a file or a store or an exchange") {
+    if (cluster::firewalls_unavailable()) return;
+    const cluster network(2);
+    network.filter(0, no_calls_in);
+    const temporary_folder folder;
+    expect_runs_across(network, 2, 4, {{"TUTTI_RENDEZVOUS", "file:" + (folder / "meet")}});
+    CHECK(std::filesystem::is_empty(folder / ""));
+    in_processes(4, [&](int rank) {
+        network.enter(rank % 2);
+        const auto exchange = [&](const std::string& own) { return exchange_through(folder, rank, 4, own); };
+        expect_working(tutti::init(rank, 4, exchange), 4, 2);
+    });
+    in_processes(3, [&](int rank) {
+        network.enter(std::min(rank, 1));
+        if (rank == 2) return store_double(29500, {}).serve(2);
+        be(rank, 2, {{"MASTER_ADDR", network.address(1)}, {"TORCHELASTIC_USE_AGENT_STORE", "True"}});
+        expect_working(start(), 2, 1);
+    });
 }
 
 TEST_CASE("a host behind NAT dials the others") {

@@ -80,13 +80,7 @@ TEST_CASE("ranks meet through the user's own exchange") {
         int calls = 0;
         const auto exchange = [&](const std::string& own) {
             ++calls;
-            std::ofstream(folder / concat(rank)) << own;
-            std::vector<std::string> all(3);
-            for (std::size_t i = 0; i < all.size(); ++i) {
-                while ((all[i] = tutti::detail::read_file(folder / concat(i))).size() != own.size())
-                    std::this_thread::yield();
-            }
-            return all;
+            return exchange_through(folder, rank, 3, own);
         };
         expect_working(tutti::init(rank, 3, exchange), 3, rank == 1 ? 1 : 2);
         EXPECT(calls == 1);

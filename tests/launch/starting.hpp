@@ -1,12 +1,14 @@
 // For tests whose processes start tutti themselves.
 #pragma once
 
+#include <fstream>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "support/cluster.hpp"
 #include "support/ranks.hpp"
+#include "support/shell.hpp"
 
 namespace test {
 
@@ -24,6 +26,16 @@ inline variables on_loopback() { return {{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_
 
 inline void expect_start_fails(std::string_view words, const std::vector<int>& ranks) {
     expect_error([] { static_cast<void>(start()); }, words, ranks);
+}
+
+inline std::vector<std::string> exchange_through(const temporary_folder& folder, int rank, std::size_t size,
+                                                 const std::string& own) {
+    std::ofstream(folder / concat(rank)) << own;
+    std::vector<std::string> all(size);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+        while ((all[i] = tutti::detail::read_file(folder / concat(i))).size() != own.size()) std::this_thread::yield();
+    }
+    return all;
 }
 
 /// Every one of `phrases` must be in the message.

@@ -1,4 +1,4 @@
-// How to reach rank 0, as a line of text that can be left where the other ranks will find it.
+// How to reach a rank, as a line of text that can be left where the others will find it.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/record.hpp"
-#include "tutti/os/address.hpp"
+#include "tutti/os/interfaces.hpp"
 
 namespace tutti::detail {
 
@@ -20,6 +20,13 @@ struct contact {
 
     std::uint64_t name = 0;
     std::array<endpoint, most_addresses> addresses{};  ///< those in use have a port
+
+    [[gnu::cold]] static contact of_this_host(std::uint64_t name, std::uint16_t port) {
+        contact own{name};
+        const lean_vector<interface_address> found = own_addresses(port);
+        for (std::size_t i = 0; i < found.size() && i < most_addresses; ++i) own.addresses[i] = found[i].where;
+        return own;
+    }
 
     /// Printable, and always of one length, so that any store or all-gather can carry it.
     [[nodiscard, gnu::cold]] std::string text() const {

@@ -32,6 +32,13 @@ public:
             std::string note = {})
         : address_(address), own_(&own), owner_(owner), says_(says), note_(std::move(note)) {}
 
+    /// Makes its one call on a connection that the other end has opened.
+    [[gnu::cold]] void adopt(descriptor socket) {
+        call_ = challenge(std::move(socket), *own_, owner_, says_, note_);
+        adopted_ = true;
+    }
+
+    [[nodiscard]] bool adopted() const { return adopted_; }
     [[nodiscard]] const socket_address& address() const { return address_; }
 
     /// The one under way, or else the last.
@@ -86,7 +93,7 @@ private:
     void give_up_for_now(std::string outcome) {
         call_.link = {};
         last_failure_ = std::move(outcome);
-        retry_ = deadline(pause_);
+        retry_ = deadline(adopted_ ? forever : pause_);
         pause_ = std::min<duration>(pause_ * 1.5, std::chrono::milliseconds(200));
     }
 
@@ -99,6 +106,7 @@ private:
     deadline retry_{duration::zero()};
     duration pause_ = std::chrono::milliseconds(1);
     std::string last_failure_;
+    bool adopted_ = false;
 };
 
 }  // namespace tutti::detail

@@ -19,10 +19,7 @@ public:
     [[gnu::cold]] int listen(const socket_address& address) {
         int code = 0;
         descriptor socket = listen_at(address, code);
-        if (!socket) return code;
-        if (address.family() != AF_UNIX) network_ = own_endpoint(socket);
-        listeners_.push_back({std::move(socket), address.family() == AF_UNIX});
-        return 0;
+        return socket ? keep(std::move(socket), address.family() == AF_UNIX) : code;
     }
 
     /// At the rank's own name, where the others of its host find it.
@@ -32,10 +29,9 @@ public:
 
     /// On every address of the host; port 0 takes a free one.
     [[gnu::cold]] int listen_everywhere(std::uint16_t port) {
-        endpoint any_ipv4 = loopback_endpoint(port);
-        any_ipv4.ip[12] = any_ipv4.ip[15] = 0;
-        const int code = listen(endpoint{{}, port});
-        return code == 0 || code == EADDRINUSE ? code : listen(any_ipv4);
+        int code = 0;
+        descriptor socket = detail::listen_everywhere(port, code);
+        return socket ? keep(std::move(socket), false) : code;
     }
 
     /// The same for the port of TUTTI_PORT, or throws.
@@ -47,6 +43,12 @@ public:
 
     /// Where the TCP listener is bound, if there is one.
     [[nodiscard]] const std::optional<endpoint>& network() const { return network_; }
+
+    /// Treats the other end as a caller, whichever end has dialled.
+    [[gnu::cold]] void greet(descriptor socket) {
+        if (waiting_.size() == most_waiting_) waiting_.erase(waiting_.begin());
+        waiting_.push_back({std::move(socket), *own_});
+    }
 
     /// The callers that have passed since the last call, and those with a wrong secret or another version.
     [[gnu::cold]] lean_vector<challenge> visitors() {
@@ -80,6 +82,12 @@ private:
         bool local;
     };
 
+    int keep(descriptor socket, bool local) {
+        if (!local) network_ = own_endpoint(socket);
+        listeners_.push_back({std::move(socket), local});
+        return 0;
+    }
+
     /// An abstract socket has no permissions of its own, hence the check of the caller's user.
     [[gnu::cold]] void admit() {
         constexpr int most_in_a_turn = 64;
@@ -88,9 +96,7 @@ private:
                 descriptor caller(accept4(each.socket.get(), nullptr, nullptr, socket_flags));
                 if (!caller && (errno == EMFILE || errno == ENFILE)) fail_system("accept a connection");
                 if (!caller) break;
-                if (each.local && peer_process(caller.get()).uid != geteuid()) continue;
-                if (waiting_.size() == most_waiting_) waiting_.erase(waiting_.begin());
-                waiting_.push_back({std::move(caller), *own_});
+                if (!each.local || peer_process(caller.get()).uid == geteuid()) greet(std::move(caller));
             }
         }
     }

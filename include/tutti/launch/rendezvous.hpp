@@ -1,34 +1,28 @@
-// The first contact: rank 0 opens its door at the meeting point, and every other rank finds it there.
+// The first contact: rank 0 opens its door at the meeting point, and every other rank finds it there. Where
+// the meeting point can hold it, a rank that does not get through leaves its own contact, and rank 0 dials that.
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/launch/contact_file.hpp"
 #include "tutti/launch/doorman.hpp"
+#include "tutti/launch/pinboard.hpp"
 #include "tutti/launch/placement.hpp"
-#include "tutti/launch/pmix.hpp"
 #include "tutti/launch/reminder.hpp"
 #include "tutti/launch/root_caller.hpp"
-#include "tutti/launch/torch_store.hpp"
-#include "tutti/os/interfaces.hpp"
 
-namespace tutti {
-
-/// All-gathers a short printable string, of the same length on every rank: returns every rank's, in rank order.
-using exchange_function = std::function<std::vector<std::string>(const std::string&)>;
-
-namespace detail {
+namespace tutti::detail {
 
 class rendezvous {
 public:
     rendezvous(const placement& self, const credentials& own, exchange_function exchange, duration timeout)
-        : self_(&self), own_(&own), exchange_(std::move(exchange)), timeout_(timeout), caller_(self, own, timeout) {}
+        : self_(&self),
+          own_(&own),
+          board_(self, std::move(exchange), timeout),
+          timeout_(timeout),
+          caller_(self, own, timeout) {}
 
     /// For rank 0, whose door already listens under its own name. `port` is that of TUTTI_PORT.
     [[gnu::cold]] void open(doorman& door, std::uint16_t port) {
@@ -44,31 +38,23 @@ public:
         if (point.kind == venue::address) return open_address(door);
 
         door.open_host_port(port);
-        contact own{own_->name};
-        const lean_vector<interface_address> addresses = own_addresses(door.network().value_or(endpoint{}).port);
-        for (std::size_t i = 0; i < addresses.size() && i < own.addresses.size(); ++i)
-            own.addresses[i] = addresses[i].where;
-        if (point.kind == venue::torch_store) store().set(store_key, own.text());
-        if (point.kind == venue::exchange) exchanged(own);
-        if (point.kind == venue::pmix) pmix_.ask(&pmix_client::publish, point.place, own.text(), deadline(timeout_));
-        if (point.kind == venue::file) {
-            require_usable_contact_path(point.place);
-            file_.emplace(point.place, own);
-        }
+        board_.pin(contact::of_this_host(own_->name, door.network().value_or(endpoint{}).port));
     }
 
     /// Once everyone has come.
     void withdraw() {
-        file_.reset();
-        pmix_.leave(deadline(timeout_));
+        board_.withdraw();
+        hang_up();
     }
 
     /// For the other ranks. Looks rank 0 up again and again, as it may not have started, or be that of an old attempt.
     [[gnu::cold]] dialler& find_root(reminder& patience, running_time& time) {
         if (self_->meeting.kind == venue::file) require_usable_contact_path(self_->meeting.place);
+        if (self_->meeting.kind == venue::exchange) ask_for_call_back();
         for (duration pause = std::chrono::milliseconds(2);;) {
             if (next_look_.passed()) {
                 look_up();
+                if (call_back_due_.passed()) ask_for_call_back();
                 time.step(forever);
                 next_look_ = deadline(pause = std::min<duration>(pause * 1.5, longest_pause));
             }
@@ -85,32 +71,45 @@ public:
         }
     }
 
-    /// For a rank 0 to which nobody has come: the meeting point may lead to another rank 0, on another host.
-    [[gnu::cold]] void look_for_rival(lean_vector<pollfd>& sockets, deadline& wake) {
+    /// For rank 0, while ranks are missing. If none has come, the meeting point may lead to a rank 0 on another host.
+    [[gnu::cold]] void reach_out(doorman& door, const meeting& star, lean_vector<pollfd>& sockets, deadline& wake) {
         const venue kind = self_->meeting.kind;
-        if ((kind == venue::address || kind == venue::file) && next_look_.passed()) {
-            look_up();
-            next_look_ = kind == venue::file ? deadline(longest_pause) : deadline();
+        if (next_look_.passed()) {
+            if (star.seated() == 0 && (kind == venue::address || kind == venue::file)) look_up();
+            for (int rank = 1; rank < self_->size && board_.holds_every_rank(); ++rank) {
+                if (star.whereabouts(rank).empty()) call_back(door, rank);
+            }
+            next_look_ = board_.holds_every_rank() ? deadline(longest_pause) : deadline();
         }
         if (dialler* rival = caller_.advance(sockets, wake)) {
             throw rank_twice(*self_, 0, concat(" (", rival->call().note, ")"), own_->whereabouts);
         }
-        if (caller_.reached_itself()) hang_up();
+        if (caller_.reached_itself() || star.seated() > 0) hang_up();
     }
 
-    void hang_up() { caller_.aim_at({}, 0); }
+    void hang_up() { caller_.hang_up(); }
 
 private:
-    static constexpr std::string_view store_key = "/tutti/contact";
     static constexpr std::chrono::milliseconds longest_pause{500};
 
     [[nodiscard]] socket_address local_address() const {
         return socket_address::local(digest(concat(geteuid(), "/", self_->job, "/", self_->meeting.place)));
     }
 
-    torch_store& store() {
-        if (!store_) store_.emplace(self_->meeting.place, self_->meeting.port, timeout_);
-        return *store_;
+    /// The name changes with rank 0's, which dials each name once.
+    void ask_for_call_back() {
+        board_.pin(contact::of_this_host(own_->name ^ root_name_, caller_.await_call_back()));
+        call_back_due_ = {};
+    }
+
+    void call_back(doorman& door, int rank) {
+        const auto other = board_.read(rank);
+        if (!other || called_back_.contains(other->name)) return;
+        called_back_.push_back(other->name);
+        for (const endpoint& address : other->addresses) {
+            descriptor socket;
+            if (address.port != 0 && start_connect(address, socket, true) == 0) door.greet(std::move(socket));
+        }
     }
 
     /// A host's own name often resolves to a loopback address, so only one that is spelt as such keeps the port
@@ -128,22 +127,10 @@ private:
                     {0});
     }
 
-    /// Calls the user's function, once, and returns rank 0's part.
-    std::string exchanged(const contact& own) {
-        const std::vector<std::string> all = std::exchange(exchange_, nullptr)(own.text());
-        if (std::ssize(all) != self_->size || all[static_cast<std::size_t>(self_->rank)] != own.text() ||
-            !contact::parse(all[0])) {
-            fail("the exchange function must return every rank's string unchanged and in rank order; it returned ",
-                 all.size(), " for ", self_->size, " ranks");
-        }
-        return all[0];
-    }
-
     /// Aims the caller anew when there is somewhere new to dial.
     void look_up() {
         const auto& [kind, place, port] = self_->meeting;
         if (!caller_.has_addresses()) require_spare_descriptors(1);
-        std::string text;
         if (kind == venue::this_host && !caller_.has_addresses()) caller_.aim_at({local_address()}, 0);
         if (kind == venue::address && !caller_.has_addresses()) {
             lean_vector<socket_address> ways;
@@ -151,13 +138,10 @@ private:
             caller_.aim_at(ways, 0);
             problem_ = concat("the name \"", place, "\" does not resolve: ", problem_);
         }
-        if (kind == venue::file) text = read_file(place);
-        if (kind == venue::torch_store) text = store().get(store_key);
-        if (kind == venue::pmix) text = pmix_.ask(&pmix_client::look_up, place, "", deadline(timeout_));
-        if (kind == venue::exchange && exchange_) text = exchanged({});
-        const auto root = contact::parse(text);
+        const auto root = board_.read(0);
         if (!root || root->name == own_->name || root->name == std::exchange(root_name_, root->name)) return;
         caller_.aim_at(root->ways(), root->name);
+        if (kind == venue::file || kind == venue::torch_store) call_back_due_ = deadline(longest_pause);
     }
 
     [[noreturn]] void give_up(std::string_view attempts) const {
@@ -171,16 +155,14 @@ private:
 
     const placement* self_;
     const credentials* own_;
-    exchange_function exchange_;
+    pinboard board_;
     duration timeout_;
     root_caller caller_;
     deadline next_look_{duration::zero()};
-    std::optional<torch_store> store_;
-    std::optional<contact_file> file_;
-    pmix_session pmix_;
+    deadline call_back_due_;
+    lean_vector<std::uint64_t> called_back_;
     std::uint64_t root_name_ = 0;
     std::string problem_ = "it has not left its address at the meeting point";
 };
 
-}  // namespace detail
-}  // namespace tutti
+}  // namespace tutti::detail

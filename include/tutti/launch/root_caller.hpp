@@ -20,12 +20,26 @@ public:
     /// An `owner` of 0 accepts any listener of the job. A Unix address, if there is one, comes first.
     [[gnu::cold]] void aim_at(const lean_vector<socket_address>& addresses, std::uint64_t owner) {
         calls_.clear();
-        const hello says{.from = self_->rank, .world_size = self_->size};
-        for (const socket_address& address : addresses) calls_.push_back({address, *own_, owner, says, note_});
+        owner_ = owner;
+        for (const socket_address& address : addresses) add_call(address);
+    }
+
+    /// Opens a port, for a rank 0 that accepts no connections to dial, and returns its number.
+    [[gnu::cold]] std::uint16_t await_call_back() {
+        int code = 0;
+        if (!listener_) listener_ = listen_everywhere(0, code);
+        if (!listener_) fail_system("open a port", code);
+        return own_endpoint(listener_).port;
+    }
+
+    [[gnu::cold]] void hang_up() {
+        calls_.clear();
+        listener_ = {};
     }
 
     /// Returns the call that has got through, if one has. Never waits.
     [[gnu::cold]] dialler* advance(lean_vector<pollfd>& sockets, deadline& wake) {
+        if (listener_) take_call_back(sockets);
         dialler* first = calls_.begin();
         for (dialler& each : calls_) first = each.greeted() ? &each : first;
         for (dialler* each = first; each != calls_.end(); ++each) {
@@ -56,6 +70,26 @@ public:
     }
 
 private:
+    dialler& add_call(const socket_address& address) {
+        return calls_.push_back({address, *own_, owner_, {.from = self_->rank, .world_size = self_->size}, note_});
+    }
+
+    /// Only the latest few silent callers are kept.
+    void take_call_back(lean_vector<pollfd>& sockets) {
+        constexpr std::size_t most_calls = 64;
+        sockets.push_back({listener_.get(), POLLIN, 0});
+        sockaddr_storage from{};
+        socklen_t size = sizeof from;
+        auto* const address = reinterpret_cast<sockaddr*>(&from);
+        descriptor caller(accept4(listener_.get(), address, &size, socket_flags));
+        if (!caller && errno == EMFILE) fail_system("accept a connection");
+        if (!caller) return;
+        for (dialler* old = calls_.begin(); old != calls_.end() && calls_.size() >= most_calls;) {
+            old = old->adopted() && !old->greeted() ? calls_.erase(old) : old + 1;
+        }
+        add_call(endpoint::from(address)).adopt(std::move(caller));
+    }
+
     void require_accepted(dialler& tried) const {
         const greeting& root = tried.call().welcome;
         if (tried.reached() == dialler::stage::other_version)
@@ -72,7 +106,9 @@ private:
     const placement* self_;
     const credentials* own_;
     std::string note_;
+    std::uint64_t owner_ = 0;
     lean_vector<dialler> calls_;
+    descriptor listener_;
 };
 
 }  // namespace tutti::detail

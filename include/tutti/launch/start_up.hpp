@@ -76,7 +76,7 @@ private:
         dialler& root = point_.find_root(patience_, star_.roll().time);
         challenge& call = root.call();
         if (root.address().family() != AF_UNIX) {
-            root_address_ = endpoint::from(root.address().get());
+            if (!root.adopted()) root_address_ = endpoint::from(root.address().get());
             towards_root_ = own_endpoint(call.link.socket());
         }
         star_.seat(0, std::move(call.link), call.note);
@@ -151,7 +151,7 @@ private:
     bool serve() {
         lean_vector<pollfd> sockets;
         deadline wake;
-        if (self_->rank == 0 && star_.seated() == 0) point_.look_for_rival(sockets, wake);
+        if (self_->rank == 0 && star_.seated() + 1 < self_->size) point_.reach_out(door_, star_, sockets, wake);
         answer_door();
         const std::uint64_t beat = star_.roll().beats;
         if (mesh_ && mesh_->advance(beat, sockets, wake) && !contributed_) {

@@ -45,6 +45,14 @@ inline descriptor open_socket(int family) {
     return {};
 }
 
+/// The same on every address of the host, with or without IPv6; port 0 takes a free one.
+[[gnu::cold]] inline descriptor listen_everywhere(std::uint16_t port, int& code) {
+    endpoint any_ipv4 = loopback_endpoint(port);
+    any_ipv4.ip[12] = any_ipv4.ip[15] = 0;
+    descriptor socket = listen_at(endpoint{{}, port}, code);
+    return socket || code == EADDRINUSE ? std::move(socket) : listen_at(any_ipv4, code);
+}
+
 inline endpoint own_endpoint(const descriptor& socket) {
     sockaddr_storage address{};
     socklen_t size = sizeof address;
