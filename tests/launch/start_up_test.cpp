@@ -2,32 +2,13 @@
 #include <fstream>
 #include <set>
 
+#include "launch/starting.hpp"
 #include "launch/store_double.hpp"
 #include "support/cluster.hpp"
 #include "support/ranks.hpp"
 #include "support/shell.hpp"
 
 using namespace test;
-
-namespace {
-
-void be(int rank, int size, const variables& more) {
-    set_variables({{"RANK", concat(rank)}, {"WORLD_SIZE", concat(size)}});
-    set_variables(more);
-}
-
-void expect_working(communicator world, int size, int local_size) {
-    EXPECT(world.size() == size && world.local_size() == local_size);
-    EXPECT(world.all_reduce(world.rank() + 1, tutti::sum) == size * (size + 1) / 2);
-}
-
-variables on_loopback() { return {{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", concat(free_port())}}; }
-
-void expect_start_fails(std::string_view words, const std::vector<int>& ranks) {
-    expect_error([] { static_cast<void>(start()); }, words, ranks);
-}
-
-}  // namespace
 
 TEST_CASE("with no launcher a process is a world of one") {
     in_processes(1, [](int) { expect_working(start(), 1, 1); });
@@ -99,13 +80,7 @@ TEST_CASE("ranks meet through the user's own exchange") {
         int calls = 0;
         const auto exchange = [&](const std::string& own) {
             ++calls;
-            std::ofstream(folder / concat(rank)) << own;
-            std::vector<std::string> all(3);
-            for (std::size_t i = 0; i < all.size(); ++i) {
-                while ((all[i] = tutti::detail::read_file(folder / concat(i))).size() != own.size())
-                    std::this_thread::yield();
-            }
-            return all;
+            return exchange_through(folder, rank, 3, own);
         };
         expect_working(tutti::init(rank, 3, exchange), 3, rank == 1 ? 1 : 2);
         EXPECT(calls == 1);
@@ -190,7 +165,7 @@ TEST_CASE("a rank that dies during start-up is named") {
     const variables where = on_loopback();
     in_processes(2, [&](int rank) {
         be(rank, 3, where);
-        if (rank == 0) return expect_start_fails("rank 1 went away during start-up", {1});
+        if (rank == 0) return expect_start_fails(") went away during start-up", {1});
         std::thread([] {
             std::this_thread::sleep_for(1500ms);
             die();

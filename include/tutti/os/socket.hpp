@@ -45,11 +45,39 @@ inline descriptor open_socket(int family) {
     return {};
 }
 
+/// The same on every address of the host, with or without IPv6; port 0 takes a free one.
+[[gnu::cold]] inline descriptor listen_everywhere(std::uint16_t port, int& code) {
+    endpoint any_ipv4 = loopback_endpoint(port);
+    any_ipv4.ip[12] = any_ipv4.ip[15] = 0;
+    descriptor socket = listen_at(endpoint{{}, port}, code);
+    return socket || code == EADDRINUSE ? std::move(socket) : listen_at(any_ipv4, code);
+}
+
 inline endpoint own_endpoint(const descriptor& socket) {
     sockaddr_storage address{};
     socklen_t size = sizeof address;
     getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
     return endpoint::from(reinterpret_cast<const sockaddr*>(&address));
+}
+
+[[gnu::cold]] inline bool is_connected(const descriptor& socket) {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    return getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0;
+}
+
+/// The bytes of data in a full-size packet of a TCP connection; 0 for any other socket.
+[[gnu::cold]] inline std::size_t segment_size(const descriptor& socket) {
+    int bytes = 0;
+    socklen_t size = sizeof bytes;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &bytes, &size);
+    return static_cast<std::size_t>(bytes);
+}
+
+/// Throws unless the process can open `count` more descriptors. Many calls of libc fail without saying that it cannot.
+[[gnu::cold]] inline void require_spare_descriptors(std::size_t count) {
+    lean_vector<descriptor> spare(count);
+    for (descriptor& each : spare) each = open_socket(AF_UNIX);
 }
 
 /// The process at the other end of a Unix socket; a pid of 0 if there is none.
