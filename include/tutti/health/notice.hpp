@@ -89,7 +89,7 @@ struct farewell {
     tally finished;
     std::string last_testimony;  ///< encoded
     std::optional<error> failure;
-    std::optional<error> excuse;  ///< for leaving, should a call need it
+    std::optional<error> excuse{};  ///< for leaving, should a call need it
 
     [[nodiscard, gnu::cold]] std::string encode() const {
         record_writer record;

@@ -43,6 +43,7 @@ public:
             const transfer put = send_some(socket_, rest, sent_ == 0 ? next.attached.get() : nullptr);
             // ETOOMANYREFS: too many descriptors are in flight, which passes as their receivers read them.
             if (put.bytes == 0 && (!put.closed || errno == ETOOMANYREFS)) return false;
+            if (put.closed) note_cause();
             sent_ += put.bytes;
             if (put.closed || sent_ == next.bytes.size()) {
                 outgoing_.erase(&next);
@@ -68,10 +69,12 @@ public:
                 bytes.erase(0, prefix);
                 return std::exchange(incoming_, {});
             }
-            const std::size_t wanted = std::min(prefix + length - bytes.size(), longest_read);
+            errno = 0;
+ const std::size_t wanted = std::min(prefix + length - bytes.size(), longest_read);
             const transfer got =
                 length > longest_ ? transfer{0, true} : receive_some(socket_, bytes, wanted, incoming_.attached);
             closed_ = got.closed;
+            if (closed_) note_cause();
             if (got.bytes == 0) break;
         }
         return std::nullopt;
@@ -99,6 +102,9 @@ public:
     }
 
     [[nodiscard]] bool closed() const { return closed_; }
+    /// Whether the kernel gave the connection up, and not the peer.
+    [[nodiscard]] bool went_unanswered() const { return went_unanswered_; }
+
     [[nodiscard]] const descriptor& socket() const { return socket_; }
     explicit operator bool() const { return static_cast<bool>(socket_); }
 
@@ -117,12 +123,18 @@ private:
         std::shared_ptr<const descriptor> attached;
     };
 
+    /// A socket tells its error once, to whichever call comes first.
+    void note_cause() {
+        went_unanswered_ = went_unanswered_ || errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH;
+    }
+
     descriptor socket_;
     std::size_t longest_ = 0;
     message incoming_;
     lean_vector<parcel> outgoing_;
     std::size_t sent_ = 0;
     bool closed_ = false;
+    bool went_unanswered_ = false;
 };
 
 }  // namespace tutti::detail
