@@ -127,6 +127,8 @@ private:
         if (std::find_first_of(late.begin(), late.end(), silent.begin(), silent.end()) != late.end())
             throw books_->fail(books_->silence_of(silent, call.id.text()));
         if (!call.clock->limit.passed()) return;
+        // The late may be waiting for the silent in another group, which their testimony does not show.
+        if (!silent.empty() && !in_a_circle) throw books_->fail(books_->silence_of(silent, call.id.text()));
         throw books_->fail(
             books_->charge(concat(call.id.text(), " waited ", name_duration(call.clock->timeout), " for ",
                                   links_->name(late), in_a_circle ? ", which wait for each other" : ""),

@@ -19,8 +19,11 @@ public:
 
     /// Ends `failed`, if that has not failed already.
     [[gnu::cold]] std::unique_ptr<native_engine> run(native_engine& failed) {
-        const error cause = failed.books().fail_here("called shrink()");
-        old_ = &failed.books().links();
+        ledger& books = failed.books();
+        old_ = &books.links();
+        const std::vector<int> dead = old_->dead();  // which this rank may have met in another group
+        const error cause =
+            dead.empty() ? books.fail_here("called shrink()") : books.fail(books.death_of(dead, "the group"));
         council_->convene(renumbered(cause.ranks(), *old_, council_->links()), timeout_);
         try {
             return agree_and_build();

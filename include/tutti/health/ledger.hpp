@@ -160,6 +160,8 @@ private:
             add_in_order(gone, last.from);
         }
         if (gone.empty()) return;
+        // They may have met the death first, in another group.
+        if (const std::vector<int> dead = links_.dead(); !dead.empty()) throw fail(death_of(dead, id.text()));
         throw fail(charge(concat(links_.name(gone), " left before ", id.text()), gone,
                           "A rank must keep its communicator until it has made every call that needs it."));
     }
