@@ -112,6 +112,38 @@ TEST_CASE("tutti run forwards Ctrl-C and its ranks do not survive it") {
     CHECK_THAT(killed.output, says("gone"));
 }
 
+TEST_CASE("tutti run --keep-going reports a failure at once and lets the other ranks finish") {
+    const finished done = in_folder(R"(
+        tutti run -n 3 --keep-going bash -c '((RANK > 0)) || kill -KILL $$; wait_for go; echo finished' >out 2>&1 &
+        wait_for out; sleep 1.2; echo >go; wait $!; echo "status $?" | cat out -)");
+    CHECK_THAT(done.output,
+               says("tutti run: rank 0 (pid") && says("signal 9 (Killed)\nfinished\nfinished\nstatus 0\n"));
+}
+
+TEST_CASE("tutti run --keep-going fails unless a success follows every failure") {
+    const auto status_after = [](const std::string& first, const std::string& second) {
+        return in_folder("tutti run -n 2 --keep-going bash -c 'if ((RANK == 0)); then echo $$ >first; exit " + first +
+                         "; fi; wait_for first; while kill -0 $(<first); do :; done; exit " + second + "'")
+            .status;
+    };
+    CHECK(status_after("3", "0") == 0);
+    CHECK(status_after("3", "4") == 3);
+    CHECK(status_after("0", "4") == 4);
+}
+
+TEST_CASE("tutti run --keep-going ends a frozen rank after the others and a slow one only when told to") {
+    const auto beside = [](const std::string& flags, const std::string& straggler, const std::string& status) {
+        return in_folder("tutti run -n 2 --keep-going " + flags + " bash -c 'if ((RANK == 1)); then " + straggler +
+                         "; else wait_for late; sleep 0.2; exit " + status + "; fi'; echo status $?; alive late")
+            .output;
+    };
+    const std::string freezes = "echo $BASHPID >late; kill -STOP $BASHPID";
+    CHECK_THAT(beside("", freezes, "0"), says("ending rank 1 (pid") && says("stopped\nstatus 0") && !says("alive"));
+    CHECK_THAT(beside("", "(" + freezes + "); true", "5"), says("stopped\nstatus 5") && !says("alive"));
+    CHECK(beside("", "echo $$ >late; sleep 1.5; echo saved", "0") == "saved\nstatus 0\n");
+    CHECK_THAT(beside("--grace 1", "echo $$ >late; sleep 200", "0"), says("--grace\nstatus 0") && !says("alive"));
+}
+
 TEST_CASE("tutti run says what is wrong with its command line") {
     CHECK(shell("tutti run -n 4 ./absent; echo $?").output ==
           "tutti run: cannot run ./absent: No such file or directory\n127\n");

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <tutti/core/time.hpp>
 #include <tutti/os/process.hpp>
+#include <utility>
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -15,6 +16,7 @@
 #include <sys/wait.h>
 
 #include "run/rank_process.hpp"
+#include "run/stragglers.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -71,7 +73,7 @@ void end_descendants() {
 
 class supervisor {
 public:
-    supervisor() {
+    explicit supervisor(const job_options& options) : options_(&options) {
         sigset_t handled;
         sigemptyset(&handled);
         for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGPIPE})
@@ -88,9 +90,9 @@ public:
     supervisor(const supervisor&) = delete;
     supervisor& operator=(const supervisor&) = delete;
 
-    int run(const job_options& options) {
+    int run() {
         try {
-            start(options);
+            start(*options_);
             while (job_is_running()) wait_for_news();
         } catch (...) {
             end_descendants();
@@ -142,12 +144,14 @@ private:
         }
         for (const outlet& each : outlets_) sources.push_back({each.pending() ? each.fd() : -1, POLLOUT, 0});
         sources.push_back({signals_.get(), POLLIN, 0});
-        const auto nap = std::chrono::ceil<std::chrono::milliseconds>(next_phase_.left(std::chrono::hours(1)));
+        const deadline wake = phase_ == phase::running ? stragglers_.next_look() : next_phase_;
+        const auto nap = std::chrono::ceil<std::chrono::milliseconds>(wake.left(std::chrono::hours(1)));
         poll(sources.data(), sources.size(), static_cast<int>(nap.count()));
         for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) handle(info);
         for (std::size_t i = 0; i < ranks_.size() * outlets_.size(); ++i) {
             if (sources[i].revents != 0) ranks_[i / outlets_.size()].pump();
         }
+        if (phase_ == phase::running && stragglers_.next_look().passed()) end_stragglers();
         for (outlet& each : outlets_) each.flush();
         if (!next_phase_.passed()) return;
         phase_ == phase::noticing ? enter(phase::ending, SIGTERM, time_to_end)
@@ -190,8 +194,29 @@ private:
         if (ended == ranks_.end() || !ended->running()) return pid > 0;
         ended->ended_with(status);
         if (status != 0 && phase_ <= phase::noticing) failed_.push_back(&*ended);
-        if (status != 0 && phase_ == phase::running) enter(phase::noticing, 0, time_to_notice);
+        if (phase_ != phase::running) return true;
+        if (options_->keep_going) go_on_without(*ended);
+        if (!options_->keep_going && status != 0) enter(phase::noticing, 0, time_to_notice);
         return true;
+    }
+
+    void go_on_without(const rank_process& ended) {
+        if (ended.exit_status() != 0) outlets_.back().add(own_line(concat(ended.name(), " ", ended.fate())));
+        if (ended.exit_status() == 0 && !std::exchange(succeeded_, true)) {
+            failed_.clear();
+            if (options_->grace > 0) stragglers_.allow(std::chrono::seconds(options_->grace));
+        }
+        stragglers_.note_an_end(ranks_);
+    }
+
+    void end_stragglers() {
+        const std::string_view offence = stragglers_.look_at(ranks_);
+        if (offence.empty()) return;
+        for (const rank_process& each : ranks_) {
+            if (each.running()) outlets_.back().add(own_line(concat("ending ", each.name(), ", which ", offence)));
+        }
+        enter(phase::ending, SIGTERM, time_to_end);
+        signal_all(SIGCONT);
     }
 
     void enter(phase next, int signal_number, duration length) {
@@ -209,15 +234,17 @@ private:
         const bool lost_output = lost != 0 && lost != EPIPE;
         if (lost_output) outlets_.back().add(own_line("cannot write the ranks' output: " + detail::errno_text(lost)));
         if (failed_.empty()) {
+            if (succeeded_ && interrupted_by_ == 0) return static_cast<int>(lost_output);
             const bool all_well = std::ranges::all_of(ranks_, [](const auto& each) { return each.exit_status() == 0; });
             return all_well ? static_cast<int>(lost_output) : 128 + interrupted_by_;
         }
         const auto unprompted = std::ranges::find(failed_, false, &rank_process::reported_an_error);
         const rank_process& first = **(unprompted == failed_.end() ? failed_.begin() : unprompted);
-        outlets_.back().add(own_line(concat("rank ", first.rank(), " (pid ", first.pid(), ") ", first.fate())));
+        if (!options_->keep_going) outlets_.back().add(own_line(concat(first.name(), " ", first.fate())));
         return first.exit_status();
     }
 
+    const job_options* options_;
     sigset_t mask_before_{};
     detail::descriptor signals_;
     std::vector<outlet> outlets_;
@@ -227,6 +254,8 @@ private:
     deadline next_phase_;
     deadline same_interrupt_;
     int interrupted_by_ = 0;
+    bool succeeded_ = false;  // some rank has, in a job that keeps going
+    straggler_watch stragglers_;
 };
 
 }  // namespace
@@ -234,7 +263,7 @@ private:
 int run_job(const job_options& options) {
     fill_standard_streams();
     try {
-        return supervisor().run(options);
+        return supervisor(options).run();
     } catch (const cannot_execute& failure) {
         static_cast<void>(std::fputs(own_line(failure.what()).c_str(), stderr));
         return failure.status;

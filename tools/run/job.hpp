@@ -9,10 +9,13 @@ namespace tutti::tools {
 struct job_options {
     int ranks = 1;
     bool bind = true;
+    bool keep_going = false;
+    int grace = 0;  ///< seconds from the first success until the other ranks are ended; 0 for no limit
     std::vector<std::string> command;
 };
 
-/// Returns 0, or the status of the first rank to fail.
+/// Returns 0, or the status of the first rank to fail. With `keep_going`, a rank that succeeds makes up for every
+/// failure before it.
 int run_job(const job_options& options);
 
 }  // namespace tutti::tools

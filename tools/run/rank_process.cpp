@@ -102,6 +102,8 @@ int rank_process::exit_status() const {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+std::string rank_process::name() const { return concat("rank ", rank_, " (pid ", pid_, ")"); }
+
 std::string rank_process::fate() const {
     const int status = wait_status_.value_or(0);
     if (!WIFSIGNALED(status)) return concat("exited with status ", WEXITSTATUS(status));

@@ -39,13 +39,15 @@ public:
     void finish_output();
     void ended_with(int wait_status) { wait_status_ = wait_status; }
 
-    [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] pid_t pid() const { return pid_; }
     [[nodiscard]] bool running() const { return !wait_status_; }
     [[nodiscard]] const std::vector<relay>& streams() const { return streams_; }
 
     /// As a shell gives it: 128 and the number, for a signal.
     [[nodiscard]] int exit_status() const;
+
+    /// "rank 2 (pid 4242)"
+    [[nodiscard]] std::string name() const;
 
     /// "exited with status 3"
     [[nodiscard]] std::string fate() const;
