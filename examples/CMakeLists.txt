@@ -1,6 +1,9 @@
 add_executable(tutti-hello hello.cpp)
 tutti_own_target(tutti-hello)
 
+add_executable(tutti-survive survive.cpp)
+tutti_own_target(tutti-survive)
+
 add_executable(tutti-train training/train.cpp training/dataset.cpp)
 tutti_own_target(tutti-train)
 target_link_libraries(tutti-train PRIVATE CLI11::CLI11 ZLIB::ZLIB)

@@ -65,6 +65,17 @@ TEST_CASE("training reaches the same loss on 1 and 2 and 3 ranks at the same bat
     for (const int ranks : {2, 3}) CHECK(std::abs(last_number_after("loss", train(ranks)) - loss) < 1e-3 * loss);
 }
 
+TEST_CASE("training goes on through killed ranks and ends with the same weights on every survivor") {
+    const auto [kills, survivors] = GENERATE(table<std::string, int>({{"0:20", 3}, {"2:0", 3}, {"1:20 0:21", 2}}));
+    const finished done = shell("tutti run -n 4 --keep-going tutti-survive " + kills);
+    CHECK(last_number_after("loss", done) < 1e-6);
+    const std::string summary = done.output.substr(done.output.rfind("finished"));
+    CHECK_THAT(summary, says("on " + std::to_string(survivors) + " ranks"));
+    int agreeing = 0;
+    for (std::size_t at = 0; (at = done.output.find(summary, at)) != std::string::npos; ++at) ++agreeing;
+    CHECK(agreeing == survivors);
+}
+
 TEST_CASE("training reads IDX files whether gzipped or not and names one that is damaged") {
     const temporary_folder folder;
     const auto train_after = [&](const std::string& change) {
