@@ -13,7 +13,8 @@ set(tests_on_ranks
   engine/groups_test.cpp engine/misuse_test.cpp engine/topology_test.cpp
   health/failure_test.cpp health/mismatch_test.cpp health/shrink_test.cpp health/silence_test.cpp
   launch/start_up_test.cpp)
-set(tests_of_programs tools/bench_test.cpp tools/examples_test.cpp tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
+set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/plan_test.cpp
+                      tools/run_test.cpp ../tools/run/binding.cpp)
 
 # Objects, so that the same tests can be linked with the doubles of CUDA and NCCL, and with the real ones.
 add_library(tutti-test-cases OBJECT support/main.cpp ${tests_of_parts} ${tests_on_ranks})
@@ -33,7 +34,7 @@ target_compile_options(tutti-test-cases PUBLIC -O1)
 if(TARGET tutti-command AND TARGET tutti-train)
   target_sources(tutti-test-cases PRIVATE ${tests_of_programs})
   target_include_directories(tutti-test-cases PRIVATE ../tools)
-  add_dependencies(tutti-test-cases tutti-command tutti-hello tutti-train)
+  add_dependencies(tutti-test-cases tutti-command tutti-hello tutti-survive tutti-train)
 endif()
 
 include(topology/topology.cmake)

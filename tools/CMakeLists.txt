@@ -4,9 +4,9 @@ add_subdirectory(topo)
 add_library(tutti-command-parts OBJECT main.cpp plan/plan.cpp
             bench/bench.cpp bench/options.cpp bench/report.cpp bench/table_file.cpp bench/tune.cpp bench/types.cpp
             bench/venue.cpp gpu/gpu_venue.cpp
-            doctor/checklist.cpp doctor/doctor.cpp doctor/gradients.cpp doctor/kernels.cpp doctor/one_gpu.cpp
-            doctor/paths.cpp
-            run/binding.cpp run/job.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp)
+            doctor/alarm.cpp doctor/checklist.cpp doctor/doctor.cpp doctor/gradients.cpp doctor/kernels.cpp doctor/one_gpu.cpp
+            doctor/hosts.cpp doctor/links.cpp doctor/paths.cpp
+            run/binding.cpp run/job.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp run/stragglers.cpp)
 tutti_own_target(tutti-command-parts)
 set_target_properties(tutti-command-parts PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(tutti-command-parts PRIVATE .)

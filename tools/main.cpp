@@ -28,6 +28,11 @@ CLI::App* add_run(CLI::App& app, job_options& job) {
            "--bind", [&job](const std::string& how) { job.bind = how == "cores"; },
            "cores (the default) gives each rank an equal share along NUMA lines")
         ->check(CLI::IsMember({"cores", "none"}));
+    CLI::Option* keep_going =
+        run->add_flag("--keep-going", job.keep_going, "A rank that fails does not end the others");
+    run->add_option("--grace", job.grace, "Once a rank has succeeded, end the others after this many seconds")
+        ->check(CLI::PositiveNumber)
+        ->needs(keep_going);
     run->footer("The program and its arguments follow the options: tutti run -n 4 ./app --its-own-flag");
     run->prefix_command();
     return run;
@@ -123,11 +128,11 @@ CLI::App* add_plan(CLI::App& app, plan_options& plan) {
 
 CLI::App* add_doctor(CLI::App& app, doctor_options& doctor) {
     CLI::App* command = app.add_subcommand("doctor", "Check that a job works here, and say what to do if it does not");
-    command->add_flag("--gpu", doctor.gpu, "Run every path for GPU memory against known answers");
+    command->add_flag("--gpu", doctor.gpu, "Also run every path for GPU memory against known answers");
     command->add_option("-T,--timeout", doctor.timeout, "Seconds that a check may wait; TUTTI_TIMEOUT overrides it")
         ->check(CLI::Range(1, 1'000'000))
         ->capture_default_str();
-    command->footer("Start it alone, or as any job: tutti run -n 2 tutti doctor --gpu");
+    command->footer("Start it alone, or as any job: tutti run -n 2 tutti doctor");
     return command;
 }
 

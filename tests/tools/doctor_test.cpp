@@ -25,7 +25,7 @@ TEST_CASE("tutti doctor passes every path between two islands of GPUs") {
                                 says("each host not applicable: all ranks are in one host") &&
                                 says("each island ok: NCCL inside ranks 0-1 | ranks 2-3") &&
                                 says("staged through host memory ok: host memory between all GPUs") &&
-                                says("20 ok, 0 failed, 1 not applicable"));
+                                says("23 ok, 0 failed, 1 not applicable"));
 }
 
 TEST_CASE("tutti doctor says why NCCL is not tried between ranks") {
@@ -59,9 +59,6 @@ TEST_CASE("tutti doctor gives up on an NCCL that hangs") {
 }
 
 TEST_CASE("tutti doctor says what it cannot check") {
-    const finished plain = shell("tutti doctor");
-    CHECK(plain.status == 1);
-    CHECK_THAT(plain.output, says("tutti doctor --gpu"));
     const finished blind = shell("CUDA_VISIBLE_DEVICES=-1 tutti doctor --gpu");
     CHECK(blind.status == 1);
     CHECK_THAT(blind.output, says("there is no GPU to use") || says("this build of tutti has no CUDA"));

@@ -1,11 +1,9 @@
 #include "doctor/checklist.hpp"
 
 #include <cstdio>
-#include <cstdlib>
 #include <tutti/nccl/host_link.hpp>
 
 namespace tutti::tools {
-namespace {
 
 using detail::concat;
 
@@ -17,7 +15,6 @@ void print_verdict(std::string_view name, std::string_view verdict) {
     static_cast<void>(std::fflush(stdout));
 }
 
-/// The line names the ranks already.
 std::string without_speaker(const std::exception& failure, int rank) {
     std::string text = failure.what();
     for (const std::string& prefix : {std::string("tutti: "), concat("rank ", rank, ": ")}) {
@@ -26,33 +23,20 @@ std::string without_speaker(const std::exception& failure, int rank) {
     return text.empty() ? "no cause was given" : text;
 }
 
-}  // namespace
-
-checklist::checklist(communicator& world, duration patience)
-    : world_(&world), patience_(patience), alarm_([this] { watch(); }) {}
-
-checklist::~checklist() {
-    std::unique_lock lock(mutex_);
-    stopping_ = true;
-    lock.unlock();
-    woken_.notify_one();
-    alarm_.join();
-}
-
 bool checklist::run(std::string_view name, std::string_view obstacle, std::string_view remedy,
                     const std::function<std::string()>& check) {
     std::string note(obstacle);
     std::string problem;
-    arm(name, detail::deadline(3 * patience_));
+    alarm_.set(name, 3 * patience_);
     try {
         if (obstacle.empty()) note = check();
     } catch (const std::exception& failure) {
         problem = without_speaker(failure, world_->rank());
     }
-    arm({}, {});
+    alarm_.set(name, forever);
 
     const std::vector<std::string> problems = from_every_rank(problem);
-    arm(concat("after ", name), detail::deadline(3 * patience_));  // freeing GPU memory can hang too
+    alarm_.set(concat("after ", name), 3 * patience_);  // freeing GPU memory can hang too
     std::vector<int> failing = detail::counting(world_->size());
     std::erase_if(failing, [&](int rank) { return problems[static_cast<std::size_t>(rank)].empty(); });
     if (!failing.empty()) {
@@ -62,7 +46,7 @@ bool checklist::run(std::string_view name, std::string_view obstacle, std::strin
         return false;
     }
     ++(obstacle.empty() ? passed_ : skipped_);
-    print(name, concat(obstacle.empty() ? "ok" : "not applicable", note.empty() ? "" : ": ", note));
+    print(name, concat(obstacle.empty() ? "ok" : "not applicable", note.empty() || note[0] == '\n' ? "" : ": ", note));
     return obstacle.empty();
 }
 
@@ -82,24 +66,6 @@ std::vector<std::string> checklist::from_every_rank(const std::string& own) cons
 
 void checklist::print(std::string_view name, const std::string& verdict) const {
     if (world_->rank() == 0) print_verdict(name, verdict);
-}
-
-void checklist::arm(std::string_view name, detail::deadline limit) {
-    const std::scoped_lock lock(mutex_);
-    under_way_ = name;
-    limit_ = limit;
-}
-
-void checklist::watch() {
-    std::unique_lock lock(mutex_);
-    while (!woken_.wait_for(lock, std::chrono::milliseconds(100), [&] { return stopping_; })) {
-        if (!limit_.passed()) continue;
-        print_verdict(under_way_,
-                      concat("FAILED on rank ", world_->rank(), ": no end after ", detail::name_duration(3 * patience_),
-                             "\nSee whether nvidia-smi answers, and whether dmesg has Xid errors. On a slow machine, "
-                             "raise --timeout."));
-        std::_Exit(1);
-    }
 }
 
 }  // namespace tutti::tools

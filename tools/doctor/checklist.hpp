@@ -1,14 +1,13 @@
 // Runs checks on every rank, and has rank 0 print a line for each.
 #pragma once
 
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <tutti/tutti.hpp>
 #include <vector>
+
+#include "doctor/alarm.hpp"
 
 namespace tutti::tools {
 
@@ -16,10 +15,7 @@ class checklist {
 public:
     /// `patience` is the timeout of the checks' own waits. Not every call of a driver can have one, so a check that
     /// takes three times as long is reported, and ends the process.
-    checklist(communicator& world, duration patience);
-    checklist(const checklist&) = delete;
-    checklist& operator=(const checklist&) = delete;
-    ~checklist();
+    checklist(communicator& world, duration patience) : world_(&world), patience_(patience), alarm_(world.rank()) {}
 
     /// Collective. `check` returns a note, or throws to fail. It is not run if there is an `obstacle`, on which all
     /// ranks agree. Returns whether it passed on every rank.
@@ -37,21 +33,19 @@ public:
 
 private:
     void print(std::string_view name, const std::string& verdict) const;
-    void arm(std::string_view name, detail::deadline limit);
-    void watch();
 
     communicator* world_;
     duration patience_;
     int passed_ = 0;
     int failed_ = 0;
     int skipped_ = 0;
-
-    std::mutex mutex_;
-    std::condition_variable woken_;
-    std::string under_way_;
-    detail::deadline limit_;
-    bool stopping_ = false;
-    std::thread alarm_;
+    overrun_alarm alarm_;
 };
+
+/// A check's name, and beside it the verdict, whose further lines are indented.
+void print_verdict(std::string_view name, std::string_view verdict);
+
+/// The message without "tutti: rank 2: ", for a line that names the ranks already.
+std::string without_speaker(const std::exception& failure, int rank);
 
 }  // namespace tutti::tools

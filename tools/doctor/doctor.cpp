@@ -8,6 +8,8 @@
 #include <tutti/nccl/interfaces.hpp>
 
 #include "doctor/checks.hpp"
+#include "doctor/hosts.hpp"
+#include "doctor/links.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -45,20 +47,70 @@ void check_gpus(checklist& list) {
     check_paths(list, reduces ? "" : "the kernels fail", no_nccl);
 }
 
+/// A TUTTI_TIMEOUT of forever is the one setting that the doctor does not take from the job.
+tutti::options settings_for(const doctor_options& options, const detail::environment& variables) {
+    const std::chrono::seconds own(options.timeout);
+    tutti::options settings = detail::effective_options({.timeout = own}, variables);
+    if (detail::deadline(settings.timeout).endless()) settings.timeout = own;
+    return settings;
+}
+
+/// As `init`, but it keeps what start-up finds. Where that fails no rank can speak for another, so each prints its own.
+std::optional<communicator> start(const doctor_options& options, detail::network_findings& found) {
+    std::optional<int> rank;
+    try {
+        const auto variables = detail::environment::of_this_process();
+        const tutti::options settings = settings_for(options, variables);
+        detail::placement self = detail::find_placement(variables, settings.rendezvous, detail::ancestor_environments);
+        detail::name_hydra_job(self, variables);
+        rank = self.rank;
+        overrun_alarm alarm(self.rank);
+        alarm.set("start-up", std::max<duration>(3 * settings.timeout, std::chrono::seconds(30)));
+        communicator world = detail::communicator_of(detail::connect_processes(self, settings, nullptr, &found));
+        if (self.rank != 0) return world;
+        std::printf("# tutti doctor%s on %s, from %s\n", options.gpu ? " --gpu" : "",
+                    detail::counted(self.size, "rank").c_str(), std::string(self.launcher).c_str());
+        if (!self.warning.empty()) std::printf("# %s\n", self.warning.c_str());
+        return world;
+    } catch (const error& failure) {
+        print_verdict("start-up", detail::concat("FAILED", rank ? detail::concat(" on rank ", *rank) : "", ": ",
+                                                 detail::cause_of(failure), "\nThis rank is on ",
+                                                 describe_host({detail::own_core_share()}), describe_trials(found)));
+        return std::nullopt;
+    }
+}
+
+std::string check_sum(communicator& world) {
+    const auto size = static_cast<std::uint32_t>(world.size());
+    for (const std::size_t count : {std::size_t{1}, std::size_t{1} << 18}) {
+        std::vector<std::uint32_t> data(count, static_cast<std::uint32_t>(world.rank()) + 1);
+        world.all_reduce(data, sum);
+        const auto expected = static_cast<std::uint32_t>(std::uint64_t{size} * (size + 1) / 2);
+        if (data != std::vector(count, expected)) detail::fail("wrong results");
+    }
+    return "";
+}
+
 }  // namespace
 
 int run_doctor(const doctor_options& options) {
-    if (!options.gpu) detail::fail("only the checks of GPUs exist so far; run: tutti doctor --gpu");
-    detail::linked_gpu_libraries();  // throws in a build without CUDA
-    // Each check sets these for the path that it tries.
-    for (const char* steering : {"TUTTI_NCCL", "TUTTI_FALLBACK", "TUTTI_ALGORITHM", "TUTTI_REPRODUCIBLE"})
-        unsetenv(steering);  // NOLINT(concurrency-mt-unsafe): no thread yet
-    communicator world = init({.timeout = std::chrono::seconds(options.timeout)});
-    tell_nccl_the_interfaces(*detail::insider::door_of(world).home());
+    if (options.gpu) {
+        detail::linked_gpu_libraries();  // throws in a build without CUDA
+        // Each check sets these for the path that it tries.
+        for (const char* steering : {"TUTTI_NCCL", "TUTTI_FALLBACK", "TUTTI_ALGORITHM", "TUTTI_REPRODUCIBLE"})
+            unsetenv(steering);  // NOLINT(concurrency-mt-unsafe): no thread yet
+    }
+    detail::network_findings found;
+    std::optional<communicator> world = start(options, found);
+    if (!world) return 1;
+    if (options.gpu) tell_nccl_the_interfaces(*detail::insider::door_of(*world).home());
 
-    checklist list(world, detail::insider::door_of(world).group().timeout());
-    if (world.rank() == 0) std::printf("# tutti doctor --gpu on %s\n", detail::counted(world.size(), "rank").c_str());
-    check_gpus(list);
+    checklist list(*world, detail::insider::door_of(*world).group().timeout());
+    check_hosts(list, found);
+    check_links(list, found);
+    list.run("a sum over all ranks", "", "Test the hosts' memory and network cards.",
+             [&] { return check_sum(*world); });
+    if (options.gpu) check_gpus(list);
     return list.conclude();
 }
 

@@ -1,0 +1,68 @@
+// tutti doctor without --gpu: hosts, links, and a start-up that fails.
+#include <tutti/core/text.hpp>
+
+#include "support/catch.hpp"
+#include "support/cluster.hpp"
+#include "support/shell.hpp"
+
+using namespace test;
+
+namespace {
+
+/// What the ranks print, in their order and with single blanks, each followed by "rank 0 ends with STATUS".
+std::string doctors_on(const cluster& hosts, const std::vector<int>& host_of_rank, const std::string& flags = "") {
+    using tutti::detail::concat;
+    const temporary_folder folder;
+    std::string script = concat("cd ", folder / "", "; export MASTER_ADDR=", hosts.address(0),
+                                " WORLD_SIZE=", host_of_rank.size(), "\n");
+    for (std::size_t rank = 0; rank < host_of_rank.size(); ++rank) {
+        script += concat("(RANK=", rank, " nsenter --net=", hosts.namespace_file(host_of_rank[rank]), " tutti doctor ",
+                         flags, "; echo rank ", rank, " ends with $?) >", rank, " 2>&1 &\n");
+    }
+    return shell(script + "wait; cat * | tr -s ' '").output;
+}
+
+}  // namespace
+
+TEST_CASE("tutti doctor describes one host, alone and under a launcher") {
+    const finished alone = shell("ulimit -n 300; tutti doctor");
+    CHECK(alone.status == 0);
+    CHECK_THAT(alone.output, says("rank 0 on " + shell("uname -n").output) && says("at most 300\n") &&
+                                 says("2 ok, 0 failed, 1 not applicable"));
+    const finished three = shell("tutti run -n 3 tutti doctor");
+    CHECK(three.status == 0);
+    CHECK_THAT(three.output, says("ranks 0-2 on ") && says("ranks 0 and 1: shared memory; ") && says("3 ok, 0 failed"));
+}
+
+TEST_CASE("tutti doctor times every pair of hosts and says which end dials") {
+    if (cluster::unavailable()) return;
+    const cluster hosts(3);
+    if (skipped_unless(shell("PATH=$PATH:/usr/sbin; nft list ruleset").status == 0, "nft is missing")) return;
+    hosts.run(1,
+              "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; "
+              "add rule ip wall in tcp flags syn / syn,ack drop'");
+    CHECK_THAT(doctors_on(hosts, {0, 1, 2, 1}),
+               says("ranks 1, 3 on ") && says("addresses: eth0 10.77.0.2") && says("ranks 1 and 3: shared memory") &&
+                   says("ranks 0 and 1: rank 1 dials 10.77.0.1:29500; ") &&
+                   says("ranks 1 and 2: rank 1 dials 10.77.0.3:") && says("ranks 0 and 2: ") && says(" MB/s there") &&
+                   says("3 ok, 0 failed") && !says("ends with 1"));
+}
+
+TEST_CASE("tutti doctor names the hosts that have no path, the remedy, and the paths that work") {
+    if (cluster::unavailable()) return;
+    const cluster hosts(3);
+    hosts.run(1, "ip route add blackhole " + hosts.address(2));
+    CHECK_THAT(doctors_on(hosts, {0, 1, 2}, "--timeout 3"),
+               says("start-up FAILED on rank 0: no path between the hosts of rank 1") && says("Open TCP port") &&
+                   says("to rank 0 at 10.77.0.1:29500: works") && says("addresses: eth0 10.77.0.3") &&
+                   !says("ends with 0"));
+}
+
+TEST_CASE("tutti doctor explains a bad setting and a rank that never comes, whatever the job's timeout") {
+    const finished unset = shell("WORLD_SIZE=2 tutti doctor");
+    CHECK(unset.status == 1);
+    CHECK_THAT(unset.output, says("FAILED: WORLD_SIZE is 2, but RANK is not set") && says("cores: "));
+    const finished absent = shell("TUTTI_TIMEOUT=forever tutti run -n 2 sh -c 'test $RANK = 1 || tutti doctor -T 1'");
+    CHECK(absent.status == 1);
+    CHECK_THAT(absent.output, says("FAILED on rank 0: rank 1 did not arrive within 1 s"));
+}
