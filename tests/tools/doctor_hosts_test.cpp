@@ -13,13 +13,13 @@ namespace {
 std::string doctors_on(const cluster& hosts, const std::vector<int>& host_of_rank, const std::string& flags = "") {
     using tutti::detail::concat;
     const temporary_folder folder;
-    std::string script = concat("cd ", folder / "", "; export MASTER_ADDR=", hosts.address(0),
-                                " WORLD_SIZE=", host_of_rank.size(), "\n");
+    const std::string in_folder = concat("cd ", folder / "", "; ");
     for (std::size_t rank = 0; rank < host_of_rank.size(); ++rank) {
-        script += concat("(RANK=", rank, " nsenter --net=", hosts.namespace_file(host_of_rank[rank]), " tutti doctor ",
-                         flags, "; echo rank ", rank, " ends with $?) >", rank, " 2>&1 &\n");
+        hosts.run(host_of_rank[rank], concat(in_folder, "(MASTER_ADDR=", hosts.address(0), " RANK=", rank,
+                                             " WORLD_SIZE=", host_of_rank.size(), " timeout 100 tutti doctor ", flags,
+                                             "; echo rank ", rank, " ends with $?) >", rank, " 2>&1 &"));
     }
-    return shell(script + "wait; cat * | tr -s ' '").output;
+    return shell(in_folder + "while [[ $(grep -L 'ends with' *) ]]; do sleep 0.05; done; cat * | tr -s ' '").output;
 }
 
 }  // namespace

@@ -1,0 +1,30 @@
+// Variables, one a line: options, the launchers' placement, Slurm's host lists and CUDA_VISIBLE_DEVICES.
+#include <tutti/algorithm/method.hpp>
+#include <tutti/launch/placement.hpp>
+#include <tutti/topology/visible_gpus.hpp>
+
+#include "harness.hpp"
+#include "topology/nvml_double.cpp"  // NOLINT(bugprone-suspicious-include): a target is one source file
+
+void fuzz::feed(std::string_view input) {
+    using namespace tutti::detail;
+    const auto lines = split(input, '\n');
+    const environment variables({lines.begin(), lines.end()});
+    static_cast<void>(visible_gpus(test::nvml_double(), variables).list());
+    unknown_variables(variables);
+    const tutti::options settings = with_variables({}, variables);
+    static_cast<void>(concat(name_duration(settings.timeout), deadline(settings.timeout).passed() ? 1 : 0));
+    find_method(settings.algorithm);
+    find_placement(variables, settings.rendezvous, [] { return lean_vector<environment>(1); });
+}
+
+std::vector<std::string> fuzz::seeds() {
+    return {
+        "RANK=1\nWORLD_SIZE=4\nLOCAL_WORLD_SIZE=2\nMASTER_ADDR=[::1]\nMASTER_PORT=1\nTORCHELASTIC_USE_AGENT_STORE=True",
+        "SLURM_PROCID=0\nSLURM_STEP_NUM_TASKS=4\nSLURM_STEP_NODELIST=r[1-2]n[08-10,15],login\nSLURM_NTASKS=4",
+        "OMPI_COMM_WORLD_RANK=0\nOMPI_COMM_WORLD_SIZE=2\nPMIX_NAMESPACE=a\nPMI_RANK=1\nPMI_SIZE=2",
+        "TUTTI_TIMEOUT=1.5\nTUTTI_ALGORITHM=hierarchical<ring,tree>\nTUTTI_RENDEZVOUS=a:1\nTUTTI_PORT=2\nTUTTI_LGO="
+        "info",
+        "TUTTI_TRANSPORT=tcp\nTUTTI_ALGORITHM=ring+ring+tree\nTUTTI_RENDEZVOUS=file:a\nTUTTI_REPRODUCIBLE=yes",
+        "CUDA_VISIBLE_DEVICES=3,GPU-aa02,MIG-5151,MIG-GPU-cc01/1/0\nCUDA_DEVICE_ORDER=PCI_BUS_ID"};
+}

@@ -1,0 +1,97 @@
+// The parsers that read a socket: handshakes, the rounds of start-up, TCP frames, and the replies of torchrun's store.
+#include <array>
+#include <tutti/launch/reception.hpp>
+#include <tutti/launch/torch_store.hpp>
+#include <tutti/transport/tcp_connection.hpp>
+
+#include "harness.hpp"
+#include "socket_double.hpp"
+
+namespace {
+
+using namespace tutti::detail;
+using fuzz::peer;
+using fuzz::socket_to_peer;
+
+const credentials own{.job = 0, .name = 1, .secret = "secret", .whereabouts = "here"};
+
+std::string framed(std::string_view message) {
+    return concat(bytes_of(static_cast<std::uint32_t>(message.size())), message);
+}
+
+void from_a_stranger(std::string_view input) {
+    peer.unread = input;
+    challenge(socket_to_peer(), own).advance();
+    peer.unread = input;
+    challenge(socket_to_peer(), own, 0, {}, "").advance();
+}
+
+/// No fuzzer guesses a proof, so the first piece gets one, and reaches what lies behind the challenge.
+void from_one_who_knows_the_secret(std::string_view input) {
+    const std::vector<std::string> pieces = fuzz::pieces_of(input);
+    challenge guest(socket_to_peer(), own);
+    const std::string said = record_writer().put_text(bytes_of(guest.welcome)).put_text(pieces[0]).bytes();
+    peer.unread = framed(pieces[0] + hmac_sha256(own.secret, said));
+    if (pieces.size() > 1) peer.unread += pieces[1];
+    const challenge::stage reached = guest.advance();
+    if (reached != challenge::stage::passed && reached != challenge::stage::other_version) return;
+    const placement self{.size = 4};
+    meeting star(0, self.size, tutti::forever);
+    reception(self, own, tutti::log_level::off, star).receive(std::move(guest));
+}
+
+void rounds(std::string_view input) {
+    const auto rank = static_cast<int>(fuzz::choose(input, 2));
+    peer.unread.clear();
+    for (const std::string& piece : fuzz::pieces_of(input)) peer.unread += framed(piece);
+    meeting star(rank, 2, tutti::forever);
+    star.seat(1 - rank, channel(socket_to_peer(), 0), "there");
+    for (;;) {  // until the peer hangs up
+        star.contribute("");
+        while (!star.round_complete()) star.wait({}, {});
+        star.finish_round();
+    }
+}
+
+void frames(std::string_view input) {
+    std::vector<std::byte> landing(fuzz::choose(input, 256));
+    peer.unread = input;
+    doorbell bell;
+    tcp_connection link(socket_to_peer(), bell);
+    tcp_stream& first = link.open(0, 0);
+    tcp_stream& second = link.open(1, 1);
+    tutti::arrival found;
+    for (int i = 0; i < 3; ++i) link.try_receive(first, landing, found);
+    link.close(first);
+    while (link.try_receive(second, landing, found))
+        static_cast<void>(describe(found.label.call, found.label.block_bytes));
+}
+
+void store_replies(std::string_view input) {
+    peer.unread = input;
+    torch_store store("127.0.0.1", 1, tutti::forever);
+    store.set("key", store.get("key"));
+}
+
+}  // namespace
+
+void fuzz::feed(std::string_view input) {
+    constexpr std::array readers{from_a_stranger, from_one_who_knows_the_secret, rounds, frames, store_replies};
+    const auto reader = readers[choose(input, readers.size())];
+    peer.most_a_read = std::size_t{1} << choose(input, 16);
+    reader(input);
+}
+
+std::vector<std::string> fuzz::seeds() {
+    using namespace std::string_literals;
+    const std::string joins =
+        concat(bytes_of(hello{.from = 1, .world_size = 4, .attempt = own.name}), join_note(own, tutti::forever));
+    const std::string round = record_writer().put(std::uint32_t{2}).put_text("a").put_text("b").bytes();
+    const std::string nonce(bytes_of(protocol_magic));
+    return {"\0\7"s + framed(bytes_of(greeting{})) + framed(joins),
+            "\1\7" + joins,
+            concat("\1\7", bytes_of(hello{.wants = purpose::probe}), "<>", framed("packet"), framed("")),
+            "\2\7\1\0"s + record_writer().put_text(round).bytes() + "<>\3roll call<>\1" + std::string(16, '\0'),
+            concat("\3\7\2", bytes_of(frame_header{1, 4, 0, {}}), "data", bytes_of(frame_header{0, 2, 9, {}}), "ab"),
+            "\4\7" + nonce + '\0' + record_writer().put_text("value").bytes() + nonce};
+}
