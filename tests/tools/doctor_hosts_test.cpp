@@ -35,12 +35,9 @@ TEST_CASE("tutti doctor describes one host, alone and under a launcher") {
 }
 
 TEST_CASE("tutti doctor times every pair of hosts and says which end dials") {
-    if (cluster::unavailable()) return;
+    if (cluster::firewalls_unavailable()) return;
     const cluster hosts(3);
-    if (skipped_unless(shell("PATH=$PATH:/usr/sbin; nft list ruleset").status == 0, "nft is missing")) return;
-    hosts.run(1,
-              "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; "
-              "add rule ip wall in tcp flags syn / syn,ack drop'");
+    hosts.filter(1, "ct state new drop");
     CHECK_THAT(doctors_on(hosts, {0, 1, 2, 1}),
                says("ranks 1, 3 on ") && says("addresses: eth0 10.77.0.2") && says("ranks 1 and 3: shared memory") &&
                    says("ranks 0 and 1: rank 1 dials 10.77.0.1:29500; ") &&
