@@ -5,6 +5,7 @@
 #include "harness.hpp"
 #include "topology/samples.hpp"
 // NOLINTBEGIN(bugprone-suspicious-include): a target is one source file
+#include "topo/json.cpp"
 #include "topo/naming.cpp"
 #include "topo/nccl_xml.cpp"
 #include "topo/xml_file.cpp"
