@@ -28,8 +28,10 @@ target_include_directories(tutti-test-cases PUBLIC .)
 target_link_libraries(tutti-test-cases PUBLIC Catch2::Catch2 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti-test-cases PUBLIC TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR}
                                                TUTTI_PROGRAMS="${PROJECT_BINARY_DIR}/bin")
-# Compiling takes longer than running, and -O1 shortens it most.
-target_compile_options(tutti-test-cases PUBLIC -O1)
+# Compiling takes longer than running. -O1 shortens the two most, and under a sanitizer -O0.
+set(TUTTI_TEST_OPTIMISATION -O1 CACHE STRING "The flag that the tests are optimised with")
+target_compile_options(tutti-test-cases PRIVATE ${TUTTI_TEST_OPTIMISATION})
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TARGET tutti-command AND TARGET tutti-train)
   target_sources(tutti-test-cases PRIVATE ${tests_of_programs})
@@ -62,6 +64,7 @@ tutti_script_test("the package works installed and fetched with git" package/con
 
 add_executable(tutti-test-allocations engine/allocations.cpp)
 tutti_own_target(tutti-test-allocations)
+target_compile_options(tutti-test-allocations PRIVATE -Og)
 add_test(NAME "a repeated call allocates nothing" COMMAND tutti-test-allocations)
 set_tests_properties("a repeated call allocates nothing" PROPERTIES ${tutti_test_properties})
 

@@ -1,7 +1,7 @@
 // The suite of random calls through every way between GPUs.
 #include "engine/handshake_transport.hpp"
 #include "engine/random_calls.hpp"
-#include "gpu/mirror.hpp"
+#include "gpu/mirrored_calls.hpp"
 
 namespace test::gpu {
 namespace {

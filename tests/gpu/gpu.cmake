@@ -14,19 +14,24 @@ tutti_own_target(tutti-gpu-doubles)
 target_include_directories(tutti-gpu-doubles PRIVATE .)
 target_compile_options(tutti-gpu-doubles PRIVATE -O1)
 
-# These steer or question the doubles.
-add_executable(tutti-tests gpu/doubles_test.cpp gpu/nccl_double_rules_test.cpp gpu/nccl_double_test.cpp
-                           gpu/failure_test.cpp gpu/grid_test.cpp gpu/itinerary_test.cpp gpu/start_up_test.cpp
-                           gpu/usage_test.cpp)
+# These steer or question the doubles. They move little data, so they are not optimised, and are linked last: the
+# linker keeps the first copy of the library's functions.
+add_library(tutti-tests-of-doubles OBJECT gpu/doubles_test.cpp gpu/nccl_double_rules_test.cpp gpu/nccl_double_test.cpp
+            gpu/failure_test.cpp gpu/grid_test.cpp gpu/itinerary_test.cpp gpu/start_up_test.cpp gpu/usage_test.cpp)
+tutti_own_target(tutti-tests-of-doubles)
+target_link_libraries(tutti-tests-of-doubles PRIVATE tutti-test-cases)
+target_compile_options(tutti-tests-of-doubles PRIVATE -O0)
+set_target_properties(tutti-tests-of-doubles tutti-gpu-doubles PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
+add_executable(tutti-tests)
 tutti_own_target(tutti-tests)
-target_link_libraries(tutti-tests PRIVATE tutti-test-cases tutti-gpu-doubles)
-set_target_properties(tutti-tests tutti-gpu-doubles PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(tutti-tests PRIVATE tutti-test-cases tutti-gpu-doubles tutti-tests-of-doubles)
 
 add_library(tutti-driver-double MODULE gpu/driver_double.cpp)
 tutti_own_target(tutti-driver-double)
 target_link_options(tutti-driver-double PRIVATE LINKER:-soname,libcuda.so.1)
 add_dependencies(tutti-tests tutti-driver-double)
-target_compile_definitions(tutti-tests PRIVATE TUTTI_DRIVER_DOUBLE="$<TARGET_FILE:tutti-driver-double>")
+target_compile_definitions(tutti-tests-of-doubles PRIVATE TUTTI_DRIVER_DOUBLE="$<TARGET_FILE:tutti-driver-double>")
 
 if(TARGET tutti::cuda)
   include(gpu/nvcc.cmake)

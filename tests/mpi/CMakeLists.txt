@@ -26,7 +26,7 @@ tutti_mpi_test("every call matches the reference over MPI alone" 3 TUTTI_TRANSPO
 tutti_mpi_test("every call matches the reference over shared memory and MPI" 3+1 ${ranks} mpi_suite)
 tutti_mpi_test("every call on GPUs matches the reference over NCCL and MPI" 2+1 ${ranks} gpus_with_threads)
 tutti_mpi_test("calls on GPUs keep to an MPI that allows no threads" 2+1 ${ranks} gpus_without_threads)
-tutti_mpi_test("MPI makes a collective only where it means the same" 3 ${ranks} library_collective)
+tutti_mpi_test("MPI makes a collective only where it means the same" 3 ${ranks} collective_of_mpi)
 tutti_mpi_test("groups and buffers work across hosts, with no port opened" 2+1 ${ranks} groups)
 tutti_mpi_test("a wrapped communicator keeps to the rules of plain MPI" 2 ${ranks} wrapped)
 tutti_mpi_test("errors name the rank and the cause" 3 ${ranks} failures)

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "engine/random_calls.hpp"
-#include "gpu/mirror.hpp"
+#include "gpu/mirrored_calls.hpp"
 #include "mpi/harness.hpp"
 
 using namespace test;
@@ -87,7 +87,7 @@ bool delegates(tutti::mpi::communicator& world, T own, Op op) {
     return library_reductions > before;
 }
 
-void library_collective() {
+void collective_of_mpi() {
     auto world = tutti::mpi::init();
     const int rank = world.rank();
     EXPECT(delegates(world, INT32_MAX - rank, tutti::sum));
@@ -303,7 +303,7 @@ int main(int argc, char** argv) {
 #define NAMED(name) {#name, name}
     const std::map<std::string, void (*)()> scenarios{NAMED(native_suite),
                                                       NAMED(mpi_suite),
-                                                      NAMED(library_collective),
+                                                      NAMED(collective_of_mpi),
                                                       NAMED(gpus_with_threads),
                                                       NAMED(gpus_without_threads),
                                                       NAMED(groups),

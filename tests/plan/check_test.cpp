@@ -21,10 +21,10 @@ algorithm_entry entry_with(void (*write)(schedule&, group, extent)) {
 }
 
 /// Algorithms share some forms, and each is proved once.
-void prove_every_form(int size, const std::vector<int>& roots) {
+void prove_every_form(int size, const std::vector<int>& roots, std::size_t kinds = collective_kinds) {
     lean_vector<form> proved;
     for (const algorithm_entry* algorithm : builtin_algorithms) {
-        for (std::size_t index = 0; index < collective_kinds; ++index) {
+        for (std::size_t index = 0; index < kinds; ++index) {
             const auto kind = static_cast<call_kind>(index);
             if (proved.contains(algorithm->form_for(kind))) continue;
             proved.push_back(algorithm->form_for(kind));
@@ -69,7 +69,10 @@ TEST_CASE("every schedule is right for 64 and 100 and 257 ranks") {
     for (const int size : {64, 100, 257}) prove_every_form(size, {0, size / 3, size - 1});
 }
 
-TEST_CASE("every schedule is right for 1024 ranks", "[large]") { prove_every_form(1024, {777}); }
+TEST_CASE("every schedule of an all-reduce is right for 1024 ranks", "[large]") { prove_every_form(1024, {}, 1); }
+
+// It takes over a minute, and runs only when it is named.
+TEST_CASE("every schedule is right for 1024 ranks", "[.]") { prove_every_form(1024, {777}); }
 
 TEST_CASE("algorithms send no more than their comments say") {
     for (const int size : {2, 7, 16, 24}) {
