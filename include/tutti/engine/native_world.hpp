@@ -90,7 +90,8 @@ struct native_world {
                                                     exchange_function exchange, network_findings* found = nullptr) {
     if (self.size == 1) return std::move(connect_threads(1, settings, self.launcher).front());
     network_findings unwanted;
-    network_findings& network = found != nullptr ? * found = {} : unwanted;
+    if (found == nullptr) found = &unwanted;
+    network_findings& network = *found = {};
     mesh_builder connected = start_up(self, settings, std::move(exchange),
                                       {census_return, host_memory_sizes, farewell_from_start_up, is_farewell}, network)
                                  .run();

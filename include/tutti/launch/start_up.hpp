@@ -193,7 +193,7 @@ private:
 
     error give_up(const error& failure) {
         const int rank = self_->rank;
-        const error verdict = star_.agree_on(
+        error verdict = star_.agree_on(
             failure.ranks().empty()
                 ? error(concat("start-up failed on rank ", rank, " (", own_.whereabouts, "): ", cause_of(failure)),
                         {rank})
@@ -206,7 +206,7 @@ private:
             }
         }
         if (rank == 0 && open_) desk_.see_off(door_, verdict);
-        return error(verdict);
+        return verdict;
     }
 
     const placement* self_;
