@@ -46,8 +46,8 @@ inline order issue(ledger& books, const call& what, const plan& how, duration ti
             &how,
             id,
             timeout,
-            {static_cast<std::uint32_t>(id.number) ^ salt, is_pair(kind) ? call_kind::send : kind, what.op, what.type,
-             algorithm, has_root(kind) ? id.peer : what.announces.after_collective},
+            fingerprint{static_cast<std::uint32_t>(id.number) ^ salt, is_pair(kind) ? call_kind::send : kind, what.op,
+                        what.type, algorithm, has_root(kind) ? id.peer : what.announces.after_collective},
             made};
 }
 

@@ -42,7 +42,7 @@ struct call_record {
 
     /// "all_reduce(sum) of 1000 x float32, labelled "loss""
     [[nodiscard, gnu::cold]] std::string text() const {
-        std::string line = describe({0, kind, op, type, 0, root}, block_bytes);
+        std::string line = describe(fingerprint{0, kind, op, type, 0, root}, block_bytes);
         if (is_pair(kind)) line += concat(kind == call_kind::send ? " to rank " : " from rank ", root);
         if (counts_digest != 0) line += concat(" on average, with counts whose checksum is ", counts_digest);
         if (label.digest == 0) return line;
