@@ -24,8 +24,8 @@ inline void expect_working(communicator world, int size, int local_size) {
 
 inline variables on_loopback() { return {{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", concat(free_port())}}; }
 
-inline void expect_start_fails(std::string_view words, const std::vector<int>& ranks) {
-    expect_error([] { static_cast<void>(start()); }, words, ranks);
+inline void expect_start_fails(std::string_view phrase, const std::vector<int>& ranks) {
+    expect_error([] { static_cast<void>(start()); }, phrase, ranks);
 }
 
 inline std::vector<std::string> exchange_through(const temporary_folder& folder, int rank, std::size_t size,
@@ -43,7 +43,7 @@ inline void expect_start_says(const std::vector<std::string>& phrases, const std
     try {
         static_cast<void>(start());
     } catch (const tutti::error& failure) {
-        for (const std::string& words : phrases) expect_error([&] { throw tutti::error(failure); }, words, ranks);
+        for (const std::string& phrase : phrases) expect_error([&] { throw tutti::error(failure); }, phrase, ranks);
         return;
     }
     throw std::logic_error("expected start-up to fail");
