@@ -100,7 +100,7 @@ std::vector<std::string> fuzz::seeds() {
     const machine pair = read_matrix("GPU0 GPU1 NIC0\nGPU0 X NV2 PIX\nGPU1 NV2 X SYS\nNIC0 PIX SYS X\n", "seed");
     const std::string first = write_report(pair, gpus_of(pair)[0], true);
     const std::string second = write_report(pair, gpus_of(pair)[1], false);
-    const std::string said = testimony{1, true, 2, 2, {1, 2}, {2}, lean_vector<call_record>(2)}.encode();
+    const std::string said = testimony{1, true, 2, 2, {1, 2}, 3, {2}, lean_vector<call_record>(2)}.encode();
     return {"\0"s + one_card + "<>" + one_card,
             "\1" + residence{0, {}, lean_vector<interface_address>(2), "census"}.encode(),
             "\2" + routes + "<>" + routes,
