@@ -24,26 +24,21 @@ extern std::vector<float> floats;
 extern const std::vector<float> constants;
 END
 
-# g++ finds a precompiled header by itself, which makes each case take a moment.
-if ! "$CXX" --version | grep -q clang; then
-  "$CXX" -std=c++20 -I"$SOURCE/include" "$work/prelude.hpp" -o "$work/prelude.hpp.gch"
+compile() { "$CXX" "$1" -I"$SOURCE/include" -fsyntax-only "${@:2}" "$work/cases.cpp" >"$work/output" 2>&1; }
+
+# Line n of cases.cpp is case n, after the one that includes the prelude.
+expected=("" "")
+echo '#include "prelude.hpp"' >"$work/cases.cpp"
+refused() {
+  echo "void use_${#expected[@]}() { $2; }" >>"$work/cases.cpp"
+  expected+=("$1")
+}
+
+if compile -std=c++17 -Wfatal-errors || ! grep -m1 error "$work/output" | grep -q 'tutti needs C++20'; then
+  cat "$work/output" && exit 1
 fi
 
-compile() {
-  printf '#include "prelude.hpp"\nvoid use() { %s; }\n' "$1" >"$work/case.cpp"
-  "$CXX" "${@:2}" -I"$SOURCE/include" -fsyntax-only "$work/case.cpp" >"$work/output" 2>&1
-}
-
-refused() {
-  if compile "$2" "${3:--std=c++20}" || ! grep -m1 'error' "$work/output" | grep -qF "$1"; then
-    echo "expected \"$1\" for: $2"
-    cat "$work/output"
-    exit 1
-  fi
-}
-
-compile 'world.all_reduce(constants, floats, tutti::avg)' -std=c++20
-refused 'tutti needs C++20' '' -std=c++17
+refused '' 'world.all_reduce(constants, floats, tutti::avg)'
 refused 'avg needs a floating-point type' 'world.all_reduce(integers, tutti::avg)'
 refused 'need bool or an integer type' 'world.all_reduce(floats, tutti::bit_or)'
 refused 'no min or max' '(void)world.all_reduce(std::complex<float>(), tutti::min)'
@@ -66,3 +61,22 @@ refused 'nvcc must compile this file' 'gpu.all_reduce(on_gpu, std::plus<float>()
 refused 'cannot be split' '(void)own.split(0, 0)'
 refused 'needs a static function' 'world.all_reduce<no_forms>(floats, tutti::sum)'
 refused 'three levels at most' 'using two = tutti::hierarchical<tutti::ring, tutti::tree>; (void)world.plan<tutti::hierarchical<two, two>>(8)'
+
+# One compilation serves all. g++ says which line led to an error before it, and clang after it.
+clang=$("$CXX" --version | grep -c clang || true)
+compile -std=c++20 "$( ((clang)) && echo -ferror-limit=0 || echo -fmax-errors=0)" -ftemplate-backtrace-limit=0 || true
+first_error_of() {
+  awk -v clang="$clang" -v wanted="$1" '
+    / error: / { error = $0 }
+    match($0, /cases\.cpp:[0-9]+:[0-9]+:/) { split(substr($0, RSTART), place, ":"); line = place[2]; named = 1 }
+    line == wanted && (clang ? named && error != "" : / error: /) { print error; exit }
+    { named = 0 }' "$work/output"
+}
+
+for ((line = 2; line < ${#expected[@]}; ++line)); do
+  found=$(first_error_of "$line")
+  if [[ -z ${expected[line]} && -z $found ]] || [[ -n ${expected[line]} && $found == *"${expected[line]}"* ]]; then continue; fi
+  echo "expected \"${expected[line]}\" for: $(sed -n "${line}p" "$work/cases.cpp")"
+  echo "but the first error is: $found"
+  exit 1
+done

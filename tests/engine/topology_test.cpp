@@ -118,7 +118,7 @@ TEST_CASE("every rank is told the same plan and it is the one that runs") {
                 world.rank() == 0 ? world.all_reduce(data, tutti::sum)
                                   : world.all_reduce<tutti::tree>(data, tutti::sum);
             },
-            "by " + planned, {0, 1});
+            "by " + planned, {1});
     });
 }
 

@@ -44,6 +44,9 @@ fi
 # Everything in these namespaces ends with this script, which is their first process.
 make_hosts() {
   mount -t tmpfs tmpfs /run
+  # Tests that run side by side have the same host names and pids, after which MPI names its files.
+  mount -t tmpfs tmpfs /dev/shm
+  export TMPDIR=/run
   ip link add switch type bridge
   ip link set switch up
   local hosts=() address pid count
