@@ -124,7 +124,7 @@ private:
         }
         watch_->events.forget(link.socket().get());
         // A peer whose packets stopped coming may well be alive, and counts as silent.
- if (!link.went_unanswered()) room_->mark_ended(peer);
+        if (!link.went_unanswered()) room_->mark_ended(peer);
     }
 
     /// The thread that asked for the memory reports a failure.

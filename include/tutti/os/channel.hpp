@@ -70,7 +70,7 @@ public:
                 return std::exchange(incoming_, {});
             }
             errno = 0;
- const std::size_t wanted = std::min(prefix + length - bytes.size(), longest_read);
+            const std::size_t wanted = std::min(prefix + length - bytes.size(), longest_read);
             const transfer got =
                 length > longest_ ? transfer{0, true} : receive_some(socket_, bytes, wanted, incoming_.attached);
             closed_ = got.closed;
