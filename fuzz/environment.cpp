@@ -18,6 +18,7 @@ void fuzz::feed(std::string_view input) {
     find_placement(variables, settings.rendezvous, [] { return lean_vector<environment>(1); });
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a seed is several lines
 std::vector<std::string> fuzz::seeds() {
     return {
         "RANK=1\nWORLD_SIZE=4\nLOCAL_WORLD_SIZE=2\nMASTER_ADDR=[::1]\nMASTER_PORT=1\nTORCHELASTIC_USE_AGENT_STORE=True",
@@ -28,3 +29,4 @@ std::vector<std::string> fuzz::seeds() {
         "TUTTI_TRANSPORT=tcp\nTUTTI_ALGORITHM=ring+ring+tree\nTUTTI_RENDEZVOUS=file:a\nTUTTI_REPRODUCIBLE=yes",
         "CUDA_VISIBLE_DEVICES=3,GPU-aa02,MIG-5151,MIG-GPU-cc01/1/0\nCUDA_DEVICE_ORDER=PCI_BUS_ID"};
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)

@@ -7,6 +7,7 @@ trap 'rm -rf "$work"' EXIT
 cat >"$work/prelude.hpp" <<'END'
 #include <list>
 #include <string>
+#include <tutti/tutti.hpp>
 #include <tutti/nccl.hpp>
 struct point { float x, y; };
 struct no_forms {};

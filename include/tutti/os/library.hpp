@@ -8,7 +8,7 @@ namespace tutti::detail {
 // Before glibc 2.34 these are in libdl. A weak reference keeps "nothing to link" true there: without -ldl, no library
 // is found.
 [[gnu::weakref("dlopen")]] static void* weak_dlopen(const char* name, int flags);
-[[gnu::weakref("dlsym")]] static void* weak_dlsym(void* handle, const char* name);
+[[gnu::weakref("dlsym"), maybe_unused]] static void* weak_dlsym(void* handle, const char* name);
 
 /// It stays loaded for good: drivers leave threads and exit handlers behind, which would then point at nothing.
 class library {
