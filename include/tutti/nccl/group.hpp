@@ -58,7 +58,7 @@ public:
     }
 
     /// Runs a step that the other ranks count on. If it throws, or the groups fail meanwhile, all of them fail and
-    /// this throws why. Only in here may the watchdog free a stream unasked.
+    /// this throws why. So while a caller is in here, the watchdog may free its stream at once.
     template <class Step>
     static void under_watch(std::span<device_group* const> groups, Step step) {
         for (device_group* each : groups) each->watchdog_->caller_inside = true;
