@@ -51,8 +51,8 @@ TEST_CASE("tutti doctor names the hosts that have no path, the remedy, and the p
     hosts.run(1, "ip route add blackhole " + hosts.address(2));
     CHECK_THAT(doctors_on(hosts, {0, 1, 2}, "--timeout 3"),
                says("start-up FAILED on rank 0: no path between the hosts of rank 1") && says("Open TCP port") &&
-                   says("to rank 0 at 10.77.0.1:29500: works") && says("addresses: eth0 10.77.0.3") &&
-                   !says("ends with 0"));
+                   says("to rank 0 at 10.77.0.1:29500: ") && says(": works") && !says("vanish") &&
+                   says("addresses: eth0 10.77.0.3") && !says("ends with 0"));
 }
 
 TEST_CASE("tutti doctor explains a bad setting and a rank that never comes, whatever the job's timeout") {

@@ -52,7 +52,7 @@ public:
             if (each.settled) continue;
             for (std::size_t i = 0; i < each.probes.size(); ++i) follow(each, i);
             each.settled = each.best.works() ? !worth_waiting(each, wake) : beat > last_beat_;
-            if (each.settled) each.probes.clear();
+            if (each.settled) call_off(each);
             for (const dialler& probe : each.probes) wake = std::min(wake, probe.add_interest(sockets));
             done = done && each.settled;
         }
@@ -114,6 +114,16 @@ private:
         }
         tried.outcome = probe.outcome();
         consider(each, tried.route);
+    }
+
+    /// A probe that is cut short has shown nothing against its path.
+    void call_off(target& each) {
+        for (std::size_t i = 0; i < each.probes.size() && each.best.works() && !each.greeted_limit.passed(); ++i) {
+            if (each.probes[i].has_failed() || each.probes[i].reached() == dialler::stage::passed) continue;
+            found_->trials[each.first_trial + i].outcome =
+                concat("not needed, as rank ", each.best.from, " to ", each.best.address.text(), " works");
+        }
+        each.probes.clear();
     }
 
     static void consider(target& each, const host_route& route) {

@@ -48,8 +48,9 @@ public:
             under_watch(std::array{this}, [&] { await([&] { return calls_have_ended(); }); });
         } catch (const error&) {  // NOLINT(bugprone-empty-catch): the other ranks have been told
         }
-        const deadline patience(timeout());
+        const duration allowed = timeout();
         watchdog_.reset();
+        const deadline patience(books().failed() ? duration::zero() : allowed);  // else this could overtake the abort
         errands_.reset();
         link_.reset();
         ends_->take([held = std::move(held_), patience] {
