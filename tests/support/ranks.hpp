@@ -31,11 +31,11 @@ inline constexpr std::array algorithms{"auto", "one_step",           "two_step",
 inline constexpr std::array hierarchies{"hierarchical", "ring+tree", "leaders<two_step,recursive_halving>",
                                         "tree+one_step+ring"};
 
-/// Under a sanitizer, further random calls reach no code that the first do not, and take ten times as long.
+/// Under a sanitizer, more and longer random calls reach no code that a few do not, and take ten times as long.
 #if defined(TUTTI_SANITIZED)
-inline constexpr int rounds_saved_by = 5;
+inline constexpr int lightened_by = 5;
 #else
-inline constexpr int rounds_saved_by = 1;
+inline constexpr int lightened_by = 1;
 #endif
 
 void expect(bool holds, const char* claim, const char* file, int line);
