@@ -27,8 +27,11 @@ class background final : public call_queue {
     struct job : completion {
         /// Collectives run one at a time, and share `collective_room`; a send or a receive needs little of its own.
         job(Transport& wire, workspace& collective_room, const order& given)
-            : steps(given.how->steps), run(wire, is_pair(given.id.kind) ? own_room : collective_room, given) {}
+            : record(record_of(given)),
+              steps(given.how->steps),
+              run(wire, is_pair(given.id.kind) ? own_room : collective_room, given) {}
 
+        call_record record;
         std::shared_ptr<const program> steps;
         std::shared_ptr<const void> kept_alive;
         workspace own_room;
@@ -177,7 +180,11 @@ private:
         return true;
     }
 
-    void begin(job& next) { next.run.begin(*books_); }
+    void begin(job& next) {
+        books_->put_on_record(next.record);
+        books_->require_possible(next.run.id());
+        next.run.begin();
+    }
 
     void retire(job& finished, const std::exception_ptr& failure) {
         const std::lock_guard lock(mutex_);

@@ -46,8 +46,9 @@ public:
     /// On the caller's thread. With nothing in the background, it takes no lock and allocates nothing.
     void run(const call& what) {
         if (busy()) return finish({later_->submit(prepare(what), nullptr, nullptr)});
-        execution<Transport> now(wire_, room_, prepare(what));
-        drive(std::array{&now});
+        const order given = prepare(what);
+        execution<Transport> now(wire_, room_, given);
+        drive(std::array{&now}, std::array{&given});
     }
 
     /// Where `receive` is in place, it overwrites only what `send` is done with.
@@ -57,7 +58,7 @@ public:
         execution<Transport> out(wire_, room_, both.out);
         execution<Transport> in(wire_, room_, both.in);
         if (receive.shape.in_place) in.trail(out);
-        drive(std::array{&out, &in});
+        drive(std::array{&out, &in}, std::array{&both.out, &both.in});
     }
 
     completions start(const call& what, std::shared_ptr<const void> kept_alive) {
@@ -170,9 +171,16 @@ private:
         }
     }
 
-    void drive(std::span<execution<Transport>* const> calls) {
+    /// The calls go on record once their first messages are on their way, which hides the time that it takes.
+    void drive(std::span<execution<Transport>* const> calls, std::span<const order* const> unrecorded) {
+        const auto record = [&] {
+            for (const order* each : std::exchange(unrecorded, {})) books_.put_on_record(record_of(*each));
+        };
         try {
-            for (execution<Transport>* each : calls) each->begin(books_);
+            for (execution<Transport>* each : calls) {
+                books_.require_possible(each->id());
+                each->begin();
+            }
             if constexpr (tended_transport<Transport>) {
                 // A rank that is always the last to come never waits, and so would never take in its notices.
                 if (calls[0]->id().number % 64 == 0) wire_.tend();
@@ -186,11 +194,13 @@ private:
                     if (each->done()) books_.finish(each->id());
                     done = done && each->done();
                 }
+                record();
                 if (done) return;
                 if (!moved && calls.size() == 1) require_other_peer(calls[0]->id());
                 moved ? patience.progressed() : patience.idle(calls, !shape().crowded(), deadline(), true);
             }
         } catch (...) {
+            record();
             std::rethrow_exception(give_up(wire_, books_));
         }
     }

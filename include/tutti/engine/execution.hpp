@@ -39,7 +39,6 @@ public:
           id_(given.id),
           way_(is_pair(id_.kind) ? lane::pair : lane::collective),
           print_(given.print),
-          record_(given.record),
           announced_bytes_(given.how->delegated ? given.what->shape.block_bytes : given.what->announces.block_bytes),
           clock_{given.timeout} {
         if constexpr (delegating_transport<Transport>) {
@@ -50,9 +49,8 @@ public:
     /// For a receive into the buffer that `sender` sends from.
     void trail(const execution& sender) { trailed_ = &sender; }
 
-    /// Takes over the workspace. Throws if the call can never end.
-    void begin(ledger& books) {
-        books.begin(id_, record_);
+    /// Takes over the workspace.
+    void begin() {
         room_->fit(*steps_, way_ == lane::collective || trailed_ != nullptr);
         spaces_[index_of(space::scratch)] = room_->scratch.data();
     }
@@ -255,7 +253,6 @@ private:
     call_id id_;
     lane way_;
     fingerprint print_;
-    call_record record_;
     std::size_t announced_bytes_;
     wait_clock clock_;
     const execution* trailed_ = nullptr;

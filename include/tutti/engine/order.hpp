@@ -17,7 +17,6 @@ struct order {
     call_id id;
     duration timeout;
     fingerprint print;
-    call_record record;
 };
 
 /// Of all the counts that a call was given rank by rank; never 0.
@@ -27,28 +26,32 @@ inline std::uint32_t digest_of(const lean_vector<std::size_t>& counts) {
     return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
 }
 
+inline std::uint32_t counts_digest_of(const call& what, const plan& how) {
+    return what.shape.counted ? digest_of(how.counts.input) : what.announces.counts_digest;
+}
+
 /// Numbers a call. A label, and counts that all ranks share, go into the fingerprint's number, where they cost no room.
 inline order issue(ledger& books, const call& what, const plan& how, duration timeout) {
     const call_kind kind = what.known_as();
-    const std::uint16_t algorithm = what.announces.algorithm != 0 ? what.announces.algorithm : how.algorithm;
-    call_record made{.block_bytes = what.shape.block_bytes + what.announces.block_bytes,
-                     .root = what.shape.root,
-                     .counts_digest = what.shape.counted ? digest_of(how.counts.input) : what.announces.counts_digest,
-                     .algorithm = algorithm,
-                     .kind = kind,
-                     .op = what.op,
-                     .type = what.type,
-                     .label = what.label};
     const call_id id = books.issue(kind, what.shape.root);
-    made.number = id.number;
-    const std::uint32_t salt = made.label.digest ^ (is_direct_move(kind) ? 0 : made.counts_digest);
-    return {&what,
-            &how,
-            id,
-            timeout,
+    const std::uint32_t salt = what.label.digest ^ (is_direct_move(kind) ? 0 : counts_digest_of(what, how));
+    return {&what, &how, id, timeout,
             fingerprint{static_cast<std::uint32_t>(id.number) ^ salt, is_pair(kind) ? call_kind::send : kind, what.op,
-                        what.type, algorithm, has_root(kind) ? id.peer : what.announces.after_collective},
-            made};
+                        what.type, what.announces.algorithm != 0 ? what.announces.algorithm : how.algorithm,
+                        has_root(kind) ? id.peer : what.announces.after_collective}};
+}
+
+inline call_record record_of(const order& given) {
+    const call& what = *given.what;
+    return {.number = given.id.number,
+            .block_bytes = what.shape.block_bytes + what.announces.block_bytes,
+            .root = what.shape.root,
+            .counts_digest = counts_digest_of(what, *given.how),
+            .algorithm = given.print.algorithm,
+            .kind = given.id.kind,
+            .op = what.op,
+            .type = what.type,
+            .label = what.label};
 }
 
 inline whole_call whole_of(const call& what) {

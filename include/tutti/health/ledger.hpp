@@ -59,10 +59,7 @@ public:
     }
 
     /// A call goes on record when it begins, so that calls queued behind it cannot push it out.
-    void begin(const call_id& id, const call_record& made) {
-        links_.box->history.add(made);
-        require_possible(id);
-    }
+    void put_on_record(const call_record& made) { links_.box->history.add(made); }
 
     void finish(const call_id& id) { finished_[id.sequence()].store(id.number, std::memory_order_relaxed); }
 
