@@ -41,10 +41,10 @@ public:
         } else if constexpr (operation_of<Op> == operation::custom) {
             const auto kept = std::make_shared<Op>(std::move(op));
             return request(
-                group().start(describe<When, Kind, Algorithm, In, Out>(in, out, *kept, root, counts...), kept));
+                group().start(describe<When, Kind, Algorithm, In, Out>(in, out, *kept, root, counts...), escort{kept}));
         } else {
             return request(
-                group().start(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...), nullptr));
+                group().start(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...)));
         }
     }
 

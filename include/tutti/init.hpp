@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,15 @@ inline communicator communicator_of(native_world world) {
     } catch (const error& failure) {
         throw reported_by(self.rank, failure);
     }
+}
+
+[[gnu::cold]] inline communicator join_by_exchange(int rank, int size, exchange_function exchange, const options& given,
+                                                   std::string_view launcher) {
+    if (size < 1 || size > most_ranks || rank < 0 || rank >= size)
+        fail("init: there is no rank ", rank, " in a world of ", size, "; ranks count from 0");
+    if (!exchange && size > 1) fail("init: the exchange function is empty");
+    const placement self{.rank = rank, .size = size, .launcher = concat(launcher), .meeting = {venue::exchange}};
+    return join_world(self, effective_options(given, environment::of_this_process()), std::move(exchange));
 }
 
 /// Hydra gives a job no name, but all its ranks on a host hold a socket to the same process.
@@ -50,14 +60,7 @@ inline communicator communicator_of(native_world world) {
 /// once. No launcher's variables are read.
 [[nodiscard, gnu::cold]] inline communicator init(int rank, int size, exchange_function exchange,
                                                   const options& given = {}) {
-    if (size < 1 || size > detail::most_ranks || rank < 0 || rank >= size) {
-        detail::fail("init: there is no rank ", rank, " in a world of ", size, "; ranks count from 0");
-    }
-    if (!exchange && size > 1) detail::fail("init: the exchange function is empty");
-    const detail::placement self{
-        .rank = rank, .size = size, .launcher = "an exchange function", .meeting = {detail::venue::exchange}};
-    return detail::join_world(self, detail::effective_options(given, detail::environment::of_this_process()),
-                              std::move(exchange));
+    return detail::join_by_exchange(rank, size, std::move(exchange), given, "an exchange function");
 }
 
 /// A world for `count` threads of this process, one communicator each. They always use shared memory.

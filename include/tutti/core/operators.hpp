@@ -30,6 +30,14 @@ inline constexpr operation operation_of<builtin_operator<Op>> = Op;
 /// An element is never cut in two, so one must fit the smallest piece that a transport carries.
 inline constexpr std::size_t largest_reduced_element = std::size_t{64} << 10;
 
+/// Whether a built-in operator means anything on a type that has a tag.
+template <class T>
+consteval bool takes(operation op) {
+    if (op == operation::avg) return !std::integral<T>;
+    if (op == operation::min || op == operation::max) return !complex_float<T>;
+    return op < operation::bit_and || std::integral<T>;
+}
+
 /// Says in plain words why `Op` cannot reduce `T`. Returns whether it can, so that callers can stop at one error.
 template <class T, class Op>
 consteval bool check_operator() {
@@ -45,13 +53,11 @@ consteval bool check_operator() {
                       "float16 and bfloat16; for another type pass your own function");
         return false;
     } else {
-        constexpr bool mean_of_integers = op == operation::avg && std::integral<T>;
-        constexpr bool unordered = (op == operation::min || op == operation::max) && complex_float<T>;
-        constexpr bool bits_of_floats = op >= operation::bit_and && !std::integral<T>;
-        static_assert(!mean_of_integers, "tutti: avg needs a floating-point type; for integers use sum and divide");
-        static_assert(!unordered, "tutti: complex numbers have no min or max");
-        static_assert(!bits_of_floats, "tutti: bit_and, bit_or and bit_xor need bool or an integer type");
-        return !mean_of_integers && !unordered && !bits_of_floats;
+        constexpr bool fits = takes<T>(op);
+        static_assert(fits || op != operation::avg, "tutti: avg needs a floating-point type; for integers use sum and divide");
+        static_assert(fits || (op != operation::min && op != operation::max), "tutti: complex numbers have no min or max");
+        static_assert(fits || op < operation::bit_and, "tutti: bit_and, bit_or and bit_xor need bool or an integer type");
+        return fits;
     }
 }
 

@@ -8,7 +8,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
@@ -24,16 +23,19 @@ namespace tutti::detail {
 /// transport that allows no thread there is no worker, and calls move only while a caller waits.
 template <class Transport>
 class background final : public call_queue {
+    using condition = std::function<bool()>;
+
     struct job : completion {
         /// Collectives run one at a time, and share `collective_room`; a send or a receive needs little of its own.
-        job(Transport& wire, workspace& collective_room, const order& given)
+        job(Transport& wire, workspace& collective_room, const order& given, escort along)
             : record(record_of(given)),
               steps(given.how->steps),
+              with(std::move(along)),
               run(wire, is_pair(given.id.kind) ? own_room : collective_room, given) {}
 
         call_record record;
         std::shared_ptr<const program> steps;
-        std::shared_ptr<const void> kept_alive;
+        escort with;
         workspace own_room;
         execution<Transport> run;
     };
@@ -53,26 +55,41 @@ public:
         std::unique_lock lock(mutex_);
         stopping_ = true;
         lock.unlock();
-        changed_.notify_all();
+        work_due_.notify_one();
         worker_.join();
     }
 
     [[nodiscard]] bool idle() const override { return unfinished_.load(std::memory_order_acquire) == 0; }
 
-    std::shared_ptr<completion> submit(const order& given, std::shared_ptr<const void> kept_alive,
-                                       const completion* trailed) override {
-        auto next = std::make_shared<job>(*wire_, *room_, given);
-        if (trailed != nullptr) next->run.trail(static_cast<const job*>(trailed)->run);
-        next->kept_alive = std::move(kept_alive);
+    std::shared_ptr<completion> submit(const order& given, escort with) override {
+        auto next = std::make_shared<job>(*wire_, *room_, given, std::move(with));
+        if (next->with.trailed != nullptr) next->run.trail(static_cast<const job*>(next->with.trailed)->run);
         next->runner = this;
         std::unique_lock lock(mutex_);
         submitted_.push_back(next);
         ++unfinished_;
         has_submissions_ = true;
         lock.unlock();
-        changed_.notify_all();
+        if (!next->with.awaited_at_once) work_due_.notify_one();
         books_->bell().ring();
         return next;
+    }
+
+    [[gnu::noinline]] bool help_until(const condition& finished, const deadline& limit) override {
+        std::unique_lock lock(mutex_);
+        ++helpers_;
+        if (driving_) books_->bell().ring();
+        bool reached = finished();
+        for (bool tried = false; !reached && !(tried && limit.passed()); reached = finished(), tried = true) {
+            if (driving_) {
+                changed_.wait_for(lock, limit.left(std::chrono::seconds(1)));
+            } else {
+                drive(lock, !crowded_, limit, [&] { return finished() || limit.passed(); });
+            }
+        }
+        --helpers_;
+        if (!idle()) work_due_.notify_one();
+        return reached;
     }
 
     bool help(const completion& call, const deadline& limit) override {
@@ -93,8 +110,6 @@ public:
     }
 
 private:
-    using condition = std::function<bool()>;
-
     void finish_or_abort(const condition& finished) {
         if (std::uncaught_exceptions() > 0 && !help_until(finished, deadline(std::chrono::seconds(1)))) {
             books_->fail_here("gave up its calls because of an exception");
@@ -102,28 +117,11 @@ private:
         help_until(finished, deadline());
     }
 
-    [[gnu::noinline]] bool help_until(const condition& finished, const deadline& limit) {
-        std::unique_lock lock(mutex_);
-        ++helpers_;
-        if (driving_) books_->bell().ring();
-        bool reached = finished();
-        for (bool tried = false; !reached && !(tried && limit.passed()); reached = finished(), tried = true) {
-            if (driving_) {
-                changed_.wait_for(lock, limit.left(std::chrono::seconds(1)));
-            } else {
-                drive(lock, !crowded_, limit, [&] { return finished() || limit.passed(); });
-            }
-        }
-        --helpers_;
-        if (!idle()) changed_.notify_all();
-        return reached;
-    }
-
     /// The worker never spins: it may well share a core with the thread that it works for.
     void work() {
         std::unique_lock lock(mutex_);
         for (;;) {
-            changed_.wait(lock, [&] { return stopping_ || (!idle() && !driving_ && helpers_ == 0); });
+            work_due_.wait(lock, [&] { return stopping_ || (!idle() && !driving_ && helpers_ == 0); });
             if (stopping_) return;
             drive(lock, false, deadline(), [&] { return helpers_ > 0; });
         }
@@ -187,6 +185,7 @@ private:
     }
 
     void retire(job& finished, const std::exception_ptr& failure) {
+        if (finished.with.at_end) finished.with.at_end(failure);
         const std::lock_guard lock(mutex_);
         finished.failure = failure;
         finished.done = true;
@@ -208,7 +207,8 @@ private:
     bool crowded_;
 
     std::mutex mutex_;
-    std::condition_variable changed_;
+    std::condition_variable changed_;   // for helpers
+    std::condition_variable work_due_;  // for the worker
     std::list<std::shared_ptr<job>> submitted_;
     std::atomic<bool> has_submissions_ = false;
     std::atomic<std::size_t> unfinished_ = 0;  // falls only when a driver stops, so that 0 means that none is at work

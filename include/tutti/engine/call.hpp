@@ -44,10 +44,21 @@ struct call {
 /// Stands for the operator of a call that only moves data.
 using no_operator = builtin_operator<operation::none>;
 
-/// Everything about a call that its types decide, but for the kernel.
+/// Everything about a call that its element type and its operator decide, but for the kernel.
+constexpr call call_of(call_kind kind, element type, std::size_t element_bytes, operation op) {
+    call made{{.kind = kind}, type, op, element_bytes};
+    if (reduces(kind)) {
+        made.shape.unit = static_cast<decltype(made.shape.unit)>(element_bytes);
+        if (type == element::float16 || type == element::bfloat16) made.shape.order = arithmetic::narrow;
+        if (op == operation::custom) made.shape.order = arithmetic::rank_order;
+    }
+    return made;
+}
+
+/// The same, with the algorithm.
 template <call_kind Kind, class Algorithm, class T, class Op>
 call typed_call() {
-    call made{{.kind = Kind}, element_of<T>(), operation_of<Op>, sizeof(T)};
+    call made = call_of(Kind, element_of<T>(), sizeof(T), operation_of<Op>);
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
         constexpr method how = method_of<Algorithm>;
         static_assert(how.depth != 1 || how.outermost().form_for(Kind).exists,
@@ -55,11 +66,6 @@ call typed_call() {
                       "(schedule&, group, extent), and an int root if the collective has one");
         made.shape.algorithm = &method_of<Algorithm>;
         if constexpr (how.has_own_algorithm()) made.prove = prove;
-    }
-    if constexpr (reduces(Kind)) {
-        made.shape.unit = sizeof(T);
-        if (half_float<T>) made.shape.order = arithmetic::narrow;
-        if (operation_of<Op> == operation::custom) made.shape.order = arithmetic::rank_order;
     }
     return made;
 }

@@ -89,10 +89,9 @@ namespace tutti::detail {
     return gpus.empty() ? "no GPU" : concat(gpus, "; NVLink islands: ", islands);
 }
 
-/// Has rank 0 print the start-up summary of TUTTI_LOG=info. `addresses` is empty, or has an entry for each rank.
-[[gnu::cold]] inline void announce(const group_shape& world, std::string_view launcher,
-                                   std::span<const std::string> addresses, const options& settings) {
-    if (world.rank != 0 || settings.log < log_level::info) return;
+/// `addresses` is empty, or has an entry for each rank.
+[[gnu::cold]] inline std::string summary_of(const group_shape& world, std::string_view launcher,
+                                            std::span<const std::string> addresses) {
     const seating places = seating_of(world);
     const std::string signature = signature_of(world, places);
     std::string text = concat(counted(world.size, "rank"), " on ", counted(places.hosts(), "host"), ", from ", launcher,
@@ -109,7 +108,14 @@ namespace tutti::detail {
     std::size_t rows = 0;
     for (const tuning_row& row : world.job->tuning.rows) rows += row.layout == signature ? 1U : 0U;
     if (!world.job->tuning.rows.empty()) text += concat("\n  the tuning table has ", rows, " rows for ", signature);
-    log(settings.log, log_level::info, text);
+    return text;
+}
+
+/// Has rank 0 print the start-up summary of TUTTI_LOG=info.
+[[gnu::cold]] inline void announce(const group_shape& world, std::string_view launcher,
+                                   std::span<const std::string> addresses, const options& settings) {
+    if (world.rank == 0 && settings.log >= log_level::info)
+        log(settings.log, log_level::info, summary_of(world, launcher, addresses));
 }
 
 }  // namespace tutti::detail

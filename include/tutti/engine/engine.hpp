@@ -45,7 +45,7 @@ public:
 
     /// On the caller's thread. With nothing in the background, it takes no lock and allocates nothing.
     void run(const call& what) {
-        if (busy()) return finish({later_->submit(prepare(what), nullptr, nullptr)});
+        if (busy()) return finish({later_->submit(prepare(what), {.awaited_at_once = true})});
         const order given = prepare(what);
         execution<Transport> now(wire_, room_, given);
         drive(std::array{&now}, std::array{&given});
@@ -61,15 +61,23 @@ public:
         drive(std::array{&out, &in}, std::array{&both.out, &both.in});
     }
 
-    completions start(const call& what, std::shared_ptr<const void> kept_alive) {
-        open_background();
-        return {later_->submit(prepare(what), std::move(kept_alive), nullptr)};
+    completions start(const call& what, escort with = {}) {
+        return {calls_in_background().submit(prepare(what), std::move(with))};
     }
 
     completions start(const call& send, const call& receive) {
-        open_background();
+        calls_in_background();
         return submit(send, receive);
     }
+
+    /// Its thread starts at first use.
+    call_queue& calls_in_background() {
+        if (!later_) later_ = std::make_unique<background<Transport>>(wire_, room_, books_, shape().crowded());
+        return *later_;
+    }
+
+    /// Whether a receive from `peer` would find its first piece. Any thread may ask, while no such receive is under way.
+    [[nodiscard]] bool has_message_from(int peer) { return wire_.has_arrived({lane::pair, peer}); }
 
     /// Runs a step that the other ranks count on, so that they learn of its failure too.
     template <class Step>
@@ -152,14 +160,10 @@ private:
 
     [[nodiscard]] bool busy() const { return later_ && !later_->idle(); }
 
-    void open_background() {
-        if (!later_) later_ = std::make_unique<background<Transport>>(wire_, room_, books_, shape().crowded());
-    }
-
     completions submit(const call& send, const call& receive) {
         const exchange both(*this, send, receive);
-        const auto out = later_->submit(both.out, nullptr, nullptr);
-        return {out, later_->submit(both.in, out, receive.shape.in_place ? out.get() : nullptr)};
+        const auto out = later_->submit(both.out, {});
+        return {out, later_->submit(both.in, {.kept_alive = out, .trailed = receive.shape.in_place ? out.get() : nullptr})};
     }
 
     void finish(const completions& calls) {

@@ -68,6 +68,10 @@ public:
         if (!due.empty()) marks.front().first->launch(due);
     }
 
+    [[nodiscard]] arguments checker_for(call& made) const {
+        return {group().rank(), group().size(), made, parts().counts};
+    }
+
     /// `enter`, once the types are gone. All that can be refused is refused here, while nothing has changed.
     void take(device_call made, std::span<std::byte> in, std::span<std::byte> out, bool asks_for_nccl) {
         owned& self = parts();
@@ -181,10 +185,6 @@ private:
             made.what.function = kept.get();
             made.own_operator = kept;
         }
-    }
-
-    [[nodiscard]] arguments checker_for(call& made) const {
-        return {group().rank(), group().size(), made, parts().counts};
     }
 
     [[noreturn]] void refuse(std::string_view cause) const {

@@ -64,7 +64,7 @@ public:
 
     request start(const call& what, duration timeout) override {
         door_.group().set_timeout(timeout);
-        return request(door_.group().start(what, nullptr));
+        return request(door_.group().start(what));
     }
 
     void tend() override {

@@ -29,6 +29,8 @@ public:
                                         : far_.try_receive(from, landing, found);
     }
 
+    bool has_arrived(route from) { return near_.reaches(from.peer) ? near_.has_arrived(from) : far_.has_arrived(from); }
+
     /// All neighbours are served at once, when the first of them has its turn.
     bool try_share(const detail::parcel& message, std::size_t& served) {
         for (; served < message.to.size(); ++served) {

@@ -77,10 +77,13 @@ public:
         return true;
     }
 
+    bool has_arrived(route from) { return next_slot(reader(from)) != nullptr; }
+
     bool try_receive(route from, std::span<std::byte> /*landing*/, arrival& found) {
         shm_reader& source = reader(from);
-        const shm_slot& slot = source.slots[source.read & (segment_.depth() - 1)];
-        if (slot.stamp.load(std::memory_order_acquire) != source.read + 1) return false;
+        const shm_slot* const next = next_slot(source);
+        if (next == nullptr) return false;
+        const shm_slot& slot = *next;
         found.label = slot.label;
         if (slot.bytes <= slot.content.size()) {
             found.data = {slot.content.data(), slot.bytes};
@@ -151,6 +154,12 @@ private:
 
     shm_writer& writer(route to) { return writers_[index_of(to)]; }
     shm_reader& reader(route from) { return readers_[index_of(from)]; }
+
+    /// Null until it has been written.
+    [[nodiscard]] const shm_slot* next_slot(const shm_reader& source) const {
+        const shm_slot& slot = source.slots[source.read & (segment_.depth() - 1)];
+        return slot.stamp.load(std::memory_order_acquire) == source.read + 1 ? &slot : nullptr;
+    }
 
     bool try_publish(const parcel& message, shm_outbox& outbox, std::size_t readers) {
         const std::span<const std::byte> data = message.data;

@@ -23,14 +23,13 @@ public:
 
     /// `peers` has an entry for each rank, this one included. The connections and `alarms` must outlive the transport.
     [[gnu::cold]] tcp_transport(int rank, const lean_vector<peer_link>& peers, const socket_alarms* alarms)
-        : rank_(rank), alarms_(alarms), links_(peers.size()) {
-        const std::uint64_t own_number = peers[static_cast<std::size_t>(rank)].group_number;
+        : rank_(rank), group_number_(peers[static_cast<std::size_t>(rank)].group_number), alarms_(alarms), links_(peers.size()) {
         for (std::size_t peer = 0; peer < peers.size(); ++peer) {
             const auto [connection, number] = peers[peer];
             links_[peer].connection = connection;
             for (std::size_t way = 0; connection != nullptr && way < lane_count; ++way) {
                 links_[peer].streams[way] =
-                    &connection->open((own_number * lane_count) + way, (number * lane_count) + way);
+                    &connection->open(stream_number(group_number_, way), stream_number(number, way));
             }
         }
     }
@@ -48,6 +47,11 @@ public:
 
     bool try_receive(route from, std::span<std::byte> landing, arrival& found) {
         return connection(from.peer).try_receive(stream(from), landing, found);
+    }
+
+    /// By number, as another thread may be closing the stream.
+    bool has_arrived(route from) {
+        return connection(from.peer).has_early_frame(stream_number(group_number_, static_cast<std::size_t>(from.way)));
     }
 
     int watch(route way, direction which) {
@@ -71,6 +75,8 @@ private:
         std::array<tcp_stream*, lane_count> streams{};
     };
 
+    static std::uint64_t stream_number(std::uint64_t group, std::size_t way) { return (group * lane_count) + way; }
+
     tcp_connection& connection(int peer) { return *links_[static_cast<std::size_t>(peer)].connection; }
 
     tcp_stream& stream(route way) {
@@ -78,6 +84,7 @@ private:
     }
 
     int rank_;
+    std::uint64_t group_number_;
     const socket_alarms* alarms_;
     lean_vector<link> links_;
 };

@@ -80,6 +80,14 @@ public:
         return true;
     }
 
+    bool has_early_frame(std::uint64_t number) {
+        const std::lock_guard lock(mutex_);
+        const auto stream = find(number);
+        if (stream == streams_.end()) return false;
+        while (stream->early.empty() && read_more()) {}
+        return !stream->early.empty();
+    }
+
     void watch(const tcp_stream& stream, direction which, const socket_alarms& alarms) {
         const std::lock_guard lock(mutex_);
         const bool needs_credit = stream.sending == progress::idle && stream.unconsumed >= tcp_stream::window;

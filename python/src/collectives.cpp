@@ -1,0 +1,185 @@
+#include "collectives.hpp"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <utility>
+
+namespace tutti::pytorch {
+
+blocks collectives::one_each(const std::vector<at::Tensor>& tensors) const {
+    if (std::ssize(tensors) != size_) job_->refuse("a list has ", tensors.size(), " tensors for ", size_, " ranks");
+    job_->require_alike(tensors, tensors.front());
+    blocks all{tensors};
+    for (const at::Tensor& each : tensors) all.counts.push_back(elements_in(each));
+    if (std::adjacent_find(all.counts.begin(), all.counts.end(), std::not_equal_to()) == all.counts.end())
+        all.counts.clear();
+    return all;
+}
+
+blocks collectives::rows_of(const at::Tensor& tensor, const std::vector<std::int64_t>& rows) const {
+    job_->require_alike(tensor, tensor);
+    const std::int64_t present = tensor.dim() == 0 ? 1 : tensor.size(0);
+    if (rows.empty() && present % size_ != 0)
+        job_->refuse("a tensor's first dimension is ", present, ", which ", size_, " ranks cannot share equally");
+    blocks all{{tensor}};
+    std::int64_t total = 0;
+    for (const std::int64_t each : rows) {
+        if (each < 0 || each > present) job_->refuse("a split size is ", each, ", in a dimension of ", present);
+        total += each;
+        all.counts.push_back(each == 0 ? 0 : elements_in(tensor) / static_cast<std::size_t>(present) * static_cast<std::size_t>(each));
+    }
+    if (!rows.empty() && (std::ssize(rows) != size_ || total != present)) {
+        job_->refuse("there are ", rows.size(), " split sizes, which add up to ", total, ", for ", size_,
+                     " ranks and a first dimension of ", present);
+    }
+    return all;
+}
+
+void collectives::all_reduce(at::TensorList tensors, const c10d::ReduceOp& op) const {
+    // Packing costs two copies, which beyond these sizes is more than a call of its own.
+    constexpr std::size_t small = std::size_t{64} << 10;
+    constexpr std::size_t largest_pack = std::size_t{4} << 20;
+    while (!tensors.empty()) {
+        const at::Tensor& first = tensors.front();
+        const auto is_small = [&](const at::Tensor& each) {
+            return each.layout() == at::kStrided && each.nbytes() <= small && each.dtype() == first.dtype();
+        };
+        std::size_t count = 1;
+        for (std::size_t packed = 0; is_small(first) && count < tensors.size() && is_small(tensors[count]) && packed < largest_pack;)
+            packed += tensors[count++].nbytes();
+        const at::TensorList pack = tensors.slice(0, count);
+        if (first.device() != job_->device) job_->require_alike(first, job_->inputs.front());
+        job_->require_alike(pack, first);
+        const reduction how = reduction_for(op, first);
+        const bytes data = job_->lay_out(pack, access::update, how.factor);
+        add({.kind = call_kind::all_reduce, .op = how.op, .in = data, .out = data}, first);
+        divide_afterwards(how, pack);
+        tensors = tensors.slice(count);
+    }
+}
+
+void collectives::reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::int64_t root) const {
+    job_->require_alike(tensor, tensor);
+    const reduction how = reduction_for(op, tensor);
+    const bytes data = job_->lay_out(tensor, root == rank_ ? access::update : access::read, how.factor);
+    add({.kind = call_kind::reduce, .op = how.op, .root = rank_named(root), .in = data, .out = data}, tensor);
+    if (root == rank_) divide_afterwards(how, tensor);
+}
+
+void collectives::reduce_scatter(const blocks& in, const at::Tensor& out, const c10d::ReduceOp& op) const {
+    job_->require_alike(out, out);
+    job_->require_alike(in.tensors, out);
+    const reduction how = reduction_for(op, out);
+    add({call_kind::reduce_scatter, {}, how.op, 0, job_->lay_out(in.tensors, access::read, how.factor),
+         job_->lay_out(out, access::write), in.counts, in.counts},
+        out);
+    divide_afterwards(how, out);
+}
+
+void collectives::broadcast(const at::Tensor& tensor, std::int64_t root) const {
+    job_->require_alike(tensor, tensor);
+    const bytes data = job_->lay_out(tensor, root == rank_ ? access::read : access::write);
+    add({.kind = call_kind::broadcast, .root = rank_named(root), .in = data, .out = data}, tensor);
+}
+
+void collectives::all_gather(at::TensorList in, const blocks& out) const {
+    job_->require_alike(in, in.front());
+    job_->require_alike(out.tensors, in.front());
+    add({call_kind::all_gather, {}, {}, 0, job_->lay_out(in, access::read), job_->lay_out(out.tensors, access::write),
+         out.counts, out.counts},
+        in.front());
+}
+
+void collectives::gather(const at::Tensor& in, const blocks& out, std::int64_t root) const {
+    job_->require_alike(in, in);
+    job_->require_alike(out.tensors, in);
+    add({call_kind::gather, {}, {}, rank_named(root), job_->lay_out(in, access::read),
+         job_->lay_out(out.tensors, access::write), out.counts, out.counts},
+        in);
+}
+
+void collectives::scatter(const blocks& in, const at::Tensor& out, std::int64_t root) const {
+    job_->require_alike(out, out);
+    job_->require_alike(in.tensors, out);
+    add({call_kind::scatter, {}, {}, rank_named(root), job_->lay_out(in.tensors, access::read),
+         job_->lay_out(out, access::write), in.counts, in.counts},
+        out);
+}
+
+/// Always with counts, since one rank's blocks may be equal where another's are not.
+void collectives::all_to_all(const blocks& in, const blocks& out) const {
+    job_->require_alike(out.tensors, in.tensors.front());
+    add({call_kind::all_to_all, {}, {}, 0, job_->lay_out(in.tensors, access::read),
+         job_->lay_out(out.tensors, access::write), counts_of(in), counts_of(out)},
+        in.tensors.front());
+}
+
+void collectives::send(const at::Tensor& tensor, int to) const {
+    job_->require_alike(tensor, tensor);
+    const bytes data = job_->lay_out(tensor, access::read);
+    add({.kind = call_kind::send, .root = rank_named(to), .in = data, .out = data}, tensor);
+}
+
+void collectives::recv(const at::Tensor& tensor, int from) const {
+    job_->require_alike(tensor, tensor);
+    const bytes data = job_->lay_out(tensor, access::write);
+    add({.kind = call_kind::recv, .root = rank_named(from), .in = data, .out = data}, tensor);
+}
+
+/// A mean of integers is their sum, divided towards zero, as with NCCL.
+collectives::reduction collectives::reduction_for(const c10d::ReduceOp& op, const at::Tensor& model) const {
+    using enum operation;
+    constexpr std::array<std::pair<const char*, operation>, 9> by_number{{{"SUM", sum},
+                                                                          {"AVG", avg},
+                                                                          {"PRODUCT", prod},
+                                                                          {"MIN", min},
+                                                                          {"MAX", max},
+                                                                          {"BAND", bit_and},
+                                                                          {"BOR", bit_or},
+                                                                          {"BXOR", bit_xor},
+                                                                          {"PREMUL_SUM", sum}}};
+    if (op.op_ >= by_number.size()) job_->refuse("there is no operator number ", int{op.op_});
+    const auto [name, own] = by_number[op.op_];
+    reduction how{own};
+    const at::ScalarType type = model.scalar_type();
+    if (own == avg && at::isIntegralType(type, false)) how = {.op = sum, .divides = true};
+    const bool scales = op.op_ == c10d::ReduceOp::PREMUL_SUM;
+    if (!can_reduce(element_for(type), how.op) || (scales && at::isIntegralType(type, true)))
+        job_->refuse("ReduceOp.", name, " is not defined on tensors of type ", c10::toString(type));
+    if (scales) {
+        const auto* given = dynamic_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+        if (given == nullptr) job_->refuse("ReduceOp.PREMUL_SUM has no factor");
+        how.factor = given->tensor_factor.defined() ? given->tensor_factor.reshape({})
+                                                    : at::scalar_tensor(given->double_factor, at::kDouble);
+    }
+    return how;
+}
+
+void collectives::divide_afterwards(const reduction& how, at::TensorList results) const {
+    if (!how.divides) return;
+    job_->afterwards.emplace_back([sums = results.vec(), ranks = size_] {
+        for (const at::Tensor& each : sums) each.div_(ranks, "trunc");
+    });
+}
+
+int collectives::rank_named(std::int64_t rank) const {
+    if (rank < 0 || rank >= size_) job_->refuse("there is no rank ", rank, " in a group of ", size_);
+    return static_cast<int>(rank);
+}
+
+std::vector<std::size_t> collectives::counts_of(const blocks& all) const {
+    if (!all.counts.empty()) return all.counts;
+    const auto ranks = static_cast<std::size_t>(size_);
+    std::vector<std::size_t> equal(ranks, elements_in(all.tensors.front()) * all.tensors.size() / ranks);
+    return equal;
+}
+
+void collectives::add(transfer next, const at::Tensor& model) const {
+    next.type = element_for(model.scalar_type());
+    job_->add(std::move(next), rank_, size_);
+}
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,118 @@
+#include "device_path.hpp"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "device_work.hpp"
+#include "interpreter.hpp"
+#include "subgroup.hpp"
+
+namespace tutti::pytorch {
+namespace {
+
+stream_handle handle_of(const c10::Stream& stream) { return static_cast<stream_handle>(stream.native_handle()); }
+
+}  // namespace
+
+void device_path::connect(at::Device device) {
+    const without_gil others_go_on;
+    const std::lock_guard lock(calling_);
+    lane_to(everyone, device);
+}
+
+c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int peer, bool beside, duration timeout) {
+    const at::Device device = jobs.front().device;
+    const c10::DeviceGuard on_it(device);
+    const c10::impl::VirtualGuardImpl devices(device.type());
+    std::vector<transfer> calls;
+    for (const job& each : jobs) {
+        if (each.device != device) each.refuse("calls that go out together must be on one GPU");
+        calls.insert(calls.end(), each.transfers.begin(), each.transfers.end());
+    }
+    for (transfer& each : calls) {
+        if (peer != everyone) each.root = peer > host_->rank() ? 1 : 0;
+    }
+
+    const without_gil others_go_on;
+    const std::lock_guard lock(calling_);
+    const std::shared_ptr<lane> way = lane_to(peer, device);
+    const c10::Stream current = devices.getStream(device);
+    const c10::Stream stream = beside ? way->stream : current;
+    if (beside) {
+        c10::Event inputs_ready(device.type());
+        inputs_ready.record(current);
+        inputs_ready.block(stream);
+    }
+    const c10::StreamGuard on_stream(stream);
+    for (const job& each : jobs) {
+        // Else the allocator could hand their memory out again as soon as Python lets go of them.
+        for (const at::Tensor& used : each.held) {
+            if (used.numel() > 0) devices.recordDataPtrOnStream(used.storage().data_ptr(), stream);
+        }
+    }
+    way->line->enqueue(calls, handle_of(stream), timeout);
+    for (const job& each : jobs) each.put_in_place();
+    way->last_call.record(stream);
+    return c10::make_intrusive<device_work>(jobs, stream, std::shared_ptr<gpu_line>(way, way->line.get()), host_->rank(), footnote_);
+}
+
+void device_path::drain() {
+    const without_gil others_go_on;
+    const std::lock_guard lock(calling_);
+    for (const std::shared_ptr<lane>& each : lanes()) each->line->synchronize(handle_of(each->stream));
+}
+
+void device_path::give_up(std::string_view deed) {
+    for (const std::shared_ptr<lane>& each : lanes()) each->line->give_up(deed);
+}
+
+void device_path::close(const deadline& patience) {
+    const without_gil others_go_on;
+    const std::lock_guard lock(calling_);
+    for (const std::shared_ptr<lane>& each : lanes()) {
+        while (!patience.endless() && !patience.passed() && !each->last_call.query())
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (patience.passed()) each->line->give_up("gave up its calls because of an exception");
+        try {
+            each->line->synchronize(handle_of(each->stream));
+        } catch (const error& failure) {
+            if (patience.endless()) detail::log(host_->log_wanted(), log_level::warn, detail::cause_of(failure));
+        }
+    }
+    std::map<int, std::shared_ptr<lane>> ended;
+    const std::lock_guard unlisted(listing_);
+    ended.swap(lanes_);
+}
+
+std::shared_ptr<device_path::lane> device_path::lane_to(int peer, at::Device device) {
+    host_->require_usable();
+    if (device_.value_or(device) != device) {
+        detail::fail("rank ", host_->rank(), " has used this process group on ", device_->str(), ", and now on ",
+                     device.str(), "\nEach rank has one GPU. Call torch.cuda.set_device before making tensors.");
+    }
+    if (const auto found = lanes_.find(peer); found != lanes_.end()) return found->second;
+
+    std::vector<int> ranks{std::min(peer, host_->rank()), std::max(peer, host_->rank())};
+    if (peer == everyone) ranks = detail::counting(host_->size());
+    const auto failed = host_->with_door([](auto& door) { return door.group().books().failure_flag(); });
+    auto line = gpu_line::attach(make_subgroup(*host_, *post_, ranks, host_->timeout), device.index(), failed);
+    const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+    device_ = device;
+    const std::lock_guard lock(listing_);
+    return lanes_[peer] = std::make_shared<lane>(lane{std::move(line), stream, c10::Event(device.type())});
+}
+
+std::vector<std::shared_ptr<device_path::lane>> device_path::lanes() {
+    const std::lock_guard lock(listing_);
+    std::vector<std::shared_ptr<lane>> all;
+    all.reserve(lanes_.size());
+    for (const auto& [peer, each] : lanes_) all.push_back(each);
+    return all;
+}
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,64 @@
+// Jobs on a GPU, ordered with PyTorch's streams as its NCCL backend orders them. It goes through PyTorch's interface
+// for any device, and so needs none of CUDA's headers.
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpu_line.hpp"
+#include "job.hpp"
+#include "mail.hpp"
+
+namespace tutti::pytorch {
+
+/// Any thread may use it.
+class device_path {
+public:
+    static constexpr int everyone = -1;
+
+    /// A communicator, and the stream for its asynchronous calls.
+    struct lane {
+        std::unique_ptr<gpu_line> line;
+        c10::Stream stream;
+        c10::Event last_call;
+    };
+
+    device_path(host_path& host, mail& post, std::string footnote)
+        : host_(&host), post_(&post), footnote_(std::move(footnote)) {}
+
+    /// Collective, unless it has been done.
+    void connect(at::Device device);
+
+    /// Enqueues the jobs as one, after what is on the current stream: there, or `beside` it. With a `peer` they are
+    /// messages to or from that rank, on a lane that only the two have. A lane is connected at its first use.
+    c10::intrusive_ptr<c10d::Work> launch(std::vector<job> jobs, int peer, bool beside, duration timeout);
+
+    /// Waits for every call so far, and throws if one has failed.
+    void drain();
+
+    void give_up(std::string_view deed);
+
+    /// Finishes the calls, or fails them when `patience` has run out. Short of that, a failure is a warning.
+    void close(const deadline& patience);
+
+private:
+    std::shared_ptr<lane> lane_to(int peer, at::Device device);
+    std::vector<std::shared_ptr<lane>> lanes();
+
+    host_path* host_;
+    mail* post_;
+    std::string footnote_;
+    std::mutex calling_;  // held across waits, so `give_up` does without it
+    std::optional<at::Device> device_;
+    std::mutex listing_;
+    std::map<int, std::shared_ptr<lane>> lanes_;
+};
+
+}  // namespace tutti::pytorch

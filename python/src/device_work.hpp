@@ -1,0 +1,85 @@
+// PyTorch's handle of jobs that are on a stream.
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "errors.hpp"
+#include "gpu_line.hpp"
+#include "interpreter.hpp"
+#include "job.hpp"
+
+namespace tutti::pytorch {
+
+/// As with NCCL, waiting holds the current stream and not the host, and the future is complete from the start.
+class device_work final : public c10d::Work {
+public:
+    /// `stream` must be current: the future records its own event there.
+    device_work(const std::vector<job>& jobs, c10::Stream stream, std::weak_ptr<gpu_line> line, int rank,
+                std::string footnote)
+        : Work(rank, jobs.size() == 1 ? jobs.front().type : c10d::OpType::COALESCED, jobs.front().title,
+               jobs.front().inputs),
+          device_(stream.device()),
+          ended_(device_.type()),
+          line_(std::move(line)),
+          footnote_(std::move(footnote)),
+          future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::vector{device_})) {
+        for (const job& each : jobs) results_.insert(results_.end(), each.results.begin(), each.results.end());
+        ended_.record(stream);
+        future_->markCompleted(c10::IValue(results_));
+        finish();
+    }
+
+    /// With a timeout it holds the host too, and throws when that passes.
+    bool wait(std::chrono::milliseconds timeout) override {
+        const without_gil others_go_on;
+        for (const detail::deadline limit(timeout); timeout > kNoTimeout && !isCompleted();) {
+            if (limit.passed()) {
+                for_pytorch(footnote_, [&] {
+                    detail::fail("rank ", rank_, " has waited ", detail::name_duration(timeout),
+                                 " for its GPU, which is the timeout that wait() was given. The call goes on.");
+                });
+            }
+            run_signal_handlers();
+            std::this_thread::sleep_for(std::chrono::microseconds(200));
+        }
+        if (const std::exception_ptr failure = exception()) std::rethrow_exception(failure);
+        synchronize();
+        return true;
+    }
+
+    void synchronize() override { ended_.block(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_)); }
+    void blockCurrentStream() override { synchronize(); }
+
+    bool isCompleted() override { return exception() || ended_.query(); }
+    [[nodiscard]] bool isSuccess() const override { return !exception(); }
+
+    [[nodiscard]] std::exception_ptr exception() const override {
+        try {
+            if (const std::shared_ptr<gpu_line> line = line_.lock()) line->throw_if_failed();
+            return nullptr;
+        } catch (const error&) {
+            return for_pytorch(std::current_exception(), footnote_);
+        }
+    }
+
+    std::vector<at::Tensor> result() override { return results_; }
+    c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+
+private:
+    at::Device device_;
+    c10::Event ended_;
+    std::weak_ptr<gpu_line> line_;
+    std::string footnote_;
+    std::vector<at::Tensor> results_;
+    c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,47 @@
+#include "gpu_line.hpp"
+
+#include <array>
+#include <utility>
+
+#include "tutti/nccl.hpp"
+
+namespace tutti::pytorch {
+namespace {
+
+class nccl_line final : public gpu_line {
+public:
+    nccl_line(communicator ranks, int device, detail::kinship kin)
+        : gpu_(std::move(ranks), device, std::move(kin)), door_(&detail::gpu_insider::door_of(gpu_)) {}
+
+    void enqueue(std::span<const transfer> calls, stream_handle stream, duration timeout) override {
+        door_->group().set_timeout(timeout);
+        detail::device_door::together(std::array{door_}, [&] {
+            for (const transfer& each : calls) {
+                detail::device_call made{call_for(each), stream};
+                take_root_and_counts(each, door_->checker_for(made.what));
+                door_->take(std::move(made), each.in, each.out, false);
+            }
+        });
+    }
+
+    void synchronize(stream_handle stream) override { door_->synchronize(stream); }
+    void throw_if_failed() override { door_->group().require_usable(); }
+    void give_up(std::string_view deed) override { door_->group().give_up(deed); }
+
+private:
+    nccl::communicator gpu_;
+    detail::device_door* door_;
+};
+
+}  // namespace
+
+bool gpu_line::is_built() { return true; }
+
+std::unique_ptr<gpu_line> gpu_line::attach(communicator ranks, int device,
+                                           std::shared_ptr<const std::atomic<bool>> host_failed) {
+    detail::tell_nccl_the_interfaces(*detail::insider::door_of(ranks).home());
+    return std::make_unique<nccl_line>(std::move(ranks), device,
+                                       detail::kinship{.host_failures = {std::move(host_failed)}});
+}
+
+}  // namespace tutti::pytorch

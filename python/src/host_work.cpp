@@ -1,0 +1,97 @@
+#include "host_work.hpp"
+
+#include <utility>
+
+#include "errors.hpp"
+#include "finisher.hpp"
+#include "group.hpp"
+#include "interpreter.hpp"
+
+namespace tutti::pytorch {
+
+c10::intrusive_ptr<host_work> host_work::open(job what, std::shared_ptr<host_path> path, const std::string& footnote) {
+    finisher::tidy_up();
+    auto work = c10::make_intrusive<host_work>(std::move(what), std::move(path), footnote);
+    work->self_ = std::make_shared<c10::intrusive_ptr<host_work>>(work);
+    if (work->parts_left_ == 0) work->conclude();
+    return work;
+}
+
+host_work::host_work(job what, std::shared_ptr<host_path> path, std::string footnote)
+    : Work(path->rank(), what.type, what.title, what.inputs),
+      job_(std::move(what)),
+      path_(std::move(path)),
+      footnote_(std::move(footnote)),
+      parts_left_(job_.transfers.size()) {}
+
+void host_work::end_part(const std::exception_ptr& failure, int sender) noexcept {
+    sender_ = sender;
+    if (failure) {
+        const std::lock_guard lock(mutex_);
+        if (!failure_) failure_ = for_pytorch(failure, footnote_);
+    }
+    if (--parts_left_ == 0) conclude();
+}
+
+void host_work::conclude() noexcept {
+    try {
+        if (!failure_) job_.put_in_place();
+    } catch (...) {
+        failure_ = std::current_exception();
+    }
+    finish(failure_);
+    std::unique_lock lock(mutex_);
+    const bool has_future = future_.defined();
+    auto self = std::move(self_);
+    ended_ = true;
+    lock.unlock();
+    // Last, since another thread may destroy the work at once.
+    if (has_future) {
+        finisher::run_later([self = std::move(self)] { (*self)->complete_future(); });
+    } else {
+        finisher::drop_later(std::move(self));
+    }
+}
+
+bool host_work::wait(std::chrono::milliseconds timeout) {
+    for_pytorch(footnote_, [&] {
+        if (ended_ || path_->await([&] { return ended_.load(); }, timeout > kNoTimeout ? deadline(timeout) : deadline()))
+            return;
+        job_.refuse("rank ", rank_, " has waited ", detail::name_duration(timeout),
+                    ", which is the timeout that wait() was given. The call goes on.");
+    });
+    std::unique_lock lock(mutex_);
+    const c10::intrusive_ptr<c10::ivalue::Future> future = future_;
+    lock.unlock();
+    if (future) {
+        const without_gil callbacks_need_it;
+        complete_future();
+        future->wait();
+    }
+    finisher::tidy_up();
+    if (failure_) std::rethrow_exception(failure_);
+    return true;
+}
+
+std::vector<at::Tensor> host_work::result() {
+    if (!ended_) for_pytorch(footnote_, [&] { job_.refuse("it has no result before it has ended. Call wait() first."); });
+    return job_.results;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> host_work::getFuture() {
+    group::heed_ctrl_c();
+    std::unique_lock lock(mutex_);
+    if (future_) return future_;
+    auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    const bool ended = ended_;
+    lock.unlock();
+    if (ended) complete_future();
+    return future;
+}
+
+void host_work::complete_future() {
+    if (future_claimed_.exchange(true)) return;
+    failure_ ? future_->setError(failure_) : future_->markCompleted(c10::IValue(job_.results));
+}
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,43 @@
+#include "interpreter.hpp"
+
+#include <Python.h>
+#include <pybind11/pybind11.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace tutti::pytorch {
+
+namespace py = pybind11;
+
+without_gil::without_gil() {
+    if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) state_ = PyEval_SaveThread();
+}
+
+without_gil::~without_gil() {
+    if (state_ != nullptr) PyEval_RestoreThread(static_cast<PyThreadState*>(state_));
+}
+
+void run_signal_handlers() {
+    if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+bool is_handling_exception() {
+    if (Py_IsInitialized() == 0) return false;
+    const py::gil_scoped_acquire gil;
+    const py::error_scope set_aside;
+    const py::module_ sys = py::module_::import("sys");
+    const bool ending_over_one = py::hasattr(sys, "last_value") && !py::hasattr(sys, "ps1");
+    return set_aside.type != nullptr || ending_over_one || !py::tuple(sys.attr("exc_info")())[0].is_none();
+}
+
+bool ctrl_c_raises() {
+    if (Py_IsInitialized() == 0) return false;
+    const py::gil_scoped_acquire gil;
+    const py::module_ signals = py::module_::import("signal");
+    return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
+}
+
+}  // namespace tutti::pytorch

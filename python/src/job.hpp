@@ -1,0 +1,55 @@
+// One call of PyTorch's, as transfers between flat buffers and the steps that put the results in place.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <optional>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <vector>
+
+#include "transfer.hpp"
+#include "tutti/core/error.hpp"
+
+namespace tutti::pytorch {
+
+enum class access : std::uint8_t { read, write, update };
+
+/// Opaque for a type that can only be moved.
+element element_for(at::ScalarType type);
+
+/// As `transfer` counts them.
+std::size_t elements_in(const at::Tensor& tensor);
+
+struct job {
+    c10d::OpType type;
+    const char* title;  ///< for the profiler: "tutti:all_reduce"
+    at::Device device;  ///< where the buffers lie
+    std::vector<at::Tensor> inputs{};
+    std::vector<at::Tensor> results{};
+
+    std::vector<transfer> transfers{};
+    std::vector<at::Tensor> held{};
+    std::vector<std::function<void()>> afterwards{};
+
+    /// The elements of `parts`, end to end and each in its logical order. That is their own memory if they lie so, and
+    /// else a copy, which is filled now or emptied afterwards. `factor`, if given, multiplies what is read.
+    bytes lay_out(at::TensorList parts, access how, const at::Tensor& factor = {});
+
+    /// Adds a transfer. Its input is copied first if it overlaps the output in a way that tutti would refuse.
+    void add(transfer next, int rank, int size);
+
+    /// Runs `afterwards`, on the current stream.
+    void put_in_place() const;
+
+    template <class... Parts>
+    [[noreturn]] void refuse(const Parts&... cause) const {
+        detail::fail(std::string_view(title).substr(std::string_view("tutti:").size()), ": ", cause...);
+    }
+
+    /// Refuses tensors that are sparse, or on several devices, or not all of the type of `model`.
+    void require_alike(at::TensorList tensors, const at::Tensor& model) const;
+};
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,100 @@
+// Tags, and receiving from any rank, over tutti's messages, which have neither.
+//
+// Each message follows a header with its tag and length. A rank reads a peer's next header only while it wants
+// something that the peer might send, and sets a message aside if nobody has asked for its tag yet.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "host_path.hpp"
+
+namespace tutti::pytorch {
+
+/// Any thread may use it. Close it after its path.
+class mail {
+public:
+    static constexpr int anyone = -1;
+
+    /// As `ending`, but it may also be called before `receive` returns.
+    using receipt = std::function<void(int sender, const std::exception_ptr&)>;
+
+    explicit mail(host_path& path) : path_(&path), peers_(static_cast<std::size_t>(path.size())) {}
+
+    /// PyTorch's tags are `int`s, which leaves the wider ones to the backend. As `host_path::start`.
+    void send(bytes data, int to, std::int64_t tag, ending at_end);
+
+    /// Messages with one tag from one rank arrive in order. `room` must be as long as the message.
+    void receive(bytes room, int from, std::int64_t tag, receipt at_end);
+
+    void close();
+
+private:
+    struct header {
+        std::int64_t tag;
+        std::uint64_t length;
+    };
+
+    struct wish {
+        bytes room;
+        int from;
+        std::int64_t tag;
+        receipt at_end;
+        detail::wait_clock clock;  ///< for a wish from anyone; the engine times the others
+
+        [[nodiscard]] bool fits(int sender, std::int64_t its_tag) const {
+            return tag == its_tag && (from == anyone || from == sender);
+        }
+    };
+
+    struct letter {
+        int from;
+        std::int64_t tag;
+        std::vector<std::byte> content;
+        bool whole = false;
+        std::optional<wish> claim{};
+    };
+
+    struct peer {
+        header next{};
+        bool awaits_header = false;
+        int receives = 0;  ///< under way
+    };
+
+    /// Receipts run once the lock is gone.
+    using receipts = std::vector<std::function<void()>>;
+
+    template <class Step>
+    void locked(Step step);
+
+    template <class Step>
+    void take(int from, bytes room, Step then);
+
+    void listen(int from);
+    void route(int from);
+    void require_same_length(const wish& asked, int from, std::size_t length);
+    void hand_over(std::list<letter>::iterator held, const std::exception_ptr& failure, receipts& due);
+
+    void scout();
+    bool look_for_senders();
+    void require_hope(deadline& last_chance);
+
+    host_path* path_;
+    std::mutex mutex_;
+    std::vector<peer> peers_;
+    std::list<wish> wishes_;
+    std::list<letter> letters_;
+
+    // A receive cannot be taken back, so none is started for a wish from anyone until the scout has seen a message.
+    std::condition_variable scout_wanted_;
+    bool has_scout_ = false;
+    bool closed_ = false;
+    std::size_t next_to_ask_ = 0;
+    detail::quiet_thread scout_;
+};
+
+}  // namespace tutti::pytorch

@@ -1,0 +1,63 @@
+// tutti._native. Its types are in tutti/_native.pyi.
+#include <pybind11/chrono.h>
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <utility>
+#include <vector>
+
+#include "backend.hpp"
+#include "errors.hpp"
+#include "world.hpp"
+
+namespace {
+
+namespace py = pybind11;
+using namespace tutti::pytorch;
+using std::chrono::milliseconds;
+
+c10::intrusive_ptr<backend> start(int rank, int size, const tutti::exchange_function& exchange, milliseconds timeout,
+                                  bool sees_gpus) {
+    return for_pytorch("", [&] {
+        return c10::make_intrusive<backend>(group::open(join_world(rank, size, exchange, limit_of(timeout))), timeout,
+                                            sees_gpus && gpu_line::is_built());
+    });
+}
+
+/// In seconds, after TUTTI_TIMEOUT has had its say, and whether warnings are wanted.
+std::pair<double, bool> patience(milliseconds timeout) {
+    return for_pytorch("", [&] {
+        const tutti::options settings =
+            tutti::detail::with_variables({.timeout = limit_of(timeout)}, tutti::detail::environment::of_this_process());
+        return std::pair(settings.timeout.count(), settings.log >= tutti::log_level::warn);
+    });
+}
+
+template <int tutti::detail::seat::*Level>
+std::vector<int> number_of_each_rank(const backend& ranks) {
+    std::vector<int> numbers;
+    for (const tutti::detail::seat& each : ranks.shape().seats) numbers.push_back(each.*Level);
+    return numbers;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+    py::module_::import("torch.distributed");
+    const py::call_guard<py::gil_scoped_release> waits;
+
+    py::class_<backend, c10d::Backend, c10::intrusive_ptr<backend>>(module, "Backend")
+        .def("subgroup", &backend::subgroup, waits)
+        .def("summary", [](const backend& ranks) { return summary_of(ranks.shape()); })
+        .def("hosts", number_of_each_rank<&tutti::detail::seat::host>)
+        .def("islands", number_of_each_rank<&tutti::detail::seat::island>)
+        .def_property_readonly("options", &backend::getBackendOptions)
+        // PyTorch calls it on the ranks that a new group leaves out, which here take no part.
+        .def("perform_nocolor_split", [](const backend&, const py::object&) {});
+
+    module.def("start", start, waits);
+    module.def("patience", patience);
+    module.attr("has_device_path") = gpu_line::is_built();
+    py::module_::import("atexit").attr("register")(py::cpp_function(group::close_all));
+}

@@ -1,0 +1,85 @@
+"""Runs a test's body on several processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch.distributed as dist
+
+ROOT = Path(__file__).parents[2]
+TIME_LIMIT = 60
+
+
+def in_processes(count, body, *, killed=(), **variables):
+    """Requires `body(rank, folder)` to return in each, except that those in `killed` must die by SIGKILL."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sys.stdout.flush()
+        children = [_fork(rank, body, folder, variables) for rank in range(count)]
+        endings = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+        reports = [f"{path.name}: {path.read_text()}" for path in sorted(folder.glob("rank *"))]
+    if reports or endings != [-signal.SIGKILL if rank in killed else 0 for rank in range(count)]:
+        pytest.fail("\n".join([f"the ranks ended with {endings}", *reports]), pytrace=False)
+
+
+def on_ranks(count, body, *, backend="tutti", timeout=30.0, device_id=None, **settings):
+    """The same, for `body(rank)` inside a process group."""
+
+    def in_group(rank, folder):
+        join(rank, count, folder, backend, timeout, device_id=device_id)
+        body(rank)
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+    in_processes(count, in_group, **settings)
+
+
+def join(rank, size, folder, backend="tutti", timeout=30.0, **more):
+    store = dist.FileStore(str(folder / "store"), -1)
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=size, timeout=timedelta(seconds=timeout), **more
+    )
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fails(pattern):
+    return pytest.raises(dist.DistBackendError, match=pattern)
+
+
+def run(command, limit=240, **variables):
+    """A bash command, with this Python's programs on the PATH."""
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **variables}
+    timed = ["timeout", "--kill-after=5", str(limit), "bash", "-c", command]
+    return subprocess.run(timed, env=environment, cwd=ROOT, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
+def eventually(holds, limit=10.0):
+    deadline = time.monotonic() + limit
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def _fork(rank, body, folder, variables):
+    if child := os.fork():
+        return child
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.alarm(TIME_LIMIT)
+        os.environ.update(variables)
+        body(rank, folder)
+    except BaseException:
+        (folder / f"rank {rank}").write_text(traceback.format_exc())
+    finally:
+        os._exit(0)

@@ -1,0 +1,246 @@
+"""Tensors on GPUs: real ones where there are any, or with --doubles a device whose streams run late."""
+
+import copy
+import os
+import signal
+import threading
+import time
+import types
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from calls import CHECKS, Calls, plain, same, transposed, values, with_gaps
+from ranks import die, eventually, fails, in_processes, join, on_ranks
+
+from tutti import _backend, _native
+
+DOUBLED = hasattr(torch.ops.doubles, "stall")
+KIND = "doubled" if DOUBLED else "cuda"
+
+if DOUBLED:
+    torch.utils.rename_privateuse1_backend(KIND)
+    module = types.SimpleNamespace(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        device_count=lambda: 4,
+        current_device=torch.accelerator.current_device_index,
+        manual_seed_all=lambda _: None,
+        _is_in_bad_fork=lambda: False,
+    )
+    torch._register_device_module(KIND, module)
+    dist.Backend.register_backend("tutti", _backend.create, extended_api=True, devices=["cpu", KIND])
+    torch.cuda.device_count = module.device_count
+elif not _native.has_device_path or torch.cuda.device_count() == 0:
+    pytest.skip("there is no GPU, and --doubles was not given", allow_module_level=True)
+
+
+def gpu_of(rank):
+    device = torch.device(KIND, rank % torch.cuda.device_count())
+    torch.accelerator.set_device_index(device)
+    return device
+
+
+def stall(milliseconds):
+    """Holds the current stream."""
+    torch.ops.doubles.stall(milliseconds) if DOUBLED else torch.cuda._sleep(milliseconds * 1_500_000)
+
+
+def on_gpus(count, body, **settings):
+    on_ranks(count, lambda rank: body(rank, gpu_of(rank)), **settings)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("nccl", ["all", "off"])
+def test_each_collective_is_right_through_nccl_and_through_the_host(check, nccl):
+    def body(_rank, gpu):
+        for layouts, background in [([plain], False), ([plain, transposed, with_gaps], True)]:
+            getattr(Calls(gpu, layouts, background), check)()
+
+    on_gpus(3, body, TUTTI_NCCL=nccl)
+
+
+def test_one_group_takes_tensors_of_both_kinds():
+    def body(rank, gpu):
+        tensors = [values(rank, 5).to(device) for device in [gpu, "cpu", gpu, "cpu"]]
+        for work in [dist.all_reduce(each, async_op=True) for each in tensors]:
+            work.wait()
+        for each in tensors:
+            same(each, values(0, 5) + values(1, 5))
+
+    on_gpus(2, body)
+
+
+def late_copy(tensor, gpu):
+    """Its values arrive only after a while on the current stream."""
+    source, late = tensor.to(gpu), torch.zeros_like(tensor).to(gpu)
+    stall(150)
+    return late.copy_(source)
+
+
+@pytest.mark.parametrize("finish", [lambda work: work.wait(), lambda work: work.get_future().wait()])
+def test_a_call_follows_the_stream_that_made_it_and_holds_the_stream_that_waits(finish):
+    def body(rank, gpu):
+        dist.all_reduce(torch.ones(1).to(gpu))
+        with torch.Stream(gpu):
+            data = late_copy(values(rank, 4, 3), gpu).t()
+            work = dist.all_reduce(data, async_op=True)
+        with torch.Stream(gpu):
+            finish(work)
+            same(data, (values(0, 4, 3) + values(1, 4, 3)).t())
+        assert work.is_completed()
+
+    on_gpus(2, body)
+
+
+def test_neither_a_call_nor_its_wait_holds_the_host():
+    def body(rank, gpu):
+        data = torch.ones(1).to(gpu)
+        dist.all_reduce(data)
+        if rank == 1:
+            dist.recv(torch.ones(1), 0)
+        work = dist.all_reduce(data, async_op=True)
+        work.wait()
+        if rank == 0:
+            assert not work.is_completed()
+            with fails("has waited 20 ms for its GPU"):
+                work.wait(timedelta(milliseconds=20))
+            dist.send(torch.ones(1), 1)
+        same(data, torch.tensor([4.0]))
+
+    on_gpus(2, body)
+
+
+def test_an_input_that_is_dropped_is_not_reused_while_the_call_needs_it():
+    def body(rank, gpu):
+        whole = torch.zeros(2, 1000).to(gpu)
+        dist.all_reduce(whole)
+        if rank == 1:
+            time.sleep(0.2)
+        first = dist.all_reduce(whole, async_op=True)
+        second = dist.all_gather_single(whole, values(rank, 1, 1000).to(gpu), async_op=True)
+        torch.zeros(1, 1000).to(gpu)
+        first.wait()
+        second.wait()
+        same(whole, torch.cat([values(0, 1, 1000), values(1, 1, 1000)]))
+
+    on_gpus(2, body)
+
+
+def test_a_barrier_waits_for_the_calls_on_gpus():
+    def body(rank, gpu):
+        dist.all_reduce(torch.ones(1).to(gpu))
+        work = dist.all_reduce(late_copy(values(rank, 3), gpu), async_op=True)
+        dist.barrier()
+        assert work.is_completed()
+
+    on_gpus(2, body)
+
+
+def test_a_message_needs_only_its_two_ranks_and_with_a_tag_may_come_from_anyone():
+    def body(rank, gpu):
+        data = values(rank, 9).to(gpu)
+        if rank == 0:
+            dist.send(data, 2)
+            with fails("a receive from any rank needs a tag other than 0"):
+                dist.recv(data)
+            assert dist.recv(data, tag=1) == 2
+            same(data, values(0, 9) + 1)
+        if rank == 2:
+            dist.recv(data, 0)
+            dist.send(data + 1, 0, tag=1)
+
+    on_gpus(3, body)
+
+
+def test_a_bound_device_connects_at_once_and_lets_a_mesh_split_the_group():
+    def body(rank, folder):
+        join(rank, 4, folder, device_id=gpu_of(rank))
+        data = torch.tensor([float(rank)]).to(gpu_of(rank))
+        if rank < 2:
+            dist.batch_isend_irecv([dist.P2POp(dist.irecv if rank else dist.isend, data, 1 - rank)])[0].wait()
+        dist.all_reduce(data, group=dist.split_group(split_ranks=[[0, 2], [1, 3]]))
+        same(data, torch.tensor([3.0 if rank % 2 else 2.0]))
+        dist.destroy_process_group()
+
+    in_processes(4, body)
+
+
+def test_ddp_averages_gradients():
+    def body(rank, gpu):
+        torch.manual_seed(0)
+        alone = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+        model = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone).to(gpu))
+        for step in range(3):
+            model(values(step, 2, 5, 4)[rank].to(gpu)).mean().backward()
+            alone(values(step, 2, 5, 4)).mean().backward()
+        for ours, expected in zip(model.parameters(), alone.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad.cpu(), expected.grad)
+
+    on_gpus(2, body)
+
+
+def test_a_second_gpu_in_one_rank_is_refused():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("it takes two GPUs")
+
+    def body(_rank, gpu):
+        dist.all_reduce(torch.ones(1).to(gpu))
+        with fails(f"has used this process group on {KIND}:0, and now on {KIND}:1"):
+            dist.all_reduce(torch.ones(1).to(f"{KIND}:1"))
+
+    on_gpus(1, body)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(die, r"rank 1 \(.*\) went away"), (lambda: None, r"(?s)differs between ranks.*of 2 x float32")],
+)
+def test_a_failure_on_the_gpus_names_the_rank(fault, message):
+    def body(rank, gpu):
+        dist.all_reduce(torch.ones(1).to(gpu))
+        dist.barrier()
+        if rank == 1:
+            fault()
+        with fails(message):
+            dist.all_reduce(torch.ones(1 + rank).to(gpu), async_op=True).wait(timedelta(seconds=20))
+
+    on_gpus(2, body, killed=[1] if fault is die else [], GPU_DOUBLE_MISMATCH="hangs")
+
+
+def test_ctrl_c_frees_a_stream_that_waits_for_another_rank():
+    def body(rank, folder):
+        join(rank, 2, folder, timeout=3600)
+        data = torch.ones(1).to(gpu_of(rank))
+        dist.all_reduce(data)
+        if rank == 1:
+            return eventually((folder / "interrupted").exists)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        dist.all_reduce(data)
+        with pytest.raises(KeyboardInterrupt):
+            data.cpu().tolist()
+        return (folder / "interrupted").touch()
+
+    in_processes(2, body)
+
+
+def test_the_end_of_a_group_waits_for_its_calls_unless_an_exception_is_being_handled():
+    def body(rank, folder):
+        join(rank, 2, folder, timeout=3600)
+        data, group = torch.ones(1).to(gpu_of(rank)), dist.new_group()
+        dist.all_reduce(data)
+        work = dist.all_reduce(late_copy(torch.ones(1), data.device), group=group, async_op=True)
+        dist.destroy_process_group(group)
+        assert work.is_completed()
+        same(work.result()[0], torch.tensor([2.0]))
+        if rank == 1:
+            return eventually((folder / "ended").exists)
+        dist.all_reduce(data)
+        try:
+            raise ValueError
+        except ValueError:
+            dist.destroy_process_group()
+        return (folder / "ended").touch()
+
+    in_processes(2, body)

@@ -1,0 +1,256 @@
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from ranks import die, eventually, fails, in_processes, join, on_ranks, run
+
+
+def backward_through_ddp(before=lambda: None):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    loss = model(torch.ones(2)).sum()
+    before()
+    loss.backward()
+
+
+def wait_for_a_future(before):
+    """PyTorch's own wait raises the future's error first, and KeyboardInterrupt at the next step."""
+    before()
+    with fails("was interrupted by Ctrl-C"):
+        dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
+
+
+def press_ctrl_c_soon():
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+
+def test_calls_that_differ_give_the_whole_table():
+    def body(rank):
+        table = r"(?s)call 1 differs between ranks.*ranks 0-1 +all_reduce\(sum\) of 3 x float32.*rank 2 .* of 4 x float32"
+        with fails(table + ".*Every rank must make the same calls"):
+            dist.all_reduce(torch.ones(4 if rank == 2 else 3))
+        with fails(table):
+            dist.barrier()
+
+    on_ranks(3, body)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda _: dist.all_reduce(torch.ones(1)),
+        lambda _: dist.all_reduce(torch.ones(1), async_op=True).get_future().wait(),
+        lambda _: dist.recv(torch.ones(1), 1),
+        lambda _: dist.new_group([0, 1]),
+        backward_through_ddp,
+    ],
+)
+def test_a_rank_that_is_killed_is_named(wait):
+    def body(rank):
+        if rank == 1:
+            (backward_through_ddp(die) if wait is backward_through_ddp else die())
+        with fails(r"rank 1 \(.*pid \d+\) went away"):
+            wait(lambda: None)
+
+    on_ranks(2, body, killed=[1])
+
+
+def test_an_error_in_a_subgroup_gives_the_world_ranks_too():
+    def body(rank):
+        group = dist.new_group([1, 2])
+        if rank == 2:
+            die()
+        if rank == 1:
+            with fails(r"(?s)rank 1 \(world rank 2, .*process group of world ranks 1, 2\.$"):
+                dist.barrier(group)
+
+    on_ranks(3, body, killed=[2])
+
+
+@pytest.mark.parametrize(
+    "impatient",
+    [
+        lambda group: dist.barrier(group),
+        lambda _: dist.barrier(timeout=timedelta(seconds=0.3)),
+        lambda _: dist.monitored_barrier(timeout=timedelta(seconds=0.3)),
+        lambda _: (dist.set_timeout(timedelta(seconds=0.3)), dist.barrier()),
+    ],
+)
+def test_each_kind_of_timeout_names_the_late_rank(impatient):
+    def body(rank):
+        group = dist.new_group(timeout=timedelta(seconds=0.3))
+        if rank == 1:
+            return time.sleep(1)
+        with fails(r"\(barrier\) waited 300 ms for rank 1"):
+            return impatient(group)
+
+    on_ranks(2, body)
+
+
+def test_a_wait_that_times_out_leaves_the_call_going():
+    def body(rank):
+        data = torch.ones(1)
+        if rank == 1:
+            dist.recv(torch.ones(1), 0)
+        work = dist.all_reduce(data, async_op=True)
+        if rank == 0:
+            with fails("has waited 50 ms, which is the timeout that wait"):
+                work.wait(timedelta(milliseconds=50))
+            assert not work.is_completed()
+            dist.send(torch.ones(1), 1)
+        work.wait()
+        assert data.item() == 2
+
+    on_ranks(2, body)
+
+
+def test_a_backward_pass_that_waits_says_for_whom(capfd):
+    on_ranks(2, lambda rank: backward_through_ddp(lambda: time.sleep(2.2 * rank)), timeout=3)
+    assert "(all_reduce) is still waiting for rank 1" in capfd.readouterr().err
+
+
+def test_abort_from_another_thread_ends_a_wait_on_every_rank():
+    """That thread could not run unless the wait had let go of the GIL."""
+
+    def body(rank):
+        if rank == 0:
+            threading.Timer(0.2, dist.group.WORLD.abort).start()
+        with fails(r"rank 0 \(.*\) called abort\(\)"):
+            dist.recv(torch.ones(1), 1 - rank)
+
+    on_ranks(2, body)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda before: (before(), dist.all_reduce(torch.ones(1))),
+        lambda before: (before(), dist.recv(torch.ones(1))),
+        lambda before: (before(), dist.new_group([0, 1])),
+        wait_for_a_future,
+        lambda before: (before(), dist.all_reduce(torch.ones(1), async_op=True), dist.destroy_process_group()),
+        backward_through_ddp,
+    ],
+)
+def test_ctrl_c_ends_a_wait_and_the_other_ranks_learn_why(wait):
+    """With no timeout in reach, only Ctrl-C can end it."""
+
+    def body(rank, folder):
+        join(rank, 2, folder, timeout=3600)
+
+        def stay_away():
+            eventually((folder / "interrupted").exists)
+            with fails(r"rank 0 \(.*\) was interrupted"):
+                dist.recv(torch.ones(1), 0)
+            os._exit(0)
+
+        if rank == 1:
+            wait(stay_away)
+        with pytest.raises(KeyboardInterrupt):
+            wait(press_ctrl_c_soon)
+        (folder / "interrupted").touch()
+
+    in_processes(2, body)
+
+
+@pytest.mark.parametrize("wait", [lambda work: work.wait(), lambda work: work.get_future().wait()])
+def test_a_program_that_handles_ctrl_c_itself_keeps_its_group(wait):
+    def body(rank):
+        pressed = []
+        signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+        press_ctrl_c_soon() if rank == 0 else time.sleep(1.3)
+        data = torch.ones(1)
+        wait(dist.all_reduce(data, async_op=True))
+        assert data.item() == 2
+        assert len(pressed) == 1 - rank
+
+    on_ranks(2, body)
+
+
+def test_ctrl_c_ends_start_up():
+    def body(rank, folder):
+        press_ctrl_c_soon()
+        with pytest.raises(KeyboardInterrupt):
+            join(rank, 3, folder, timeout=3600)
+
+    in_processes(2, body)
+
+
+@pytest.mark.parametrize(("present", "absent"), [([0, 2], "ranks 1, 3"), ([1, 2], "rank 0")])
+def test_start_up_names_the_ranks_that_have_not_come(present, absent):
+    def body(index, folder):
+        sys.stderr = (folder / f"stderr {index}").open("w", buffering=1)
+        with fails(f"start-up waited 1 s for {absent}\n"):
+            join(present[index], 4, folder, timeout=1)
+        assert f"is still waiting for {absent}\n" in (folder / f"stderr {index}").read_text()
+
+    in_processes(2, body)
+
+
+def test_a_setting_that_makes_no_sense_is_an_error():
+    def body(rank, folder):
+        with fails('TUTTI_TRANSPORT is "carrier pigeon"'):
+            join(rank, 2, folder)
+
+    in_processes(1, body, TUTTI_TRANSPORT="carrier pigeon")
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_data_loader_workers_disturb_nothing(start_method):
+    def body(rank):
+        batches = torch.utils.data.DataLoader(torch.arange(8.0), 2, num_workers=1, multiprocessing_context=start_method)
+        for _ in range(2 if start_method == "fork" else 1):
+            late = dist.irecv(torch.ones(1), 1 - rank)
+            for number, batch in enumerate(batches):
+                dist.all_reduce(batch, async_op=True).get_future().wait()
+                assert batch.tolist() == [4 * number, 4 * number + 2]
+            dist.send(torch.ones(1), 1 - rank)
+            late.wait()
+
+    on_ranks(2, body)
+
+
+def test_a_forked_child_is_refused_and_does_not_hide_its_parents_death():
+    def body(rank, folder):
+        join(rank, 2, folder)
+        if rank == 1 and os.fork() == 0:
+            with fails("a forked child cannot use"):
+                dist.barrier()
+            dist.destroy_process_group()
+            (folder / "child refused").touch()
+            return eventually((folder / "death seen").exists)
+        eventually((folder / "child refused").exists)
+        if rank == 1:
+            die()
+        with fails("went away"):
+            dist.barrier()
+        return (folder / "death seen").touch()
+
+    in_processes(2, body, killed=[1])
+
+
+ENDINGS = """
+import sys, time, torch, torch.distributed as dist
+dist.init_process_group("tutti", init_method=f"file://{sys.argv[1]}", rank=int(sys.argv[2]), world_size=2)
+lonely = dist.new_group()
+if dist.get_rank() == 0:
+    dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: print("called back"))
+    dist.barrier(lonely, async_op=True)
+    raise ValueError("the script's own")
+time.sleep(0.3)
+dist.all_reduce(torch.ones(1))
+dist.recv(torch.ones(1), 0, lonely)
+"""
+
+
+def test_a_script_that_ends_over_an_exception_exits_though_a_call_is_under_way(tmp_path):
+    (tmp_path / "script.py").write_text(ENDINGS)
+    done = run(f"cd {tmp_path}; for rank in 0 1; do (python script.py $PWD/store $rank; echo exit $?) & done; wait", 60)
+    assert done.stdout.count("exit 1\n") == 2, done.stdout
+    assert "called back" in done.stdout
+    assert "gave up its calls because of an exception" in done.stdout

@@ -1,0 +1,216 @@
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from calls import Calls
+from ranks import fails, in_processes, join, on_ranks, run
+
+import tutti
+
+
+def members(group):
+    everyone = torch.zeros(group.size(), dtype=torch.int64)
+    dist.all_gather_single(everyone, torch.tensor([dist.get_rank()]), group)
+    return everyone.tolist()
+
+
+@pytest.fixture
+def islands(tmp_path):
+    """GPUs 0 and 2 are joined by NVLink."""
+    path = tmp_path / "matrix"
+    path.write_text("\tGPU0\tGPU1\tGPU2\nGPU0\tX\tPHB\tNV4\nGPU1\tPHB\tX\tPHB\nGPU2\tNV4\tPHB\tX\n")
+    return {"TUTTI_TOPOLOGY": str(path)}
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_subgroups_are_made_by_their_members_and_share_connections(transport):
+    def sockets():
+        return sum(str(each.resolve()).count("socket:") for each in Path("/proc/self/fd").iterdir())
+
+    def body(rank):
+        before = sockets()
+        for ranks in [[0, 1, 2, 3], [1, 3], [2], [3, 0, 2]]:
+            group = dist.new_group(ranks, sort_ranks=False)
+            if rank in ranks:
+                assert members(group) == ranks
+        pair = [rank % 2, rank % 2 + 2]
+        assert members(dist.new_group(pair, use_local_synchronization=True)) == pair
+        assert sockets() == before
+
+    on_ranks(4, body, TUTTI_TRANSPORT=transport)
+
+
+def test_a_group_can_be_split_and_split_again():
+    def body(rank):
+        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)  # PyTorch splits no group that has none
+        most = dist.split_group(split_ranks=[[0, 2, 3]])
+        if rank == 1:
+            assert most == dist.GroupMember.NON_GROUP_MEMBER
+        else:
+            assert members(dist.split_group(most, [[0], [1, 2]])) == ([0] if rank == 0 else [2, 3])
+        assert members(dist.new_group([0, 1, 2, 3])) == [0, 1, 2, 3]
+
+    on_ranks(4, body)
+
+
+def test_ranks_that_list_different_members_are_told():
+    def body(rank):
+        if rank == 2:
+            return time.sleep(1.5)
+        with fails("This was in making a new group of ranks 0-"):
+            return dist.new_group([0, 1, 2] if rank == 0 else [0, 1])
+
+    on_ranks(3, body, timeout=1)
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("gloo", "tutti"), ("tutti", "gloo")])
+def test_a_subgroup_may_have_another_backend(outer, inner):
+    def body(rank):
+        group = dist.new_group([1, 2], backend=inner)
+        if rank > 0:
+            assert members(group) == [1, 2]
+        dist.barrier()
+
+    on_ranks(3, body, backend=outer)
+
+
+def test_it_serves_the_cpu_beside_another_backend():
+    def body(_rank):
+        Calls().check_all_gather()
+        assert members(tutti.host_group()) == [0, 1]
+
+    on_ranks(2, body, backend="cpu:tutti,cuda:gloo")
+
+
+def test_it_works_inside_pytorchs_debugging_wrapper():
+    def body(rank, folder):
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        join(rank, 2, folder)
+        Calls().check_all_gather()
+        assert members(tutti.host_group()) == [0, 1]
+
+    in_processes(2, body)
+
+
+def test_a_store_that_holds_an_earlier_groups_keys_misleads_nobody():
+    def body(rank, folder):
+        for last in [0, 2, 1]:
+            time.sleep(0.2 * (rank == last))
+            join(rank, 3, folder)
+            assert members(dist.group.WORLD) == [0, 1, 2]
+            dist.destroy_process_group()
+
+    in_processes(3, body)
+
+
+def test_groups_that_are_destroyed_leave_no_thread_or_descriptor_and_refuse_calls():
+    def held():
+        return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
+
+    def body(rank, folder):
+        counts = []
+        for _ in range(3):
+            join(rank, 2, folder)
+            group = dist.new_group()
+            dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future().wait()
+            dist.destroy_process_group()
+            with fails("has been destroyed"):
+                group.barrier()
+            counts.append(held())
+        assert counts[2] <= counts[1]
+
+    in_processes(2, body)
+
+
+def test_the_summary_and_the_groups_follow_the_topology(islands):
+    def body(rank):
+        assert tutti.summary().startswith("3 ranks on 1 host, from torch.distributed; transport shm")
+        assert "NVLink islands: ranks 0, 2 | rank 1" in tutti.summary()
+        assert members(tutti.host_group()) == [0, 1, 2]
+        assert members(tutti.island_group()) == ([1] if rank == 1 else [0, 2])
+        if rank == 0:
+            assert tutti.summary(tutti.island_group()).startswith("2 ranks")
+
+    on_ranks(3, body, **islands)
+
+
+def test_without_tutti_underneath_its_functions_say_so():
+    def body(rank, folder):
+        with pytest.raises(RuntimeError, match="no process group yet"):
+            tutti.summary()
+        join(rank, 1, folder, "gloo")
+        with pytest.raises(ValueError, match='backend is "gloo"'):
+            tutti.host_group()
+
+    in_processes(1, body)
+
+
+@pytest.mark.parametrize(("size", "gpus", "log", "said"), [(1, 4, "warn", 1), (1, 1, "warn", 0), (2, 4, "warn", 0), (1, 4, "off", 0)])
+def test_a_world_of_one_that_sees_several_gpus_says_so_once(size, gpus, log, said):
+    def body(rank, folder):
+        torch.cuda.device_count = lambda: gpus
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                join(rank, size, folder)
+                dist.new_group([0])
+                dist.destroy_process_group()
+        assert sum("world of one rank, but it can see 4 GPUs" in str(each.message) for each in caught) == said
+
+    in_processes(size, body, TUTTI_LOG=log)
+
+
+def test_each_level_averages_at_its_own_period(islands):
+    def body(rank):
+        averager = tutti.ParameterAverager(island=1, world=3, warmup_steps=1)
+        weight, counter = torch.nn.Parameter(torch.zeros(2)), torch.tensor([rank])
+        seen = []
+        for _ in range(4):
+            weight.data.fill_([0, 9, 6][rank])
+            averager.average_parameters([{"params": [weight, counter]}, {"params": [weight]}])
+            seen.append(weight[0].item())
+        assert seen == [[0, 3, 3, 5], [9, 9, 9, 5], [6, 3, 3, 5]][rank]
+        assert counter.item() == rank
+        weight.data.fill_(rank)
+        averager.average_over_world([weight])
+        assert weight.tolist() == [1, 1]
+
+    on_ranks(3, body, **islands)
+
+
+def test_averaging_fits_pytorchs_optimizer_though_only_one_rank_has_a_gradient():
+    from torch.distributed.optim import PostLocalSGDOptimizer
+
+    def body(rank):
+        weight = torch.nn.Parameter(torch.zeros(1))
+        optimizer = PostLocalSGDOptimizer(torch.optim.SGD([weight], lr=1), tutti.ParameterAverager(host=2))
+        weight.grad = torch.ones(1) if rank == 0 else None
+        optimizer.step()
+        optimizer.step()
+        assert weight.item() == -1
+        assert optimizer.state_dict()["step"] == 2
+
+    on_ranks(2, body)
+
+
+def test_periods_that_make_no_sense_or_differ_are_refused():
+    def body(rank):
+        for periods, message in [
+            ({}, "at least one"),
+            ({"host": 0}, "`host` is 0"),
+            ({"world": 2.5}, "`world` is 2.5"),
+            ({"world": 2, "warmup_steps": -1}, "`warmup_steps` is -1"),
+            ({"world": 2 + rank}, "rank 0 averages with .*2.*, but rank 1 with .*3"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                tutti.ParameterAverager(**periods)
+
+    on_ranks(2, body)
+
+
+def test_another_release_of_pytorch_is_refused_by_name():
+    done = run("python -c 'import torch; torch.__version__ = \"9.9\"; import tutti'")
+    assert f"built for PyTorch {torch.__version__.partition('+')[0]}, but this is 9.9" in done.stdout

@@ -1,0 +1,51 @@
+"""The distributed tests that ship inside PyTorch, on four ranks, or on eight where one asks for that.
+
+Their decorators pick the cases by the backend's name when the module is imported. So it is imported as for Gloo, and
+then pointed at the backend under test. Ranks are forked, since to import it again would take most of the time.
+"""
+
+import inspect
+import multiprocessing
+import os
+import re
+import tempfile
+
+import pytest
+from ranks import ROOT
+
+os.environ.update(BACKEND="gloo", WORLD_SIZE="4", TEMP_DIR=tempfile.gettempdir(), CUDA_VISIBLE_DEVICES="")
+
+from torch.testing._internal import common_distributed
+from torch.testing._internal.distributed import distributed_test as shipped
+
+LISTED_IN_THE_MANUAL = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/pytorch.md").read_text()))
+
+
+class AlsoGloo(str):
+    """For the cases that look at the name again as they run."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return other in (str(self), "gloo")
+
+
+@pytest.fixture(autouse=True)
+def backend_under_test(request, monkeypatch):
+    backend = request.config.getoption("backend")
+    monkeypatch.setattr(shipped, "BACKEND", AlsoGloo(backend))
+    if "@skip_if_small_worldsize" in inspect.getsource(request.function):
+        monkeypatch.setenv("WORLD_SIZE", "8")
+    for backends in common_distributed.DistTestCases.backend_feature.values():
+        if "gloo" in backends:
+            backends.add(backend)
+    for name in ["PROFILING_SUPPORTED_BACKENDS", "SEND_RECV_PROFILING_SUPPORTED_BACKENDS"]:
+        monkeypatch.setattr(shipped, name, [backend])
+    if backend == "tutti" and request.node.name in LISTED_IN_THE_MANUAL:
+        request.applymarker(pytest.mark.xfail(strict=True, reason="see docs/pytorch.md"))
+
+
+class TestShipped(shipped.TestDistBackend, shipped.DistributedTest._DistTestBase):
+    def setUp(self):
+        super().setUp()
+        self._start_processes(multiprocessing.get_context("fork").Process)

@@ -1,0 +1,61 @@
+"""Whole programs under torchrun."""
+
+import importlib.util
+import json
+import re
+import shlex
+
+import pytest
+from ranks import run
+
+CAN_MAKE_HOSTS = run("scripts/cluster 1 -- true").returncode == 0
+WAYS = {
+    "plain": {"ddp", "ddp_unused", "ddp_join", "ddp_no_sync", "fsdp2", "zero"},
+    "with_lightning": {"lightning"},
+    "with_fastai": {"fastai"},
+}
+
+
+def torchrun(ranks_of_hosts, program, **variables):
+    if len(ranks_of_hosts) == 1:
+        command = f"torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node {ranks_of_hosts[0]} {program}"
+    elif not CAN_MAKE_HOSTS:
+        pytest.skip("network namespaces cannot be made here")
+    else:
+        launch = f"torchrun --nnodes {len(ranks_of_hosts)} --master-addr h0 --master-port 29500"
+        hosts = "".join(
+            f"on h{host} {launch} --node-rank {host} --nproc-per-node {ranks} {program} & launchers+=($!); "
+            for host, ranks in enumerate(ranks_of_hosts)
+        )
+        script = hosts + 'for each in "${launchers[@]}"; do wait "$each" || exit; done'
+        command = f"scripts/cluster {len(ranks_of_hosts)} -- env GLOO_SOCKET_IFNAME=eth0 bash -c {shlex.quote(script)}"
+    done = run(command, **variables)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("workload", "hosts"),
+    [("plain", [3]), ("plain", [2, 1]), ("with_lightning", [2]), ("with_lightning", [1, 1]), ("with_fastai", [2])],
+    ids=str,
+)
+def test_training_reaches_the_loss_that_it_reaches_on_gloo(workload, hosts):
+    needs = workload.partition("with_")[2]
+    if needs and not importlib.util.find_spec(needs):
+        pytest.skip(f"{needs} is not installed")
+    losses = {}
+    for backend in ["gloo", "tutti"]:
+        output = torchrun(hosts, f"python/tests/workloads/{workload}.py {backend}", TUTTI_LOG="info")
+        assert (f"{sum(hosts)} ranks on {len(hosts)} host" in output) == (backend == "tutti")
+        reports = [json.loads(line) for line in re.findall(r"^report (.*)", output, re.MULTILINE)]
+        assert all(each["backend"] == backend and each["loss"] < each["before"] / 10 for each in reports), reports
+        losses[backend] = {(each["name"], each["rank"]): each["loss"] for each in reports}
+    assert set(losses["tutti"]) == {(way, rank) for way in WAYS[workload] for rank in range(sum(hosts))}
+    assert losses["tutti"] == pytest.approx(losses["gloo"], rel=1e-4)
+
+
+@pytest.mark.parametrize(("hosts", "flags"), [([2], ""), ([2, 1], "--average-every 8")], ids=str)
+def test_the_example_learns(hosts, flags):
+    output = torchrun(hosts, f"examples/pytorch_training.py {flags}")
+    assert ("h1: rank 2" in output) == (len(hosts) == 2)
+    assert float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) > 90

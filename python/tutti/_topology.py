@@ -1,0 +1,52 @@
+"""What tutti has found out about where the ranks are."""
+
+import weakref
+from collections import defaultdict
+
+import torch.distributed as dist
+
+from tutti import _native
+from tutti._backend import backend_of
+
+_made: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[str, dist.ProcessGroup]] = weakref.WeakKeyDictionary()
+
+
+def summary(group: dist.ProcessGroup | None = None) -> str:
+    """The group's ranks, hosts, transports, GPUs and NVLink islands, as `TUTTI_LOG=info` prints them. Not collective."""
+    return _require_backend(group or _world()).summary()
+
+
+def host_group() -> dist.ProcessGroup:
+    """The ranks of this host. The first call makes the groups, so every rank must make it."""
+    return _group_at("host", _require_backend(_world()).hosts())
+
+
+def island_group() -> dist.ProcessGroup:
+    """The ranks whose GPUs NVLink joins to this one's, or else this rank alone. Every rank makes the first call."""
+    return _group_at("island", _require_backend(_world()).islands())
+
+
+def _group_at(level: str, number_of_each_rank: list[int]) -> dist.ProcessGroup:
+    groups = _made.setdefault(_world(), {})
+    if level not in groups:
+        members = defaultdict(list)
+        for rank, number in enumerate(number_of_each_rank):
+            members[number].append(rank)
+        groups[level], _ = dist.new_subgroups_by_enumeration(list(members.values()))
+    return groups[level]
+
+
+def _world() -> dist.ProcessGroup:
+    if dist.group.WORLD is None:
+        raise RuntimeError('tutti: there is no process group yet. Call init_process_group("tutti") first.')
+    return dist.group.WORLD
+
+
+def _require_backend(group: dist.ProcessGroup) -> _native.Backend:
+    backend = backend_of(group)
+    if backend is None:
+        raise ValueError(
+            f'tutti: this process group\'s backend is "{dist.get_backend(group)}". '
+            'Start it with "tutti", or with "cpu:tutti,cuda:nccl".'
+        )
+    return backend
