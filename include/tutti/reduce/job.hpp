@@ -1,6 +1,7 @@
 // What a kernel is asked to do, with the element type erased.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <span>
 
@@ -18,5 +19,10 @@ struct reduce_job {
 };
 
 using reduce_kernel = void (*)(const reduce_job&);
+
+/// A sum of squares is kept as this many partial sums, whatever the width of the registers, so that every processor
+/// comes to the same bits. Value i goes to sum i modulo that.
+inline constexpr std::size_t square_lanes = 16;
+using square_sums = std::array<double, square_lanes>;
 
 }  // namespace tutti::detail

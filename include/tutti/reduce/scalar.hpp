@@ -47,6 +47,12 @@ bool is_nan(T value) {
     return (std::bit_cast<typename layout::bits>(pin(value)) & layout::magnitude) > layout::infinity;
 }
 
+template <std::floating_point T>
+bool is_finite(T value) {
+    using layout = float_layout<T>;
+    return (std::bit_cast<typename layout::bits>(pin(value)) & layout::magnitude) < layout::infinity;
+}
+
 /// An integer that orders as the float does, with -0 below +0.
 template <std::floating_point T>
 auto order_key(T value) {

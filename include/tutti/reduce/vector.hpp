@@ -35,6 +35,8 @@ inline constexpr std::size_t width = 32;
 #include "tutti/reduce/x86_instructions.inc"
 //
 #include "tutti/reduce/vector_kernel.inc"
+//
+#include "tutti/reduce/vector_convert.inc"
 #undef TUTTI_TARGET
 }  // namespace avx2
 
@@ -44,6 +46,8 @@ inline constexpr std::size_t width = 64;
 #include "tutti/reduce/x86_instructions.inc"
 //
 #include "tutti/reduce/vector_kernel.inc"
+//
+#include "tutti/reduce/vector_convert.inc"
 #undef TUTTI_TARGET
 }  // namespace avx512
 
@@ -73,6 +77,10 @@ inline vector_t<std::uint32_t, 4> zero_extend(vector_t<std::uint16_t, 4> halves)
     return __builtin_convertvector(halves, vector_t<std::uint32_t, 4>);
 }
 
+inline vector_t<double, 2> widen_floats(vector_t<float, 2> floats) {
+    return __builtin_convertvector(floats, vector_t<double, 2>);
+}
+
 inline vector_t<float, 4> widen_float16(vector_t<std::uint16_t, 4> halves) {
     vector_t<float, 4> floats;
     asm("fcvtl %0.4s, %1.4h" : "=w"(floats) : "w"(halves));
@@ -86,6 +94,8 @@ inline vector_t<std::uint16_t, 4> narrow_float16(vector_t<float, 4> floats) {
 }
 
 #include "tutti/reduce/vector_kernel.inc"
+//
+#include "tutti/reduce/vector_convert.inc"
 #undef TUTTI_TARGET
 }  // namespace neon
 

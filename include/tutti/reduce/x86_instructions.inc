@@ -1,4 +1,4 @@
-// The instructions that vector_kernel.inc needs, for AVX2 and AVX-512 alike: the operands' width picks the register.
+// The instructions that the vector kernels need, for AVX2 and AVX-512 alike: the operands' width picks the register.
 // Each is spelt in both assembler dialects, {AT&T|Intel}.
 
 using floats = vector_t<float, width / 4>;
@@ -25,6 +25,13 @@ TUTTI_TARGET inline doubles divide(doubles value, doubles divisor) {
 TUTTI_TARGET inline vector_t<std::uint32_t, width / 4> zero_extend(float16s narrow) {
     vector_t<std::uint32_t, width / 4> widened;
     asm("vpmovzxwd {%1, %0|%0, %1}" : "=v"(widened) : "v"(narrow));
+    return widened;
+}
+
+/// And three here.
+TUTTI_TARGET inline doubles widen_floats(vector_t<float, width / 8> narrow) {
+    doubles widened;
+    asm("vcvtps2pd {%1, %0|%0, %1}" : "=v"(widened) : "v"(narrow));
     return widened;
 }
 
