@@ -56,7 +56,7 @@ TEST_CASE("loading the GPU kernels leaves none out") {
     using tutti::detail::element;
     const auto kernels = tutti::detail::kernels_through<insists_on_loading>();
     REQUIRE(kernels.load() == 0);
-    int failed = kernels.clip({}, 1, nullptr);
+    int failed = kernels.clip({}, 1, nullptr) + kernels.digest({}, nullptr);
     for (const element wire : {element::float32, element::float16, element::bfloat16})
         failed += kernels.pack({wire}, 1, nullptr) + kernels.unpack({wire}, 1, nullptr, nullptr);
     for_each_kernel([&]<class T, operation Op>() {

@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-/// Of all the gradients in a bucket, as they were unpacked. No finite floats can overflow these doubles.
+/// Of gradients as they were unpacked. No finite floats can overflow these doubles.
 struct gradient_summary {
     double squared_norm = 0;
     double norm = 0;
@@ -32,6 +32,15 @@ struct gradient_job {
     const gradient_piece* pieces = nullptr;
     std::size_t piece_count = 0;
     gradient_summary* summary = nullptr;
+    simt::block_sums* sums = nullptr;
+    bool continues = false;  ///< unpacking adds to the summary's `squared_norm`, and does not start from 0
+};
+
+/// The digest is a whole number, which a double holds exactly.
+struct digest_job {
+    const float* values = nullptr;
+    std::size_t count = 0;
+    double* digest = nullptr;
     simt::block_sums* sums = nullptr;
 };
 

@@ -23,6 +23,9 @@ public:
     TUTTI_HOST_DEVICE thread_share(const gradient_job& job, std::size_t index, unsigned thread)
         : piece_(job.pieces[index]), packets_(job.bucket + piece_.start), thread_(thread) {}
 
+    /// For a piece that is in no bucket.
+    TUTTI_HOST_DEVICE thread_share(const gradient_piece& piece, unsigned thread) : piece_(piece), thread_(thread) {}
+
     [[nodiscard]] TUTTI_HOST_DEVICE bool has(std::size_t run, std::size_t lane = 0) const {
         return first(run) + static_cast<unsigned>(lane) < static_cast<unsigned>(piece_.count);
     }
@@ -77,7 +80,7 @@ private:
     }
 
     gradient_piece piece_;
-    std::byte* packets_;
+    std::byte* packets_ = nullptr;
     unsigned thread_;
 };
 
@@ -139,6 +142,7 @@ struct unpack {
 
     TUTTI_HOST_DEVICE void finish(double squares) const {
         constexpr std::uint64_t exponent = std::uint64_t{0x7ff} << 52;
+        if (job.continues) squares = plus(job.summary->squared_norm, squares);
         job.summary->squared_norm = squares;
         job.summary->norm = root(squares);
         job.summary->not_finite = (same_bits<std::uint64_t>(squares) & exponent) == exponent;

@@ -2,26 +2,19 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <string>
-#include <thread>
-#include <utility>
 #include <vector>
 
 #include "tutti/cuda/device.hpp"
+#include "tutti/cuda/piece_table.hpp"
 #include "tutti/cuda/span.hpp"
+#include "tutti/cuda/tensor_checks.hpp"
 #include "tutti/reduce/scalar.hpp"
 
 namespace tutti::detail {
-
-/// By its bits, which -ffast-math cannot assume away.
-inline bool finite_and_not_negative(float value) {
-    return value == 0 || std::bit_cast<std::uint32_t>(value) < 0x7f800000;
-}
 
 class gradient_store {
 public:
@@ -52,8 +45,7 @@ public:
     }
 
     void clip(float max_norm, stream_handle stream) const {
-        constexpr std::uint32_t infinity = 0x7f800000;
-        if (std::bit_cast<std::uint32_t>(max_norm) > infinity) fail("the norm to clip gradients to must be 0 or more");
+        if (!not_negative(max_norm)) fail("the norm to clip gradients to must be 0 or more");
         const device::scope current(gpu_);
         gpu_.check(gpu_.kernels().clip(job_, max_norm, stream), "clip gradients");
     }
@@ -64,56 +56,24 @@ private:
         std::size_t bytes = 0;
     };
 
-    /// The start of `books_`. The pieces follow.
-    struct tallies {
-        gradient_summary summary;
-        simt::block_sums sums;
-    };
-
     [[gnu::cold]] gradient_store(const device& gpu, element wire, const layout& plan)
         : gpu_(gpu),
           bytes_(plan.bytes),
           bucket_(gpu, std::max<std::size_t>(plan.bytes, 1)),
-          books_(gpu, sizeof(tallies) + (plan.pieces.size() * sizeof(gradient_piece))) {
-        auto* books = books_.as<std::byte>();
-        job_ = {wire,
-                bucket_.as<std::byte>(),
-                reinterpret_cast<const gradient_piece*>(books + sizeof(tallies)),
-                plan.pieces.size(),
-                reinterpret_cast<gradient_summary*>(books + offsetof(tallies, summary)),
-                reinterpret_cast<simt::block_sums*>(books + offsetof(tallies, sums))};
-
-        const auto pieces = std::as_bytes(std::span(plan.pieces));
-        std::vector<std::byte> image(sizeof(tallies) + pieces.size());
-        std::copy(pieces.begin(), pieces.end(), image.begin() + sizeof(tallies));
-        prepare(image);
-    }
-
-    /// Waits, so that the first launch may be on any stream, and captured.
-    [[gnu::cold]] void prepare(std::span<const std::byte> books) const {
-        const device_stream stream(gpu_);
-        const device::scope current(gpu_);
-        const beside_capture allowed(gpu_.cuda());
-        gpu_.check(gpu_.kernels().load(), "load tutti's kernels");
-        gpu_.check(gpu_.cuda().copy(books_.get(), books.data(), books.size(), stream.get()), "take a table of tensors");
-        while (!gpu_.finished(gpu_.cuda().query_stream(stream.get()))) std::this_thread::yield();
-    }
+          table_(gpu, plan.pieces),
+          job_(table_.job(wire, bucket_.as<std::byte>())) {}
 
     [[gnu::cold]] static device checked(const device& gpu, std::span<const device_span<float>> tensors) {
-        std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
+        std::vector<std::span<float>> places;
         for (std::size_t i = 0; i < tensors.size(); ++i) {
+            places.emplace_back(tensors[i].data(), tensors[i].size());
             if (tensors[i].empty()) continue;
             if (const std::string objection = gpu.objection_to(tensors[i].data()); !objection.empty())
                 fail("tensor ", i, " of a gradient bucket is ", objection);
-            by_address.emplace_back(reinterpret_cast<std::uintptr_t>(tensors[i].data()), i);
         }
-        std::sort(by_address.begin(), by_address.end());
-        for (std::size_t i = 1; i < by_address.size(); ++i) {
-            const auto [address, index] = by_address[i - 1];
-            if (address + tensors[index].size_bytes() > by_address[i].first) {
-                fail("tensors ", index, " and ", by_address[i].second,
-                     " of a gradient bucket overlap\nList a gradient that layers share only once.");
-            }
+        if (const auto both = first_overlap(places)) {
+            fail("tensors ", both->first, " and ", both->second,
+                 " of a gradient bucket overlap\nList a gradient that layers share only once.");
         }
         return gpu;
     }
@@ -122,11 +82,8 @@ private:
     [[gnu::cold]] static layout cut(element wire, std::span<const device_span<float>> tensors) {
         layout plan;
         for (const device_span<float>& tensor : tensors) {
-            for (std::size_t done = 0; done < tensor.size(); done += gradient_piece::most_values) {
-                const std::size_t count = std::min(gradient_piece::most_values, tensor.size() - done);
-                plan.pieces.push_back({tensor.data() + done, count, plan.bytes});
-                plan.bytes += simt::pieces_of(count * size_of(wire), simt::packet_bytes) * simt::packet_bytes;
-            }
+            cut_into_pieces(plan.pieces, tensor.data(), tensor.size(), plan.bytes, wire);
+            plan.bytes += simt::pieces_of(tensor.size() * size_of(wire), simt::packet_bytes) * simt::packet_bytes;
         }
         return plan;
     }
@@ -134,7 +91,7 @@ private:
     device gpu_;
     std::size_t bytes_;
     device_memory bucket_;
-    device_memory books_;
+    piece_table table_;
     gradient_job job_;
 };
 

@@ -43,6 +43,8 @@ struct kernel_table {
     int (*pack)(const gradient_job&, float weight, stream_handle) = nullptr;
     int (*unpack)(const gradient_job&, float divisor, const float* loss_scale, stream_handle) = nullptr;
     int (*clip)(const gradient_job&, float max_norm, stream_handle) = nullptr;
+
+    int (*digest)(const digest_job&, stream_handle) = nullptr;
 };
 
 /// Starts kernels. Only a file that can compile them has its definition.

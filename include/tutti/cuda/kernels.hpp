@@ -1,6 +1,7 @@
 // Fills the `kernel_table`, for a GPU or for whatever else can run a grid.
 #pragma once
 
+#include "tutti/cuda/digest_kernel.hpp"
 #include "tutti/cuda/gradient_kernels.hpp"
 #include "tutti/cuda/kernel_table.hpp"
 #include "tutti/cuda/reducers.hpp"
@@ -27,6 +28,11 @@ struct gradient_launches {
         return Launcher::launch(clip{job, max_norm}, blocks_for(job.piece_count), stream);
     }
 
+    static int start_digest(const digest_job& job, stream_handle stream) {
+        const std::size_t pieces = pieces_of(job.count, gradient_piece::most_values);
+        return Launcher::launch_summing(digest_values{job}, blocks_for(pieces), stream);
+    }
+
     static int load() {
         for (const element wire : {element::float32, element::float16, element::bfloat16}) {
             const int code = on_wire(wire, []<class Wire>(Wire /*tag*/) {
@@ -35,7 +41,8 @@ struct gradient_launches {
             });
             if (code != cuda_table::success) return code;
         }
-        return Launcher::template load<clip>();
+        const int code = Launcher::template load<clip>();
+        return code != cuda_table::success ? code : Launcher::template load_summing<digest_values>();
     }
 
 private:
@@ -60,6 +67,7 @@ kernel_table kernels_through() {
     table.pack = gradients::start_pack;
     table.unpack = gradients::start_unpack;
     table.clip = gradients::start_clip;
+    table.digest = gradients::start_digest;
     return table;
 }
 

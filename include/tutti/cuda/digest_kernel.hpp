@@ -1,0 +1,49 @@
+// The kernel that lets ranks compare a tensor without reading it back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/cuda/gradient_kernels.hpp"
+
+namespace tutti::detail::simt {
+
+/// A summing body. Each thread's sum wraps at 32 bits, so the total is exact in a double. A change to one value always
+/// changes it.
+struct digest_values {
+    using share = thread_share<float>;
+    static_assert(std::uint64_t{most_blocks} * block_threads <= std::uint64_t{1} << (53 - 32));
+
+    digest_job job;
+
+    TUTTI_HOST_DEVICE double operator()(thread_place place) const {
+        constexpr std::size_t most = gradient_piece::most_values;
+        std::uint32_t sum = 0;
+        TUTTI_ROLLED for (std::size_t first = place.block * most; first < job.count; first += place.blocks * most) {
+            const std::size_t left = job.count - first;
+            const share mine({const_cast<float*>(job.values) + first, left < most ? left : most, 0}, place.thread);
+            row<share::floats, share::runs> values;
+            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
+            // No two values of a tensor share a salt, so that an exchange of values shows too.
+            auto salt = static_cast<std::uint32_t>(first + (place.thread * share::runs * share::lanes));
+            TUTTI_UNROLLED for (const share::floats& run : values.at) {
+                TUTTI_UNROLLED for (const float value : run.at) {
+                    sum += stir(same_bits<std::uint32_t>(value) + (salt++ * 0x9e3779b9));
+                }
+            }
+        }
+        return sum;
+    }
+
+    [[nodiscard]] TUTTI_HOST_DEVICE block_sums& sums() const { return *job.sums; }
+    TUTTI_HOST_DEVICE void finish(double total) const { *job.digest = total; }
+
+    /// MurmurHash3's last step, which is one to one.
+    TUTTI_HOST_DEVICE static std::uint32_t stir(std::uint32_t bits) {
+        bits = (bits ^ (bits >> 16)) * 0x85ebca6b;
+        bits = (bits ^ (bits >> 13)) * 0xc2b2ae35;
+        return bits ^ (bits >> 16);
+    }
+};
+
+}  // namespace tutti::detail::simt

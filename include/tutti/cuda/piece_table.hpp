@@ -1,0 +1,62 @@
+// What the gradient kernels need in device memory beside the data: which piece goes where, and room to add up.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "tutti/cuda/device.hpp"
+
+namespace tutti::detail {
+
+/// Adds the pieces of `count` values that lie in a bucket from byte `start` on.
+inline void cut_into_pieces(std::vector<gradient_piece>& pieces, float* values, std::size_t count, std::size_t start,
+                            element wire) {
+    for (std::size_t done = 0; done < count; done += gradient_piece::most_values) {
+        pieces.push_back(
+            {values + done, std::min(gradient_piece::most_values, count - done), start + (done * size_of(wire))});
+    }
+}
+
+class piece_table {
+public:
+    /// Waits until the table and the kernels are on the GPU, so that the first launch may be on any stream, and
+    /// captured.
+    [[gnu::cold]] piece_table(const device& gpu, std::span<const gradient_piece> pieces)
+        : count_(pieces.size()), memory_(gpu, sizeof(tallies) + pieces.size_bytes()) {
+        std::vector<std::byte> image(sizeof(tallies) + pieces.size_bytes());
+        std::copy_n(std::as_bytes(pieces).begin(), pieces.size_bytes(), image.begin() + sizeof(tallies));
+
+        const device_stream stream(gpu);
+        const device::scope current(gpu);
+        const beside_capture allowed(gpu.cuda());
+        gpu.check(gpu.kernels().load(), "load tutti's kernels");
+        gpu.check(gpu.cuda().copy(memory_.get(), image.data(), image.size(), stream.get()), "take a table of tensors");
+        while (!gpu.finished(gpu.cuda().query_stream(stream.get()))) std::this_thread::yield();
+    }
+
+    /// Over all the pieces.
+    [[nodiscard]] gradient_job job(element wire, std::byte* bucket) const {
+        auto* first = memory_.as<std::byte>();
+        return {wire,
+                bucket,
+                reinterpret_cast<const gradient_piece*>(first + sizeof(tallies)),
+                count_,
+                reinterpret_cast<gradient_summary*>(first + offsetof(tallies, summary)),
+                reinterpret_cast<simt::block_sums*>(first + offsetof(tallies, sums))};
+    }
+
+private:
+    /// The pieces follow.
+    struct tallies {
+        gradient_summary summary;
+        simt::block_sums sums;
+    };
+
+    std::size_t count_;
+    device_memory memory_;
+};
+
+}  // namespace tutti::detail
