@@ -8,6 +8,7 @@
 #include "tutti/core/operators.hpp"
 #include "tutti/cuda/gradient_store.hpp"
 #include "tutti/cuda/span.hpp"
+#include "tutti/training/device_workshop.hpp"  // what training.hpp needs for tensors on a GPU
 
 namespace tutti {
 

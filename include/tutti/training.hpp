@@ -1,0 +1,8 @@
+// Data-parallel training over any communicator. There is nothing to link; for tensors on a GPU, include nccl.hpp too.
+#pragma once
+
+#include "tutti/training/gradient_averager.hpp"
+#include "tutti/training/parameter_averager.hpp"
+#include "tutti/training/replicas.hpp"
+#include "tutti/training/sample_shard.hpp"
+#include "tutti/tutti.hpp"

@@ -1,0 +1,119 @@
+// Checking that all ranks hold the same list of facts, and naming those that do not.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "tutti/cuda/tensor_checks.hpp"
+#include "tutti/training/crew.hpp"
+#include "tutti/training/tensor_list.hpp"
+
+namespace tutti::detail {
+
+struct comparison {
+    std::string_view label;
+    std::string_view finding;
+    std::string_view advice;
+
+    /// Words for the first fact in which some ranks differ from most.
+    std::function<std::string(std::size_t fact, std::uint64_t theirs, std::uint64_t usual)> describe;
+};
+
+/// The ranks that have each value, from the most common one down; on a tie, that of the lower rank first.
+[[gnu::cold]] inline std::vector<std::vector<int>> camps_of(const std::vector<std::uint64_t>& values) {
+    std::vector<std::vector<int>> camps;
+    for (std::size_t rank = 0; rank < values.size(); ++rank) {
+        auto camp = std::find_if(camps.begin(), camps.end(), [&](const std::vector<int>& each) {
+            return values[static_cast<std::size_t>(each.front())] == values[rank];
+        });
+        if (camp == camps.end()) camp = camps.emplace(camp);
+        camp->push_back(static_cast<int>(rank));
+    }
+    const auto smaller = [](const std::vector<int>& a, const std::vector<int>& b) { return a.size() < b.size(); };
+    std::iter_swap(camps.begin(), std::max_element(camps.begin(), camps.end(), smaller));
+    return camps;
+}
+
+/// Collective. While ranks agree it costs one all-gather of 8 bytes each. If not, all throw, and blame the minority.
+inline void require_same(crew& ranks, std::span<const std::uint64_t> facts, const comparison& words) {
+    any_group& world = ranks.world();
+    std::uint64_t whole = facts.size();
+    for (const std::uint64_t fact : facts) whole = stir(whole + golden_step) ^ fact;
+    const auto from_each = [&](std::uint64_t own) {
+        return ranks.as_one([&] { return ranks.from_each(world, own, words.label); });
+    };
+    const std::vector<std::uint64_t> digests = from_each(whole);
+    if (std::count(digests.begin(), digests.end(), whole) == world.size()) return;
+
+    const std::vector<std::uint64_t> lengths = from_each(facts.size());
+    const std::size_t longest = *std::max_element(lengths.begin(), lengths.end());
+    std::vector<std::uint64_t> all(longest * lengths.size());
+    const auto facts_of = [&](int rank) { return all.data() + (static_cast<std::size_t>(rank) * longest); };
+    std::copy(facts.begin(), facts.end(), facts_of(world.rank()));
+    ranks.as_one([&] { world.start_all_gather(all, words.label).wait(); });
+
+    constexpr std::size_t most_lines = 8;
+    const std::vector<std::vector<int>> camps = camps_of(digests);
+    const std::uint64_t* usual = facts_of(camps.front().front());
+    std::string text = concat("rank ", world.rank(), ": ", words.finding, " from ", name_ranks(camps.front()));
+    std::vector<int> blamed;
+    for (std::size_t camp = 1; camp < camps.size(); ++camp) {
+        blamed.insert(blamed.end(), camps[camp].begin(), camps[camp].end());
+        if (camp > most_lines) continue;
+        const std::uint64_t* theirs = facts_of(camps[camp].front());
+        std::size_t at = 0;
+        while (at + 1 < longest && theirs[at] == usual[at]) ++at;
+        text += concat("\n  ", name_ranks(camps[camp]), ": ", words.describe(at, theirs[at], usual[at]));
+    }
+    std::sort(blamed.begin(), blamed.end());
+    throw error(concat(text, "\n", words.advice), blamed);
+}
+
+struct named_setting {
+    template <class Value>
+    named_setting(const char* called, Value given) : name(called), value(static_cast<std::uint64_t>(given)) {}
+
+    const char* name;
+    std::uint64_t value;
+};
+
+/// Collective. `label` names the call.
+[[gnu::cold]] inline void require_same_arguments(crew& ranks, std::string_view label,
+                                                 std::initializer_list<named_setting> settings,
+                                                 const tensor_spans& tensors) {
+    std::vector<std::uint64_t> facts;
+    for (const named_setting& each : settings) facts.push_back(each.value);
+    facts.push_back(tensors.size());
+    for (const std::span<float> tensor : tensors) facts.push_back(tensor.size());
+    const auto describe = [&](std::size_t fact, std::uint64_t theirs, std::uint64_t usual) {
+        if (fact < settings.size()) return concat("`", std::data(settings)[fact].name, "` differs");
+        if (fact == settings.size()) return concat("the number of tensors is ", theirs, ", and not ", usual);
+        return concat("tensor ", fact - settings.size() - 1, " has ", theirs, " values, and not ", usual);
+    };
+    require_same(
+        ranks, facts,
+        {label, concat("the arguments of ", label, " differ"),
+         "Every rank must give the same settings, and tensors of the same sizes in the same order.", describe});
+}
+
+/// Refuses tensors in the wrong kind of memory.
+inline void require_reachable(const crew& ranks, const tensor_spans& tensors) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (tensors[i].empty()) continue;
+        if (tensors[i].data() == nullptr) ranks.refuse("tensor ", i, " is a null pointer");
+        const std::string objection = ranks.work().objection_to(tensors[i].data());
+        if (!objection.empty()) ranks.refuse("tensor ", i, " is ", objection);
+    }
+}
+
+/// And tensors that share memory, which would be weighted twice.
+inline void require_apart(const crew& ranks, const tensor_spans& tensors) {
+    require_reachable(ranks, tensors);
+    if (const auto both = first_overlap(tensors))
+        ranks.refuse("tensors ", both->first, " and ", both->second, " overlap\nList one that layers share only once.");
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,145 @@
+// The user's communicator, the groups that training splits off it, and the workshop. They fail as one.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tutti/cuda/runtime.hpp"
+#include "tutti/training/any_group.hpp"
+#include "tutti/training/host_workshop.hpp"
+
+namespace tutti::detail {
+
+class crew {
+public:
+    /// `stream` is the caller's, if the tensors are on a GPU.
+    template <class Transport, class Memory, class... Stream>
+    explicit crew(basic_communicator<Transport, Memory>& world, Stream... stream) {
+        std::unique_ptr<workshop_for<Memory>> work;
+        if constexpr (std::is_same_v<Memory, host_memory>) {
+            static_assert(sizeof...(stream) == 0, "tutti: tensors on a GPU need a communicator from nccl::attach");
+            work = std::make_unique<workshop_for<Memory>>();
+        } else {
+            work = std::make_unique<workshop_for<Memory>>(world.device(), stream...);
+        }
+        world_ = std::make_unique<group_over<Transport, Memory>>(world, *work);
+        work_ = std::move(work);
+    }
+
+    [[nodiscard]] any_group& world() const { return *world_; }
+    [[nodiscard]] workshop& work() const { return *work_; }
+
+    /// Collective. `how` is a colour or a `grouping`.
+    template <class How>
+    [[nodiscard]] any_group& split(How how) {
+        std::unique_ptr<any_group> made = world_->split(how);
+        std::vector<std::uint64_t> members = from_each(*made, static_cast<std::uint64_t>(world_->rank()), "members");
+        return *parts_.emplace_back(std::move(made), std::move(members)).first;
+    }
+
+    /// Runs work that the other ranks count on. An error in it ends every group, and is the communicator's from then.
+    template <class Work>
+    auto as_one(Work work) {
+        try {
+            world_->books().throw_if_failed();
+            for (const auto& [group, members] : parts_) group->set_timeout(world_->timeout());
+            return work();
+        } catch (const error& failure) {
+            throw fail_all(failure);
+        }
+    }
+
+    /// Returns `calls()`, whose errors name ranks as `group` numbers them.
+    template <class Calls>
+    auto in(any_group& group, Calls calls) {
+        try {
+            return calls();
+        } catch (const error& failure) {
+            throw renumbered(group, failure);
+        }
+    }
+
+    request start(any_group& group, const shipment& what, std::string_view label) {
+        return in(group, [&] { return group.start(what, label); });
+    }
+
+    [[nodiscard]] bool is_done(any_group& group, request& call) {
+        return in(group, [&] { return call.test(); });
+    }
+
+    /// The wait also ends if the user's communicator fails or is aborted, here or on another rank.
+    void await(any_group& group, request& call) {
+        while (!in(group, [&] { return call.wait_for(std::chrono::milliseconds(100)); })) {
+            const ledger& books = world_->books();
+            if (books.failed() || books.links().verdict_heard()) throw fail_all(books.verdict());
+        }
+    }
+
+    void run(any_group& group, const shipment& what, std::string_view label) {
+        request call = start(group, what, label);
+        await(group, call);
+    }
+
+    /// Each member's `own`, in their order.
+    [[nodiscard]] std::vector<std::uint64_t> from_each(any_group& group, std::uint64_t own, std::string_view label) {
+        std::vector<std::uint64_t> all(static_cast<std::size_t>(group.size()), own);
+        request call = in(group, [&] { return group.start_all_gather(all, label); });
+        await(group, call);
+        return all;
+    }
+
+    /// Waits for the workshop, and vouches for all the calls so far.
+    void synchronize() {
+        in(*world_, [&] { world_->synchronize(); });
+        for (const auto& each : parts_) in(*each.first, [&] { each.first->synchronize(); });
+    }
+
+    void abort_parts() {
+        for (const auto& [group, members] : parts_) group->abort();
+    }
+
+    /// For misuse, while nothing has changed.
+    template <class... Parts>
+    [[noreturn]] void refuse(const Parts&... cause) const {
+        throw error(concat("rank ", world_->rank(), ": ", cause...), {world_->rank()});
+    }
+
+private:
+    static std::string_view without_reporter(const error& failure, int reporter) {
+        const std::string name = concat("rank ", reporter, ": ");
+        const std::string_view cause = cause_of(failure);
+        return cause.substr(cause.starts_with(name) ? name.size() : 0);
+    }
+
+    [[nodiscard, gnu::cold]] error renumbered(any_group& group, const error& failure) const {
+        const std::string_view cause = without_reporter(failure, group.rank());
+        for (const auto& [part, in_world] : parts_) {
+            if (part.get() != &group || group.size() == world_->size()) continue;
+            const std::vector<int> members(in_world.begin(), in_world.end());
+            std::vector<int> blamed;
+            for (const int rank : failure.ranks()) blamed.push_back(members[static_cast<std::size_t>(rank)]);
+            return error(concat("the group of ", name_ranks(members), " failed",
+                                blamed.empty() ? "" : " because of " + name_ranks(blamed),
+                                ". It numbers its ranks from 0: ", cause),
+                         blamed);
+        }
+        return error(cause, failure.ranks());
+    }
+
+    /// The world fails before the parts. So a rank that learns of a part's end has already heard the true cause, and
+    /// does not blame the messenger.
+    [[gnu::cold]] error fail_all(const error& failure) {
+        const error own(without_reporter(failure, world_->rank()), failure.ranks());
+        error verdict = world_->fail(world_->books().links().verdict_heard().value_or(own));
+        abort_parts();
+        return verdict;
+    }
+
+    std::unique_ptr<workshop> work_;
+    std::unique_ptr<any_group> world_;
+    std::vector<std::pair<std::unique_ptr<any_group>, std::vector<std::uint64_t>>> parts_;  // with their world ranks
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,76 @@
+// Data-parallel training in which every step averages the gradients.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "tutti/training/gradient_steps.hpp"
+
+namespace tutti {
+
+/// Replaces gradients by their mean over the samples of all ranks, while the backward pass goes on.
+///
+///     while (gradients.begin_step(samples)) {
+///         backward(..., [&](std::size_t tensor) { gradients.ready(tensor); });
+///         if (gradients.finish_step({.max_norm = 1}).finite) update();
+///     }
+///
+/// Tensors go by their places in the list. They and the communicator must stay where they are while it is in use, and
+/// one thread at a time uses the averager and the communicator. A call that is refused for its arguments or its
+/// moment changes nothing. Any other error is final, for the communicator too.
+class gradient_averager {
+public:
+    /// Collective. Every rank lists tensors of the same sizes, best in the order of the forward pass.
+    template <class Transport>
+    gradient_averager(basic_communicator<Transport>& world, const detail::host_tensors& tensors,
+                      const gradient_options& options = {})
+        : steps_(std::make_unique<detail::gradient_steps>(detail::crew(world), tensors.spans, options, false)) {}
+
+    /// The same on a GPU. Each call then comes after what is on `stream`, and what is put on it after a step is
+    /// finished comes after the step. Destroying the averager waits for the GPU.
+    template <class Transport, class Memory>
+    gradient_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors& tensors,
+                      stream_handle stream, const gradient_options& options = {})
+        : steps_(std::make_unique<detail::gradient_steps>(detail::crew(gpu, stream), tensors.spans, options, true)) {}
+
+    /// Begins a backward pass whose gradients only add up in the tensors. It makes no call. Its samples and marks count
+    /// in the next step.
+    void accumulate(std::uint64_t samples) { steps().accumulate(samples); }
+
+    /// Collective. Begins the step's last backward pass, over so many of this rank's samples; 0 if it has none left.
+    /// Returns false, on every rank, if the epoch is over. There is then no step, and what was accumulated is dropped.
+    [[nodiscard]] bool begin_step(std::uint64_t samples) { return steps().begin(samples); }
+
+    /// Says that this pass is done with a tensor, which is the averager's from the last pass's mark until the step is
+    /// finished. It waits for no rank. A tensor that this rank does not mark counts as zeros, whatever it holds.
+    void ready(std::size_t tensor) { steps().ready(tensor); }
+
+    /// Collective. Afterwards each tensor that some rank marked holds the mean. On a GPU it waits for the stream.
+    step_result finish_step(const step_options& options = {}) {
+        queued_step step = enqueue_finish(options);
+        const gradient_summary summary = steps().await_summary();
+        return {step.samples, std::move(step.unused), summary.norm, !summary.not_finite};
+    }
+
+    /// The same, but it waits only for the other ranks' hosts, and never for a GPU.
+    queued_step enqueue_finish(const step_options& options = {}) { return steps().finish(options); }
+
+    /// The values of a tensor that hold the mean after a step: all of them, unless the averager is `sharded`.
+    [[nodiscard]] tensor_shard shard(std::size_t tensor) const { return steps().shard_of(tensor); }
+
+    /// Collective. `parameters` has the sizes of the gradients, and gets each `shard` from the rank that has it.
+    void gather_parameters(const detail::host_tensors& parameters) { steps().gather(parameters.spans); }
+    void gather_parameters(const detail::device_tensors& parameters) { steps().gather(parameters.spans); }
+
+private:
+    [[nodiscard]] detail::gradient_steps& steps() const {
+        if (!steps_) detail::fail("this gradient_averager has been moved from");
+        return *steps_;
+    }
+
+    std::unique_ptr<detail::gradient_steps> steps_;
+};
+
+}  // namespace tutti

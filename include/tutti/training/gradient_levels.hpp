@@ -1,0 +1,102 @@
+// The groups that a bucket of gradients passes through, and which part of it falls to this rank.
+//
+// Most often there is one, of all ranks. To be narrow only between hosts there are two. A host reduce-scatters floats
+// into lanes, one for each rank of the smallest host; then the ranks that have the same lane reduce it across hosts.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "tutti/training/head_count.hpp"
+#include "tutti/training/settings.hpp"
+
+namespace tutti::detail {
+
+class gradient_levels {
+public:
+    /// Collective. On host memory the buckets get a copy of the communicator, so that they keep their order whatever
+    /// else the user calls. On GPUs that would not help, as NCCL needs all communicators' calls in one order.
+    [[gnu::cold]] gradient_levels(crew& ranks, const gradient_options& options, bool on_gpus)
+        : ranks_(static_cast<std::size_t>(ranks.world().size())), across_size_(ranks_) {
+        const seating seats = seating_of(ranks.world().shape());
+        if (!options.only_between_hosts || seats.hosts() > 1) wire_ = element_for(options.wire);
+        if (are_two(seats, options)) {
+            split_by_hosts(ranks, seats);
+        } else {
+            across_ = ranks.world().can_split() && !on_gpus ? &ranks.split(0) : &ranks.world();
+        }
+    }
+
+    static bool are_two(const seating& seats, const gradient_options& options) {
+        return options.only_between_hosts && options.wire != wire_format::float32 && seats.hosts() > 1 &&
+               seats.hosts() < seats.size();
+    }
+
+    [[nodiscard]] element wire() const { return wire_; }
+    [[nodiscard]] any_group* inside() const { return inside_; }  ///< null if there is one level
+    [[nodiscard]] any_group* across() const { return across_; }  ///< null if this rank has no lane
+    [[nodiscard]] std::size_t shards() const { return lanes_ * across_size_; }
+
+    /// What this rank takes through `across()`.
+    [[nodiscard]] index_range lane_of(index_range bucket) const {
+        return across_ == nullptr ? index_range{} : part_of(bucket, lane_, lanes_);
+    }
+
+    [[nodiscard]] index_range shard_of(index_range bucket) const {
+        if (across_ == nullptr) return {};
+        return part_of(lane_of(bucket), static_cast<std::size_t>(across_->rank()), across_size_);
+    }
+
+    /// For a call in `inside()`: none if every rank there has a lane.
+    [[nodiscard]] std::vector<std::size_t> counts_inside(index_range bucket) const {
+        if (lanes_ == static_cast<std::size_t>(inside_->size())) return {};
+        std::vector<std::size_t> counts(static_cast<std::size_t>(inside_->size()));
+        std::fill_n(counts.begin(), lanes_, bucket.size() / lanes_);
+        return counts;
+    }
+
+    /// float16 has no range to spare below, so it travels at full size and `across()` takes its mean. The wider types
+    /// are scaled down and summed, which avoids the bias of NCCL's mean.
+    [[nodiscard]] weighting weigh(const head_count& samples, std::uint64_t own) const {
+        if (wire_ == element::float16) return samples.weigh(own, largest_host_, across_size_);
+        return samples.weigh(own, std::bit_ceil(ranks_));
+    }
+
+private:
+    static index_range part_of(index_range whole, std::size_t part, std::size_t parts) {
+        const std::size_t each = whole.size() / parts;
+        return {whole.first + (part * each), whole.first + ((part + 1) * each)};
+    }
+
+    static element element_for(wire_format wire) {
+        if (wire == wire_format::float16) return element::float16;
+        return wire == wire_format::bfloat16 ? element::bfloat16 : element::float32;
+    }
+
+    [[gnu::cold]] void split_by_hosts(crew& ranks, const seating& seats) {
+        across_size_ = static_cast<std::size_t>(seats.hosts());
+        lanes_ = ranks_;
+        for (std::size_t host = 0; host < across_size_; ++host) {
+            const auto size = static_cast<std::size_t>(seats.host_starts[host + 1] - seats.host_starts[host]);
+            lanes_ = std::min(lanes_, size);
+            largest_host_ = std::max(largest_host_, size);
+        }
+        const group_shape& shape = ranks.world().shape();
+        inside_ = &ranks.split(shape.seat_of(shape.rank).host);
+        lane_ = static_cast<std::size_t>(inside_->rank());
+        any_group& same_lane = ranks.split(lane_ < lanes_ ? inside_->rank() : shape.size + shape.rank);
+        if (lane_ < lanes_) across_ = &same_lane;
+    }
+
+    std::size_t ranks_;
+    std::size_t across_size_;
+    element wire_ = element::float32;
+    any_group* inside_ = nullptr;
+    any_group* across_ = nullptr;
+    std::size_t lanes_ = 1;
+    std::size_t lane_ = 0;
+    std::size_t largest_host_ = 1;  // or 1, if there is one level
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,173 @@
+// Takes buckets from the tensors, through the levels, and back. It knows nothing of steps or samples.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "tutti/training/buckets.hpp"
+#include "tutti/training/gradient_levels.hpp"
+
+namespace tutti::detail {
+
+/// In each step every rank sends all buckets in one order, flushes, and receives them all. Each group then sees its
+/// calls in one order, however their timing falls.
+class gradient_route {
+public:
+    /// Collective.
+    [[gnu::cold]] gradient_route(crew& ranks, const tensor_spans& tensors, const gradient_options& options,
+                                 bool on_gpus)
+        : ranks_(&ranks),
+          sharded_(options.sharded),
+          levels_(ranks, options, on_gpus),
+          layout_(tensors, options.bucket_bytes, levels_.shards()),
+          calls_(layout_.buckets.size()) {
+        any_group& nearest = levels_.inside() != nullptr ? *levels_.inside() : *levels_.across();
+        const auto allocate = [&](element type, std::size_t least_bytes) {
+            const std::size_t bytes = std::max(layout_.length * size_of(type), least_bytes);
+            memory_.push_back(ranks.in(nearest, [&] { return nearest.allocate(bytes); }));
+            return wire_span{memory_.back().get(), layout_.length, type};
+        };
+        wire_ = allocate(levels_.wire(), sharded_ ? layout_.longest * sizeof(float) : 0);
+        packed_ = levels_.inside() != nullptr ? allocate(element::float32, 0) : wire_;
+        make_packers();
+    }
+
+    [[nodiscard]] const bucket_layout& layout() const { return layout_; }
+    [[nodiscard]] const gradient_levels& levels() const { return levels_; }
+
+    /// From the wire to this rank's shard of each tensor.
+    [[nodiscard]] packer& results() const { return *results_; }
+
+    [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const {
+        const auto& [values, place] = layout_.segments[tensor];
+        if (!sharded_) return {0, values.size()};
+        const index_range own = levels_.shard_of(layout_.buckets[layout_.bucket_of[tensor]].values);
+        const std::size_t first = std::max(own.first, place);
+        const std::size_t end = std::min(own.end, place + values.size());
+        return first < end ? tensor_shard{first - place, end - first} : tensor_shard{};
+    }
+
+    /// Tensors whose flag is 0 count as zeros.
+    void send(std::size_t index, std::span<const std::uint32_t> used, float weight) {
+        const bucket& each = layout_.buckets[index];
+        for_each_run(each.tensors, used,
+                     [&](index_range run, bool counts) { inputs_->pack(run, counts ? weight : 0); });
+        if (levels_.inside() != nullptr) calls_[index] = start_inside(call_kind::reduce_scatter, packed_, each.values);
+        sent_.push_back(index);
+        advance();
+    }
+
+    /// Passes on the buckets whose host is done with them, without waiting.
+    void advance() {
+        while (crossing_ < sent_.size() &&
+               (levels_.inside() == nullptr || ranks_->is_done(*levels_.inside(), calls_[sent_[crossing_]])))
+            cross(sent_[crossing_++]);
+    }
+
+    /// Starts the last call of every bucket. All ranks wait in the same order, for transports that move only then.
+    void flush() {
+        if (levels_.inside() != nullptr) {
+            while (crossing_ < sent_.size()) {
+                ranks_->await(*levels_.inside(), calls_[sent_[crossing_]]);
+                advance();
+            }
+            if (!sharded_) spread();
+        }
+        sent_.clear();
+        crossing_ = 0;
+    }
+
+    /// After this, `results()` can unpack the bucket.
+    void receive(std::size_t index) {
+        any_group* last = levels_.inside() != nullptr && !sharded_ ? levels_.inside() : levels_.across();
+        if (last != nullptr) ranks_->await(*last, calls_[index]);
+    }
+
+    /// Makes the summary of this rank's shards that of all.
+    void join_summaries() {
+        if (!sharded_) return;
+        auto* squares =
+            reinterpret_cast<std::byte*>(ranks_->work().summary()) + offsetof(gradient_summary, squared_norm);
+        ranks_->run(ranks_->world(), {call_kind::all_reduce, {squares, 1, element::float64}}, "norm of gradients");
+        ranks_->work().refresh_summary();
+    }
+
+    /// The way of the gradients backwards, in floats, and a bucket at a time so that it needs no more memory.
+    void gather(const tensor_spans& parameters) {
+        if (!sharded_) return;
+        for (const bucket& each : layout_.buckets) {
+            const index_range whole{0, each.values.size()};
+            const wire_span room{wire_.data, whole.size(), element::float32};
+            const auto place_of = [&](std::size_t i) {
+                return room.floats() + (layout_.segments[i].place - each.values.first);
+            };
+            for (std::size_t i = each.tensors.first; i < each.tensors.end; ++i) {
+                const tensor_shard own = shard_of(i);
+                ranks_->work().copy(place_of(i) + own.first, parameters[i].data() + own.first, own.count);
+            }
+            if (any_group* across = levels_.across())
+                ranks_->run(*across, {call_kind::all_gather, room.part(levels_.lane_of(whole))}, "parameters");
+            if (any_group* inside = levels_.inside())
+                ranks_->run(*inside, {call_kind::all_gather, room, levels_.counts_inside(whole)}, "parameters");
+            for (std::size_t i = each.tensors.first; i < each.tensors.end; ++i)
+                ranks_->work().copy(parameters[i].data(), place_of(i), parameters[i].size());
+        }
+    }
+
+private:
+    static constexpr std::string_view label = "bucket of gradients";
+
+    [[gnu::cold]] void make_packers() {
+        std::vector<segment> shards = layout_.segments;
+        for (std::size_t i = 0; i < shards.size(); ++i) {
+            const tensor_shard own = shard_of(i);
+            shards[i] = {shards[i].values.subspan(own.first, own.count), shards[i].place + own.first};
+        }
+        inputs_ = ranks_->work().packer_of(layout_.segments, packed_);
+        results_ = ranks_->work().packer_of(std::move(shards), wire_);
+        if (levels_.inside() == nullptr) return;
+        std::vector<segment> lanes;
+        for (const bucket& each : layout_.buckets) {
+            const index_range own = levels_.lane_of(each.values);
+            lanes.push_back({{packed_.floats() + own.first, own.size()}, own.first});
+        }
+        narrower_ = ranks_->work().packer_of(std::move(lanes), wire_);
+    }
+
+    request start_inside(call_kind kind, wire_span buffer, index_range values) {
+        return ranks_->start(*levels_.inside(), {kind, buffer.part(values), levels_.counts_inside(values)}, label);
+    }
+
+    void cross(std::size_t index) {
+        if (levels_.across() == nullptr) return;
+        if (narrower_) narrower_->pack({index, index + 1}, 1);
+        const wire_span lane = wire_.part(levels_.lane_of(layout_.buckets[index].values));
+        const call_kind kind = sharded_ ? call_kind::reduce_scatter : call_kind::all_reduce;
+        calls_[index] = ranks_->start(*levels_.across(), {kind, lane}, label);
+    }
+
+    /// Hands the lanes round the host as they crossed, so that all ranks widen the same bits.
+    void spread() {
+        for (const std::size_t index : sent_) {
+            if (levels_.across() != nullptr) ranks_->await(*levels_.across(), calls_[index]);
+            calls_[index] = start_inside(call_kind::all_gather, wire_, layout_.buckets[index].values);
+        }
+    }
+
+    crew* ranks_;
+    bool sharded_;
+    gradient_levels levels_;
+    bucket_layout layout_;
+    std::vector<std::shared_ptr<std::byte>> memory_;
+    wire_span wire_;
+    wire_span packed_;  // the wire itself if there is one level, and else floats
+    std::unique_ptr<packer> inputs_;
+    std::unique_ptr<packer> narrower_;
+    std::unique_ptr<packer> results_;
+    std::vector<std::size_t> sent_;  // in this step, in order
+    std::size_t crossing_ = 0;       // so many of those have gone on to `across()`
+    std::vector<request> calls_;     // the latest of each bucket; they end before the memory goes
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,213 @@
+// The steps of gradient averaging, on any memory and over any transport.
+//
+// The hosts meet twice in a step, on the user's communicator. At its start they count samples, which gives the weights
+// and says whether there is a step at all. At its end they learn which tensors were used. Every bucket goes out in
+// every step, so the calls in between never depend on what a rank has marked.
+#pragma once
+
+#include <utility>
+
+#include "tutti/os/fork.hpp"
+#include "tutti/training/agreement.hpp"
+#include "tutti/training/gradient_route.hpp"
+#include "tutti/training/step_marks.hpp"
+
+namespace tutti::detail {
+
+class gradient_steps {
+public:
+    [[gnu::cold]] gradient_steps(crew ranks, const tensor_spans& tensors, const gradient_options& options, bool on_gpus)
+        : ranks_(std::move(ranks)),
+          options_(agreed(ranks_, tensors, options)),
+          route_(ranks_.as_one([&] { return gradient_route(ranks_, tensors, options, on_gpus); })),
+          marks_(route_.layout()),
+          order_(route_.layout().buckets.size()) {}
+
+    gradient_steps(const gradient_steps&) = delete;
+    gradient_steps& operator=(const gradient_steps&) = delete;
+
+    /// The buckets of an unfinished step would wait for ranks that may never send theirs.
+    ~gradient_steps() {
+        if (phase_ == phase::sending && !process_.forked()) ranks_.abort_parts();
+    }
+
+    void accumulate(std::uint64_t samples) {
+        begin_pass("accumulate", samples);
+        phase_ = phase::accumulating;
+    }
+
+    bool begin(std::uint64_t samples) {
+        begin_pass("begin_step", samples);
+        const std::uint64_t own = marks_.samples();
+        count_ = ranks_.as_one([&] { return head_count::take(ranks_, ranks_.world(), own, own == 0, "begin_step"); });
+        if (count_.total == 0 || (count_.ranks_out > 0 && options_.when_out == out_of_data::end_epoch)) {
+            end_step();
+            return false;
+        }
+        factors_ = route_.levels().weigh(count_, options_.summed ? 1 : own);
+        phase_ = phase::sending;
+        return true;
+    }
+
+    void ready(std::size_t tensor) {
+        require_usable();
+        require_listed(tensor);
+        if (phase_ == phase::between_steps)
+            ranks_.refuse("tensor ", tensor, " is marked ready outside a step\nCall begin_step or accumulate first.");
+        if (marks_.is_marked(tensor)) {
+            ranks_.refuse("tensor ", tensor, " is marked ready twice in one backward pass\n",
+                          "Mark a tensor that layers share once, when its gradient is whole.");
+        }
+        marks_.mark(tensor);
+        if (phase_ != phase::sending) return;
+        ranks_.as_one([&] {
+            route_.advance();
+            while (sent_ < order_.size() && marks_.is_full(order_[sent_])) send_next();
+        });
+    }
+
+    queued_step finish(const step_options& options) {
+        require_usable();
+        if (phase_ != phase::sending) ranks_.refuse("there is no step to finish\nCall begin_step first.");
+        require_sensible(options);
+        return ranks_.as_one([&] {
+            while (sent_ < order_.size()) send_next();
+            route_.flush();
+            ranks_.world().take_maxima(marks_.tally(options), "finish_step");
+            if (!marks_.settings_agree()) name_dissenters(options);
+            unpack(options);
+
+            queued_step done{count_.total, {}, ranks_.work().summary()};
+            for (std::size_t tensor = 0; tensor < marks_.tensors(); ++tensor) {
+                if (marks_.used()[tensor] == 0) done.unused.push_back(tensor);
+            }
+            order_.learn(marks_.waited());
+            end_step();
+            return done;
+        });
+    }
+
+    gradient_summary await_summary() {
+        return ranks_.as_one([&] {
+            const gradient_summary* fetched = ranks_.work().fetch_summary();
+            ranks_.synchronize();
+            return *fetched;
+        });
+    }
+
+    [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const {
+        require_listed(tensor);
+        return route_.shard_of(tensor);
+    }
+
+    void gather(const tensor_spans& parameters) {
+        require_usable();
+        if (phase_ == phase::sending) ranks_.refuse("gather_parameters is called inside a step\nFinish that first.");
+        const std::vector<segment>& gradients = route_.layout().segments;
+        if (parameters.size() != gradients.size())
+            ranks_.refuse("there are ", parameters.size(), " tensors of parameters for ", gradients.size(),
+                          " of gradients");
+        for (std::size_t i = 0; i < parameters.size(); ++i) {
+            if (parameters[i].size() == gradients[i].values.size()) continue;
+            ranks_.refuse("tensor ", i, " has ", parameters[i].size(), " parameters for ", gradients[i].values.size(),
+                          " gradients");
+        }
+        require_reachable(ranks_, parameters);
+        ranks_.as_one([&] {
+            ranks_.work().follow_caller();
+            route_.gather(parameters);
+            ranks_.work().hand_back();
+        });
+    }
+
+private:
+    enum class phase : std::uint8_t { between_steps, accumulating, sending };
+
+    static gradient_options agreed(crew& ranks, const tensor_spans& tensors, const gradient_options& options) {
+        require_apart(ranks, tensors);
+        require_same_arguments(ranks, "gradient_averager",
+                               {{"wire", options.wire},
+                                {"only_between_hosts", options.only_between_hosts},
+                                {"sharded", options.sharded},
+                                {"summed", options.summed},
+                                {"when_out", options.when_out},
+                                {"bucket_bytes", options.bucket_bytes}},
+                               tensors);
+        if (gradient_levels::are_two(seating_of(ranks.world().shape()), options) && !ranks.world().can_split())
+            ranks.refuse("`only_between_hosts` needs a communicator that can be split");
+        return options;
+    }
+
+    /// A step that failed stays open, and its error must not be taken for misuse.
+    void require_usable() const { ranks_.world().books().throw_if_failed(); }
+
+    void require_listed(std::size_t tensor) const {
+        if (tensor >= marks_.tensors())
+            ranks_.refuse("there is no tensor ", tensor, ": ", marks_.tensors(), " are listed");
+    }
+
+    void require_sensible(const step_options& options) const {
+        if (!not_negative(options.max_norm)) ranks_.refuse("`max_norm` must be 0 or more");
+        if (!finite_and_not_negative(options.loss_scale) || options.loss_scale == 0)
+            ranks_.refuse("`loss_scale` must be finite, and more than 0");
+        if (options.device_loss_scale == nullptr) return;
+        const std::string objection = ranks_.work().objection_to(options.device_loss_scale);
+        if (!objection.empty()) ranks_.refuse("`device_loss_scale` is ", objection);
+    }
+
+    void begin_pass(const char* call, std::uint64_t samples) {
+        require_usable();
+        if (phase_ == phase::sending) ranks_.refuse(call, " is called inside a step\nFinish that first.");
+        head_count::require_sensible(ranks_, samples);
+        marks_.begin_pass(samples);
+    }
+
+    void send_next() {
+        ranks_.work().follow_caller();
+        route_.send(order_[sent_++], marks_.used(), factors_.weight);
+    }
+
+    [[gnu::cold]] void name_dissenters(const step_options& options) {
+        const auto bits = step_marks::bits_of(options);
+        require_same_arguments(ranks_, "finish_step",
+                               {{"max_norm", bits[0]}, {"loss_scale", bits[1]}, {"device_loss_scale", bits[2]}}, {});
+    }
+
+    /// By the buckets' numbers, so that the order in which they went out cannot change the norm.
+    void unpack(const step_options& options) {
+        workshop& work = ranks_.work();
+        work.follow_caller();
+        work.clear_summary();
+        const float divisor = pin(factors_.divisor * options.loss_scale);
+        for (std::size_t index = 0; index < order_.size(); ++index) {
+            route_.receive(index);
+            for_each_run(route_.layout().buckets[index].tensors, marks_.used(), [&](index_range run, bool used) {
+                if (used) route_.results().unpack(run, divisor, options.device_loss_scale);
+            });
+        }
+        route_.join_summaries();
+        for_each_run({0, marks_.tensors()}, marks_.used(), [&](index_range run, bool used) {
+            if (used && options.max_norm < step_options().max_norm) route_.results().clip(run, options.max_norm);
+        });
+        work.hand_back();
+    }
+
+    void end_step() {
+        marks_.clear();
+        sent_ = 0;
+        phase_ = phase::between_steps;
+    }
+
+    crew ranks_;
+    gradient_options options_;
+    gradient_route route_;
+    step_marks marks_;
+    sending_order order_;
+    phase phase_ = phase::between_steps;
+    std::size_t sent_ = 0;  // buckets, in this step
+    head_count count_;
+    weighting factors_;
+    fork_guard process_;
+};
+
+}  // namespace tutti::detail

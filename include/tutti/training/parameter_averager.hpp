@@ -1,0 +1,53 @@
+// Data-parallel training in which each rank takes its own steps, and the parameters are averaged now and then.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "tutti/training/parameter_rounds.hpp"
+
+namespace tutti {
+
+/// Local SGD, with a period for each level. A rank counts in a mean by the samples that it has taken since it last
+/// averaged over that level or a wider one.
+///
+///     for (const auto& batch : own_batches) {
+///         update(batch);
+///         if (!parameters.step(batch.size())) break;
+///     }
+///     parameters.finish_epoch();
+///
+/// The tensors and the communicator must stay where they are while it is in use. Errors are as for
+/// `gradient_averager`.
+class parameter_averager {
+public:
+    /// Collective. Every rank lists tensors of the same sizes in the same order.
+    template <class Transport>
+    parameter_averager(basic_communicator<Transport>& world, const detail::host_tensors& tensors,
+                       const averaging_periods& periods)
+        : rounds_(std::make_unique<detail::parameter_rounds>(detail::crew(world), tensors.spans, periods)) {}
+
+    /// The same on a GPU, where each averaging takes its turn on `stream`. Destroying it waits for the GPU.
+    template <class Transport, class Memory>
+    parameter_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors& tensors,
+                       stream_handle stream, const averaging_periods& periods)
+        : rounds_(std::make_unique<detail::parameter_rounds>(detail::crew(gpu, stream), tensors.spans, periods)) {}
+
+    /// Call it after each update. It averages over the widest level that is due, if any. Ranks may take different
+    /// numbers of steps. Returns false if another rank has ended the epoch, which takes `out_of_data::end_epoch`.
+    bool step(std::uint64_t samples) { return rounds().step(samples); }
+
+    /// Collective. Answers the ranks that are still stepping until the epoch is over. Afterwards all ranks hold the
+    /// same parameters, and the periods count from 0 again. On a GPU it waits for the averaging.
+    void finish_epoch() { rounds().finish_epoch(); }
+
+private:
+    [[nodiscard]] detail::parameter_rounds& rounds() const {
+        if (!rounds_) detail::fail("this parameter_averager has been moved from");
+        return *rounds_;
+    }
+
+    std::unique_ptr<detail::parameter_rounds> rounds_;
+};
+
+}  // namespace tutti

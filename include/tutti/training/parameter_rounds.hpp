@@ -1,0 +1,142 @@
+// The rounds of parameter averaging, on any memory and over any transport.
+//
+// Which level is due follows from the number of the step. A rank that has run out goes on counting steps, with no
+// samples, and so meets the others in each of their rounds. No call is made between rounds.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "tutti/training/agreement.hpp"
+#include "tutti/training/buckets.hpp"
+#include "tutti/training/head_count.hpp"
+#include "tutti/training/settings.hpp"
+
+namespace tutti::detail {
+
+class parameter_rounds {
+public:
+    [[gnu::cold]] parameter_rounds(crew ranks, const tensor_spans& tensors, const averaging_periods& periods)
+        : ranks_(std::move(ranks)),
+          when_out_(periods.when_out),
+          layout_(tensors, gradient_options().bucket_bytes, 1),
+          calls_(layout_.buckets.size()) {
+        require_apart(ranks_, tensors);
+        require_same_arguments(
+            ranks_, "parameter_averager",
+            {{"island", periods.island}, {"host", periods.host}, {"world", periods.world}, {"when_out", when_out_}},
+            tensors);
+        const bool splits = ranks_.world().can_split();
+        if (!splits) require_ranks_apart(periods);
+        ranks_.as_one([&] {
+            if (splits && periods.island != 0) tiers_.push_back({&ranks_.split(by_island), periods.island});
+            if (splits && periods.host != 0) tiers_.push_back({&ranks_.split(by_host), periods.host});
+            tiers_.push_back({&ranks_.world(), periods.world});
+            any_group& nearest = *tiers_.front().group;
+            memory_ = ranks_.in(nearest, [&] { return nearest.allocate(layout_.length * sizeof(float)); });
+            packer_ = ranks_.work().packer_of(layout_.segments, buffer());
+        });
+    }
+
+    bool step(std::uint64_t samples) {
+        ranks_.world().books().throw_if_failed();
+        if (ended_) ranks_.refuse("a step is taken after the epoch has ended\nCall finish_epoch first.");
+        head_count::require_sensible(ranks_, samples);
+        for (tier& each : tiers_) each.samples += samples;
+        ++steps_;
+        if (const std::size_t due = widest_due(0); due < tiers_.size()) meet(due, false);
+        return !ended_;
+    }
+
+    void finish_epoch() {
+        // A tier is closed once all its ranks are known to be here, and with it those inside it.
+        for (std::size_t first_open = 0; !ended_;) {
+            const std::size_t due = skip_to_next_round(first_open);
+            if (meet(due, true)) first_open = due + 1;
+        }
+        steps_ = 0;
+        ended_ = false;
+        ranks_.as_one([&] { ranks_.synchronize(); });
+    }
+
+private:
+    struct tier {
+        any_group* group;
+        std::uint64_t period;
+        std::uint64_t samples = 0;  ///< this rank's, since it last averaged over this tier or a wider one
+    };
+
+    /// A level at which each rank is alone needs no group.
+    [[gnu::cold]] void require_ranks_apart(const averaging_periods& periods) const {
+        const seating seats = seating_of(ranks_.world().shape());
+        if ((periods.island != 0 && seats.islands() < seats.size()) ||
+            (periods.host != 0 && seats.hosts() < seats.size()))
+            ranks_.refuse("a period for islands or hosts needs a communicator that can be split");
+    }
+
+    [[nodiscard]] wire_span buffer() const { return {memory_.get(), layout_.length, element::float32}; }
+
+    /// The number of tiers if none is.
+    [[nodiscard]] std::size_t widest_due(std::size_t narrowest) const {
+        for (std::size_t each = tiers_.size(); each-- > narrowest;) {
+            if (tiers_[each].period != 0 && steps_ % tiers_[each].period == 0) return each;
+        }
+        return tiers_.size();
+    }
+
+    /// With no round left to come, it is the world's last.
+    std::size_t skip_to_next_round(std::size_t narrowest) {
+        std::uint64_t next = UINT64_MAX;
+        for (std::size_t each = narrowest; each < tiers_.size(); ++each) {
+            if (const std::uint64_t period = tiers_[each].period)
+                next = std::min(next, ((steps_ / period) + 1) * period);
+        }
+        if (next == UINT64_MAX) return tiers_.size() - 1;
+        steps_ = next;
+        return widest_due(narrowest);
+    }
+
+    /// Returns whether all the tier's ranks have run out.
+    bool meet(std::size_t due, bool is_out) {
+        any_group& group = *tiers_[due].group;
+        const std::uint64_t own = tiers_[due].samples;
+        const auto size = static_cast<std::size_t>(group.size());
+        const int ranks_out = ranks_.as_one([&] {
+            const head_count count = head_count::take(ranks_, group, own, is_out, "round of parameters");
+            if (count.total > 0 && size > 1) average(group, count.weigh(own, std::bit_ceil(size)));
+            return count.ranks_out;
+        });
+        for (std::size_t each = 0; each <= due; ++each) tiers_[each].samples = 0;
+        const int enough = when_out_ == out_of_data::end_epoch ? 1 : group.size();
+        ended_ = due + 1 == tiers_.size() && ranks_out >= enough;
+        return ranks_out == group.size();
+    }
+
+    /// All buckets arrive before any is unpacked, so that a failure on the host leaves the parameters as they were.
+    void average(any_group& group, weighting factors) {
+        ranks_.work().follow_caller();
+        for (std::size_t i = 0; i < calls_.size(); ++i) {
+            packer_->pack(layout_.buckets[i].tensors, factors.weight);
+            const shipment whole{call_kind::all_reduce, buffer().part(layout_.buckets[i].values)};
+            calls_[i] = ranks_.start(group, whole, "bucket of parameters");
+        }
+        for (request& call : calls_) ranks_.await(group, call);
+        packer_->unpack({0, layout_.segments.size()}, factors.divisor, nullptr);
+        ranks_.work().hand_back();
+    }
+
+    crew ranks_;
+    out_of_data when_out_;
+    bucket_layout layout_;
+    std::vector<tier> tiers_;  // from the narrowest to the world
+    std::shared_ptr<std::byte> memory_;
+    std::unique_ptr<packer> packer_;
+    std::vector<request> calls_;
+    std::uint64_t steps_ = 0;  // in this epoch
+    bool ended_ = false;
+};
+
+}  // namespace tutti::detail

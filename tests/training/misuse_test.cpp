@@ -1,0 +1,151 @@
+// What training refuses, and how it fails.
+#include <cmath>
+#include <tutti/compose.hpp>
+
+#include "training/site.hpp"
+
+namespace test::training {
+namespace {
+
+void steps_refuse_misuse(const site& at) {
+    const auto refused = [&](const std::function<void()>& call, std::string_view words) {
+        expect_error(call, words, {at.rank()});
+    };
+    const tensors gradients(at, {{static_cast<float>(at.rank())}, {1, 2}});
+    auto averager = gradients.as_gradients({.bucket_bytes = 4});
+    refused([&] { averager.ready(0); }, "tensor 0 is marked ready outside a step");
+    refused([&] { averager.finish_step(); }, "no step to finish");
+    refused([&] { averager.accumulate(static_cast<std::uint64_t>(-1)); }, "was it negative?");
+    refused([&] { tensors(at, {{1}}).gather_by(averager); }, "1 tensors of parameters for 2");
+    refused([&] { tensors(at, {{1}, {2}}).gather_by(averager); }, "tensor 1 has 1 parameters for 2");
+    refused([&] { gradients.broadcast(2); }, "the root is 2");
+    const tensors scale(at, {{4}});
+
+    EXPECT(averager.begin_step(1));
+    averager.ready(0);
+    refused([&] { averager.ready(0); }, "tensor 0 is marked ready twice");
+    refused([&] { averager.ready(2); }, "there is no tensor 2");
+    refused([&] { static_cast<void>(averager.shard(2)); }, "there is no tensor 2");
+    refused([&] { static_cast<void>(averager.begin_step(1)); }, "begin_step is called inside a step");
+    refused([&] { averager.accumulate(1); }, "accumulate is called inside a step");
+    refused([&] { gradients.gather_by(averager); }, "gather_parameters is called inside a step");
+    refused([&] { averager.finish_step({.max_norm = NAN}); }, "`max_norm` must be 0 or more");
+    refused([&] { averager.finish_step({.loss_scale = 0}); }, "`loss_scale` must be finite");
+    EXPECT(averager.finish_step({.device_loss_scale = scale.start_of(0)}).unused == std::vector<std::size_t>{1});
+    EXPECT(gradients.read() == model{{0.125F}, {1, 2}});
+
+    auto rounds = gradients.as_parameters({.when_out = tutti::out_of_data::end_epoch});
+    if (at.rank() == 1) {
+        EXPECT(!rounds.step(1));
+        refused([&] { rounds.step(1); }, "after the epoch has ended");
+    }
+    rounds.finish_epoch();
+}
+
+void ranks_must_agree(const site& at) {
+    const bool odd = at.rank() == 1;
+    const auto blamed = [](const std::function<void()>& call, const char* words) {
+        expect_error(call, concat("rank 1: ", words), {1});
+    };
+    const tensors usual(at, {{1}, {2, 3}});
+    const tensors longer(at, {{1}, values(odd ? 3 : 2)});
+    const tensors fewer(at, odd ? model{{1}} : model{{1}, {2, 3}});
+    blamed([&] { static_cast<void>(longer.as_gradients()); }, "tensor 1 has 3 values, and not 2");
+    blamed([&] { static_cast<void>(fewer.as_parameters({})); }, "the number of tensors is 1, and not 2");
+    blamed([&] { static_cast<void>(usual.as_gradients({.sharded = odd})); }, "`sharded` differs");
+    blamed([&] { static_cast<void>(usual.as_parameters({.world = odd ? 2U : 3U})); }, "`world` differs");
+    blamed([&] { usual.broadcast(odd ? 1 : 0); }, "`root` differs");
+    blamed([&] { longer.check(); }, "tensor 1 has 3 values");
+
+    auto averager = usual.as_gradients();
+    blamed([&] { whole_step(averager, 2, 1, {.loss_scale = odd ? 2.0F : 4.0F}); }, "`loss_scale` differs");
+    blamed([&] { static_cast<void>(averager.begin_step(1)); }, "`loss_scale` differs");
+}
+
+}  // namespace
+
+TEST_CASE("misuse of a training step is refused, and changes nothing", "[training][gpu]") {
+    on_sites(GENERATE(place::host, place::gpu), processes(2), steps_refuse_misuse);
+}
+
+TEST_CASE("ranks that list other tensors or settings are named", "[training][gpu]") {
+    on_sites(GENERATE(place::host, place::gpu), processes(3), ranks_must_agree);
+}
+
+TEST_CASE("tensors that overlap or lie in the wrong memory are refused, and so is a capture", "[training][gpu]") {
+    on_sites(place::gpu, processes(1), [](const site& at) {
+        values on_host(4);
+        const std::span all(on_host);
+        expect_error([&] { tutti::gradient_averager(at.world, {all, all.last(1)}); }, "tensors 0 and 1 overlap", {0});
+        expect_error([&] { tutti::parameter_averager(*at.gpu, {tutti::device_span(all.data(), 4)}, at.stream, {}); },
+                     "tensor 0 is host memory", {0});
+        const tensors gradients(at, {{1}});
+        auto averager = gradients.as_gradients();
+        EXPECT(averager.begin_step(1));
+        expect_error([&] { averager.finish_step({.device_loss_scale = all.data()}); }, "is host memory", {0});
+        expect_error([&] { gpu::capture(at.stream, [&] { averager.ready(0); }); }, "cannot be captured", {});
+    });
+}
+
+TEST_CASE("levels are refused where hosts are known but cannot be split off", "[training]") {
+    handshake_transport::board board;
+    on_ranks(threads(3), [&](communicator& native) {
+        auto world = tutti::compose(native.split(native.rank() / 2, 0),
+                                    own_communicator(handshake_transport(board, native.rank(), 3)));
+        values own{static_cast<float>(world.rank())};
+        const tutti::gradient_options narrow{.wire = tutti::wire_format::bfloat16, .only_between_hosts = true};
+        expect_error([&] { tutti::gradient_averager(world, {own}, narrow); }, "can be split", {world.rank()});
+        expect_error([&] { tutti::parameter_averager(world, {own}, {.host = 1}); }, "can be split", {world.rank()});
+        tutti::gradient_averager averager(world, {own});
+        EXPECT(whole_step(averager, 1, 1).norm == 1);
+    });
+}
+
+TEST_CASE("a rank that dies in a step is named by its number in the world, and the rest can go on", "[training]") {
+    const place kind = GENERATE(place::host, place::gpu);
+    on_sites(kind, hosts({0, 0, 1, 1}), [](const site& at) {
+        values own{static_cast<float>(at.rank())};
+        const tensors gradients(at, {own});
+        auto averager = gradients.as_gradients({.wire = tutti::wire_format::bfloat16, .only_between_hosts = true});
+        whole_step(averager, 1, 1);
+        EXPECT(averager.begin_step(1));
+        at.world.barrier();
+        if (at.rank() == 3) die();
+        const auto finish = [&] {
+            averager.ready(0);
+            averager.finish_step();
+        };
+        expect_error(finish, "went away", {3});
+
+        communicator rest = at.world.shrink();
+        tutti::gradient_averager again(rest, {own});
+        EXPECT(whole_step(again, 1, 1).samples == 3 && own[0] == 1);
+    });
+}
+
+TEST_CASE("aborting the communicator ends a wait in one of training's own groups", "[training]") {
+    on_ranks(threads(2), [](communicator& world) {
+        values own{1};
+        tutti::parameter_averager averager(world, {own}, {.host = 1, .world = 0});
+        auto beside = world.split(0, 0);
+        if (world.rank() == 1) world.abort();
+        if (world.rank() == 0) expect_error([&] { averager.step(1); }, "called abort()", {1});
+        beside.barrier();
+    });
+}
+
+TEST_CASE("an averager that is dropped in a step does not wait for its buckets", "[training]") {
+    on_ranks(threads(2), [](communicator& world) {
+        values own{1};
+        std::optional<tutti::gradient_averager> averager(tutti::gradient_averager(world, {own}));
+        EXPECT(averager->begin_step(1));
+        if (world.rank() == 0) {
+            averager->ready(0);
+            averager.reset();
+        }
+        world.set_timeout(20s);
+        EXPECT(world.all_reduce(1, tutti::sum) == 2);
+    });
+}
+
+}  // namespace test::training
