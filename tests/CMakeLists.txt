@@ -14,7 +14,7 @@ set(tests_on_ranks
   health/failure_test.cpp health/mismatch_test.cpp health/shrink_test.cpp health/silence_test.cpp
   launch/casualty_test.cpp launch/paths_test.cpp launch/secret_test.cpp launch/start_up_test.cpp)
 set(tests_of_training training/site.cpp training/gradients_test.cpp training/misuse_test.cpp training/one_process_test.cpp
-                      training/parameters_test.cpp training/parts_test.cpp)
+                      training/parameters_test.cpp training/shards_test.cpp)
 list(APPEND tests_on_ranks ${tests_of_training})
 set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/plan_test.cpp
                       tools/run_test.cpp ../tools/run/binding.cpp)

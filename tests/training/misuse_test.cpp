@@ -83,7 +83,7 @@ TEST_CASE("tensors that overlap or lie in the wrong memory are refused, and so i
         auto averager = gradients.as_gradients();
         EXPECT(averager.begin_step(1));
         expect_error([&] { averager.finish_step({.device_loss_scale = all.data()}); }, "is host memory", {0});
-        expect_error([&] { gpu::capture(at.stream, [&] { averager.ready(0); }); }, "cannot be captured", {});
+        expect_error([&] { gpu::capture(at.stream, [&] { averager.ready(0); }); }, "cannot be captured", {0});
     });
 }
 
@@ -117,8 +117,10 @@ TEST_CASE("a rank that dies in a step is named by its number in the world, and t
         };
         expect_error(finish, "went away", {3});
 
-        communicator rest = at.world.shrink();
-        tutti::gradient_averager again(rest, {own});
+        at.world = at.world.shrink();
+        expect_error([&] { averager.ready(0); }, at.gpu != nullptr ? "went away" : "has been replaced",
+                     {at.gpu != nullptr ? 3 : at.rank()});
+        tutti::gradient_averager again(at.world, {own});
         EXPECT(whole_step(again, 1, 1).samples == 3 && own[0] == 1);
     });
 }

@@ -76,15 +76,15 @@ public:
 };
 
 template <class Transport, class Memory>
-class group_over final : public any_group {
+class typed_group final : public any_group {
     using communicator_type = basic_communicator<Transport, Memory>;
     static constexpr bool on_host = std::is_same_v<Memory, host_memory>;
 
 public:
     /// The user's communicator, which must stay where it is.
-    group_over(communicator_type& borrowed, workshop_for<Memory>& work) : group_(&borrowed), work_(&work) {}
+    typed_group(communicator_type& borrowed, workshop_for<Memory>& work) : group_(&borrowed), work_(&work) {}
 
-    group_over(communicator_type&& own, workshop_for<Memory>& work)
+    typed_group(communicator_type&& own, workshop_for<Memory>& work)
         : own_(std::make_unique<communicator_type>(std::move(own))), group_(own_.get()), work_(&work) {}
 
     const group_shape& shape() override { return door().shape(); }
@@ -148,7 +148,7 @@ private:
     template <class... How>
     std::unique_ptr<any_group> part([[maybe_unused]] How... how) {
         if constexpr (splits_throughout<Transport>) {
-            return std::make_unique<group_over>(group_->split(how...), *work_);
+            return std::make_unique<typed_group>(group_->split(how...), *work_);
         } else {
             detail::fail("a communicator over your own transport cannot be split");
         }

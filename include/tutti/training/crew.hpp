@@ -12,6 +12,12 @@
 
 namespace tutti::detail {
 
+/// A call, and the group that it was made in. With no group there is nothing to wait for.
+struct pending {
+    any_group* group = nullptr;
+    request call;
+};
+
 class crew {
 public:
     /// `stream` is the caller's, if the tensors are on a GPU.
@@ -24,12 +30,20 @@ public:
         } else {
             work = std::make_unique<workshop_for<Memory>>(world.device(), stream...);
         }
-        world_ = std::make_unique<group_over<Transport, Memory>>(world, *work);
+        world_ = std::make_unique<typed_group<Transport, Memory>>(world, *work);
         work_ = std::move(work);
+        identity_ = world_->books().failure_flag();
     }
 
     [[nodiscard]] any_group& world() const { return *world_; }
     [[nodiscard]] workshop& work() const { return *work_; }
+
+    /// Throws the communicator's failure, if it has one.
+    void require_usable() const {
+        if (world_->books().failure_flag() != identity_)
+            refuse("the communicator has been replaced since this averager was made\nMake a new one after shrink().");
+        world_->books().throw_if_failed();
+    }
 
     /// Collective. `how` is a colour or a `grouping`.
     template <class How>
@@ -42,8 +56,8 @@ public:
     /// Runs work that the other ranks count on. An error in it ends every group, and is the communicator's from then.
     template <class Work>
     auto as_one(Work work) {
+        require_usable();
         try {
-            world_->books().throw_if_failed();
             for (const auto& [group, members] : parts_) group->set_timeout(world_->timeout());
             return work();
         } catch (const error& failure) {
@@ -61,32 +75,32 @@ public:
         }
     }
 
-    request start(any_group& group, const shipment& what, std::string_view label) {
-        return in(group, [&] { return group.start(what, label); });
+    [[nodiscard]] pending start(any_group& group, const shipment& what, std::string_view label) {
+        return {&group, in(group, [&] { return group.start(what, label); })};
     }
 
-    [[nodiscard]] bool is_done(any_group& group, request& call) {
-        return in(group, [&] { return call.test(); });
+    [[nodiscard]] bool is_done(pending& started, duration patience = {}) {
+        return started.group == nullptr || in(*started.group, [&] { return started.call.wait_for(patience); });
     }
 
     /// The wait also ends if the user's communicator fails or is aborted, here or on another rank.
-    void await(any_group& group, request& call) {
-        while (!in(group, [&] { return call.wait_for(std::chrono::milliseconds(100)); })) {
+    void await(pending& started) {
+        while (!is_done(started, std::chrono::milliseconds(100))) {
             const ledger& books = world_->books();
             if (books.failed() || books.links().verdict_heard()) throw fail_all(books.verdict());
         }
     }
 
     void run(any_group& group, const shipment& what, std::string_view label) {
-        request call = start(group, what, label);
-        await(group, call);
+        pending started = start(group, what, label);
+        await(started);
     }
 
     /// Each member's `own`, in their order.
     [[nodiscard]] std::vector<std::uint64_t> from_each(any_group& group, std::uint64_t own, std::string_view label) {
         std::vector<std::uint64_t> all(static_cast<std::size_t>(group.size()), own);
-        request call = in(group, [&] { return group.start_all_gather(all, label); });
-        await(group, call);
+        pending started{&group, in(group, [&] { return group.start_all_gather(all, label); })};
+        await(started);
         return all;
     }
 
@@ -131,7 +145,10 @@ private:
     /// The world fails before the parts. So a rank that learns of a part's end has already heard the true cause, and
     /// does not blame the messenger.
     [[gnu::cold]] error fail_all(const error& failure) {
-        const error own(without_reporter(failure, world_->rank()), failure.ranks());
+        const int self = world_->rank();
+        const std::string_view cause = without_reporter(failure, self);
+        const error own = failure.ranks().empty() ? error(concat("rank ", self, " failed in training: ", cause), {self})
+                                                  : error(cause, failure.ranks());
         error verdict = world_->fail(world_->books().links().verdict_heard().value_or(own));
         abort_parts();
         return verdict;
@@ -139,6 +156,7 @@ private:
 
     std::unique_ptr<workshop> work_;
     std::unique_ptr<any_group> world_;
+    std::shared_ptr<const void> identity_;  // of the group that the user's communicator held
     std::vector<std::pair<std::unique_ptr<any_group>, std::vector<std::uint64_t>>> parts_;  // with their world ranks
 };
 

@@ -101,19 +101,23 @@ public:
     void refresh_summary() override { unpack_nothing(true); }
 
     const gradient_summary* fetch_summary() override {
-        return static_cast<const gradient_summary*>(fetch(summary(), sizeof(gradient_summary)));
+        copy_bytes(summary_on_host_.get(), summary(), sizeof(gradient_summary));
+        return summary_on_host_.as<gradient_summary>();
     }
 
     /// The bits of the kernel's doubles serve as the digests.
     std::span<const std::uint64_t> digests_of(std::span<const std::span<float>> tensors) override {
         if (tensors.empty()) return {};
-        auto* digests = digests_.emplace(gpu_, tensors.size() * sizeof(double)).as<double>();
+        const std::size_t bytes = tensors.size() * sizeof(double);
+        auto* digests = digests_.emplace(gpu_, bytes).as<double>();
+        auto* on_host = digests_on_host_.emplace(gpu_, bytes).as<std::uint64_t>();
         const device::scope current(gpu_);
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             const digest_job job{tensors[i].data(), tensors[i].size(), digests + i, no_pieces().sums};
             gpu_.check(gpu_.kernels().digest(job, stream()), "digest a tensor");
         }
-        return {static_cast<const std::uint64_t*>(fetch(digests, tensors.size() * sizeof(double))), tensors.size()};
+        copy_bytes(on_host, digests, bytes);
+        return {on_host, tensors.size()};
     }
 
 private:
@@ -139,24 +143,16 @@ private:
         copy_on(gpu_, stream(), to, from, bytes);
     }
 
-    /// Through pinned memory, since a copy to any other would wait for the stream, and with no timeout.
-    const void* fetch(const void* from, std::size_t bytes) {
-        if (bytes > fetched_bytes_) {
-            fetched_ = pinned_memory(gpu_, bytes);
-            fetched_bytes_ = bytes;
-        }
-        copy_bytes(fetched_.get(), from, bytes);
-        return fetched_.get();
-    }
-
     device gpu_;
     stream_handle callers_;
     device_stream side_{gpu_};
     device_event passing_{gpu_};
     piece_table tallies_{gpu_, {}};
-    std::size_t fetched_bytes_ = sizeof(gradient_summary);
-    pinned_memory fetched_{gpu_, fetched_bytes_};
     std::optional<device_memory> digests_;
+
+    // Pinned, since a copy to any other memory would wait for the stream, and with no timeout.
+    pinned_memory summary_on_host_{gpu_, sizeof(gradient_summary)};
+    std::optional<pinned_memory> digests_on_host_;
 };
 
 }  // namespace detail

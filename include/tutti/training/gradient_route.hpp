@@ -60,29 +60,22 @@ public:
 
     /// Passes on the buckets whose host is done with them, without waiting.
     void advance() {
-        while (crossing_ < sent_.size() &&
-               (levels_.inside() == nullptr || ranks_->is_done(*levels_.inside(), calls_[sent_[crossing_]])))
-            cross(sent_[crossing_++]);
+        while (crossing_ < sent_.size() && ranks_->is_done(calls_[sent_[crossing_]])) cross(sent_[crossing_++]);
     }
 
     /// Starts the last call of every bucket. All ranks wait in the same order, for transports that move only then.
     void flush() {
-        if (levels_.inside() != nullptr) {
-            while (crossing_ < sent_.size()) {
-                ranks_->await(*levels_.inside(), calls_[sent_[crossing_]]);
-                advance();
-            }
-            if (!sharded_) spread();
+        while (crossing_ < sent_.size()) {
+            ranks_->await(calls_[sent_[crossing_]]);
+            advance();
         }
+        if (levels_.inside() != nullptr && !sharded_) spread();
         sent_.clear();
         crossing_ = 0;
     }
 
     /// After this, `results()` can unpack the bucket.
-    void receive(std::size_t index) {
-        any_group* last = levels_.inside() != nullptr && !sharded_ ? levels_.inside() : levels_.across();
-        if (last != nullptr) ranks_->await(*last, calls_[index]);
-    }
+    void receive(std::size_t index) { ranks_->await(calls_[index]); }
 
     /// Makes the summary of this rank's shards that of all.
     void join_summaries() {
@@ -135,7 +128,7 @@ private:
         narrower_ = ranks_->work().packer_of(std::move(lanes), wire_);
     }
 
-    request start_inside(call_kind kind, wire_span buffer, index_range values) {
+    pending start_inside(call_kind kind, wire_span buffer, index_range values) {
         return ranks_->start(*levels_.inside(), {kind, buffer.part(values), levels_.counts_inside(values)}, label);
     }
 
@@ -150,7 +143,7 @@ private:
     /// Hands the lanes round the host as they crossed, so that all ranks widen the same bits.
     void spread() {
         for (const std::size_t index : sent_) {
-            if (levels_.across() != nullptr) ranks_->await(*levels_.across(), calls_[index]);
+            ranks_->await(calls_[index]);
             calls_[index] = start_inside(call_kind::all_gather, wire_, layout_.buckets[index].values);
         }
     }
@@ -167,7 +160,7 @@ private:
     std::unique_ptr<packer> results_;
     std::vector<std::size_t> sent_;  // in this step, in order
     std::size_t crossing_ = 0;       // so many of those have gone on to `across()`
-    std::vector<request> calls_;     // the latest of each bucket; they end before the memory goes
+    std::vector<pending> calls_;     // the latest of each bucket; they end before the memory goes
 };
 
 }  // namespace tutti::detail

@@ -50,7 +50,7 @@ public:
     }
 
     void ready(std::size_t tensor) {
-        require_usable();
+        ranks_.require_usable();
         require_listed(tensor);
         if (phase_ == phase::between_steps)
             ranks_.refuse("tensor ", tensor, " is marked ready outside a step\nCall begin_step or accumulate first.");
@@ -67,7 +67,7 @@ public:
     }
 
     queued_step finish(const step_options& options) {
-        require_usable();
+        ranks_.require_usable();
         if (phase_ != phase::sending) ranks_.refuse("there is no step to finish\nCall begin_step first.");
         require_sensible(options);
         return ranks_.as_one([&] {
@@ -101,7 +101,7 @@ public:
     }
 
     void gather(const tensor_spans& parameters) {
-        require_usable();
+        ranks_.require_usable();
         if (phase_ == phase::sending) ranks_.refuse("gather_parameters is called inside a step\nFinish that first.");
         const std::vector<segment>& gradients = route_.layout().segments;
         if (parameters.size() != gradients.size())
@@ -138,9 +138,6 @@ private:
         return options;
     }
 
-    /// A step that failed stays open, and its error must not be taken for misuse.
-    void require_usable() const { ranks_.world().books().throw_if_failed(); }
-
     void require_listed(std::size_t tensor) const {
         if (tensor >= marks_.tensors())
             ranks_.refuse("there is no tensor ", tensor, ": ", marks_.tensors(), " are listed");
@@ -156,7 +153,7 @@ private:
     }
 
     void begin_pass(const char* call, std::uint64_t samples) {
-        require_usable();
+        ranks_.require_usable();
         if (phase_ == phase::sending) ranks_.refuse(call, " is called inside a step\nFinish that first.");
         head_count::require_sensible(ranks_, samples);
         marks_.begin_pass(samples);

@@ -42,7 +42,7 @@ public:
     }
 
     bool step(std::uint64_t samples) {
-        ranks_.world().books().throw_if_failed();
+        ranks_.require_usable();
         if (ended_) ranks_.refuse("a step is taken after the epoch has ended\nCall finish_epoch first.");
         head_count::require_sensible(ranks_, samples);
         for (tier& each : tiers_) each.samples += samples;
@@ -123,7 +123,7 @@ private:
             const shipment whole{call_kind::all_reduce, buffer().part(layout_.buckets[i].values)};
             calls_[i] = ranks_.start(group, whole, "bucket of parameters");
         }
-        for (request& call : calls_) ranks_.await(group, call);
+        for (pending& call : calls_) ranks_.await(call);
         packer_->unpack({0, layout_.segments.size()}, factors.divisor, nullptr);
         ranks_.work().hand_back();
     }
@@ -134,7 +134,7 @@ private:
     std::vector<tier> tiers_;  // from the narrowest to the world
     std::shared_ptr<std::byte> memory_;
     std::unique_ptr<packer> packer_;
-    std::vector<request> calls_;
+    std::vector<pending> calls_;
     std::uint64_t steps_ = 0;  // in this epoch
     bool ended_ = false;
 };

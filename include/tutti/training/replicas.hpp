@@ -14,14 +14,14 @@ inline void broadcast_tensors(crew ranks, const tensor_spans& tensors, int root)
     if (root < 0 || root >= world.size()) ranks.refuse("the root is ", root, ", of ", counted(world.size(), "rank"));
     require_reachable(ranks, tensors);
     require_same_arguments(ranks, "broadcast_state", {{"root", root}}, tensors);
-    std::vector<request> calls;
+    std::vector<pending> calls;
     ranks.as_one([&] {
         ranks.work().follow_caller();
         for (const std::span<float> tensor : tensors) {
             const wire_span values{std::as_writable_bytes(tensor).data(), tensor.size()};
             calls.push_back(ranks.start(world, {call_kind::broadcast, values, {}, root}, "broadcast_state"));
         }
-        for (request& call : calls) ranks.await(world, call);
+        for (pending& call : calls) ranks.await(call);
         ranks.synchronize();
     });
 }

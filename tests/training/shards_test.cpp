@@ -1,11 +1,10 @@
-// The parts of training that need no ranks.
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <numeric>
+#include <tutti/training/sample_shard.hpp>
+#include <vector>
 
-#include "reduce/samples.hpp"
-#include "training/site.hpp"
+#include "support/catch.hpp"
 
 namespace test::training {
 namespace {
@@ -16,18 +15,6 @@ using tutti::sample_shard;
 static_assert(std::ranges::forward_range<sample_shard> && std::ranges::sized_range<sample_shard>);
 
 sample_list listed(const sample_shard& shard) { return {shard.begin(), shard.end()}; }
-
-/// The bits of the wire, of the values that come back, and of their squares' sum.
-template <class Wire>
-std::vector<std::byte> round_trip(instruction_set set, const values& given) {
-    std::vector<std::byte> bits(1 + (given.size() * sizeof(Wire)));
-    values back(given.size());
-    tutti::detail::pack_values<Wire>(set, bits.data() + 1, given.data(), given.size(), 0.3F);
-    const double squares = tutti::detail::unpack_values<Wire>(set, back.data(), bits.data() + 1, given.size(), 0.7F);
-    std::ranges::copy(std::as_bytes(std::span(back)), std::back_inserter(bits));
-    std::ranges::copy(std::as_bytes(std::span(&squares, 1)), std::back_inserter(bits));
-    return bits;
-}
 
 }  // namespace
 
@@ -79,17 +66,6 @@ TEST_CASE("a shard refuses a rank, a batch or a sample that there is not", "[tra
     CHECK_THROWS_WITH(sample_shard(5, 0, 2, {}).batch(0, 0), says("at least one sample"));
     CHECK_THROWS_WITH(sample_shard(5, 0, 2, {})[3], says("no sample 3 in a shard of 3"));
     CHECK(sample_shard(5, 0, 2, {}).batch(SIZE_MAX, 2).empty());
-}
-
-TEST_CASE("packing and unpacking give the same bits in every instruction set", "[training]") {
-    values given = random_model({GENERATE(0U, 7U, 16U, 1013U)}, 1)[0];
-    for (std::size_t i = 0; i < given.size(); ++i) given[i] = std::ldexp(given[i], static_cast<int>(i % 31) - 20);
-    if (GENERATE(false, true) && !given.empty()) given[3] = -NAN, given.back() = INFINITY;
-    for (const instruction_set set : instruction_sets_here()) {
-        CHECK(round_trip<float>(set, given) == round_trip<float>(instruction_set::portable, given));
-        CHECK(round_trip<tutti::bfloat16>(set, given) == round_trip<tutti::bfloat16>(instruction_set::portable, given));
-        CHECK(round_trip<tutti::float16>(set, given) == round_trip<tutti::float16>(instruction_set::portable, given));
-    }
 }
 
 }  // namespace test::training
