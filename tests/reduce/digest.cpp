@@ -1,6 +1,7 @@
 // Prints a digest of each kernel's results, and fails if two instruction sets differ. Built with any flags and for any
 // processor, it must print the same. With an argument, inputs include subnormals, which -ffast-math may flush.
 #include <cstdio>
+#include <functional>
 #include <tutti/core/text.hpp>
 
 #include "samples.hpp"
@@ -8,16 +9,24 @@
 int main(int argc, char** /*argv*/) {
     using namespace tutti::detail;
     bool agree = true;
-    test::for_each_kernel([&]<class T, operation Op>() {
-        const auto reference = test::results_of<T>(builtin_kernel<T, Op>(instruction_set::portable), argc > 1);
-        const std::string name = concat(name_of(element_of<T>()), " ", name_of(Op));
+    const auto print = [&](const std::string& name,
+                           const std::function<std::vector<std::byte>(instruction_set)>& results_in) {
+        const std::vector<std::byte> reference = results_in(instruction_set::portable);
         for (const instruction_set set : test::instruction_sets_here()) {
-            if (test::results_of<T>(builtin_kernel<T, Op>(set), argc > 1) == reference) continue;
+            if (results_in(set) == reference) continue;
             std::puts(concat(name, " differs in instruction set ", static_cast<int>(set)).c_str());
             agree = false;
         }
         std::puts(
             concat(name, " ", digest({reinterpret_cast<const char*>(reference.data()), reference.size()})).c_str());
+    };
+    test::for_each_kernel([&]<class T, operation Op>() {
+        print(concat(name_of(element_of<T>()), " ", name_of(Op)),
+              [&](instruction_set set) { return test::results_of<T>(builtin_kernel<T, Op>(set), argc > 1); });
     });
+    print("packing float32", [&](instruction_set set) { return test::round_trips_of<float>(set, argc > 1); });
+    print("packing float16", [&](instruction_set set) { return test::round_trips_of<tutti::float16>(set, argc > 1); });
+    print("packing bfloat16",
+          [&](instruction_set set) { return test::round_trips_of<tutti::bfloat16>(set, argc > 1); });
     return agree ? 0 : 1;
 }

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstring>
 #include <random>
+#include <span>
+#include <tutti/reduce/convert.hpp>
 #include <tutti/reduce/kernels.hpp>
 #include <vector>
 
@@ -60,6 +62,30 @@ std::vector<std::byte> results_of(tutti::detail::reduce_kernel kernel, bool any_
         std::byte* target = starts[random() % 3];
         kernel({target, sources, bytes, scales.data(), round % 2 == 0 ? 1 : 0.75});
         results.insert(results.end(), target, target + bytes);
+    }
+    return results;
+}
+
+/// The bits of floats that are packed as `Wire`, of what is unpacked again, and of the sum of its squares.
+template <class Wire>
+std::vector<std::byte> round_trips_of(instruction_set set, bool any_bits) {
+    std::mt19937_64 random(sizeof(Wire));
+    std::vector<std::byte> results;
+    for (int round = 0; round < 40; ++round) {
+        std::vector<float> values(random() % 200);
+        for (float& value : values) {
+            // One special value hides the order of additions, so most rounds have none.
+            do {
+                value = random_element<float>(random, any_bits);
+            } while (round % 4 != 0 && !tutti::detail::is_finite(value));
+        }
+        std::vector<std::byte> wire(1 + (values.size() * sizeof(Wire)));
+        tutti::detail::pack_values<Wire>(set, wire.data() + 1, values.data(), values.size(), 0.3F);
+        const double squares =
+            tutti::detail::unpack_values<Wire>(set, values.data(), wire.data() + 1, values.size(), 0.7F);
+        for (const auto bytes : {std::as_bytes(std::span(wire)), std::as_bytes(std::span(values)),
+                                 std::as_bytes(std::span<const double>(&squares, 1))})
+            results.insert(results.end(), bytes.begin(), bytes.end());
     }
     return results;
 }
