@@ -8,8 +8,8 @@
 #include <memory>
 #include <random>
 #include <stdexcept>
-#include <tutti/cuda.hpp>
 #include <tutti/nccl.hpp>
+#include <tutti/training.hpp>
 #include <vector>
 
 constexpr int inputs = 32, outputs = 8, batch = 64;
@@ -84,7 +84,9 @@ bool train() {
     const tensor<float> weights(outputs * inputs), bias(outputs);
     const tensor<float> weights_gradient(outputs * inputs), bias_gradient(outputs);
     const tensor<__half> loss(outputs);
-    tutti::gradient_bucket<__nv_bfloat16> gradients(gpu.device(), {weights_gradient.span(), bias_gradient.span()});
+    tutti::gradient_averager gradients(
+        gpu, {weights_gradient.span(), bias_gradient.span()}, stream,
+        {.wire = tutti::wire_format::bfloat16, .when_out = tutti::out_of_data::end_epoch});
 
     const auto mean_loss = [&] {
         gpu.all_reduce(loss.span(), tutti::avg, stream);
@@ -95,16 +97,14 @@ bool train() {
     };
 
     float first_loss = 0;
-    for (int step = 0;; ++step) {
-        const bool has_data = step < batches;
-        if (!gpu.all_reduce(has_data, tutti::min)) break;  // one byte between the hosts; the GPUs work on
-
+    for (int step = 0; gradients.begin_step(step < batches ? batch : 0); ++step) {  // only the hosts meet here
         backward<<<outputs, inputs, 0, stream>>>(samples.data() + step * batch * inputs, weights.data(), bias.data(),
                                                  weights_gradient.data(), bias_gradient.data(), loss.data());
-        gradients.average(gpu, stream);
-        gradients.clip(1, stream);
-        descend<<<1, outputs * inputs, 0, stream>>>(weights.data(), weights_gradient.data(), gradients.summary());
-        descend<<<1, outputs, 0, stream>>>(bias.data(), bias_gradient.data(), gradients.summary());
+        gradients.ready(1);
+        gradients.ready(0);
+        const tutti::gradient_summary* summary = gradients.enqueue_finish({.max_norm = 1}).summary;
+        descend<<<1, outputs * inputs, 0, stream>>>(weights.data(), weights_gradient.data(), summary);
+        descend<<<1, outputs, 0, stream>>>(bias.data(), bias_gradient.data(), summary);
         check(cudaGetLastError());
         if (step == 0) first_loss = mean_loss();
     }

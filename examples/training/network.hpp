@@ -13,8 +13,8 @@
 
 namespace training {
 
-/// One hidden layer of rectified units, then a softmax. All parameters lie in one vector, and so do their gradients,
-/// so that one call averages them. A layer has a row of weights for each input, and a last row of biases.
+/// One hidden layer of rectified units, then a softmax. All parameters lie in one vector, and gradients in another like
+/// it. A layer has a row of weights for each input, and a last row of biases.
 class network {
 public:
     network(std::size_t inputs, unsigned seed)
@@ -29,6 +29,11 @@ public:
     }
 
     std::span<float> parameters() { return parameters_; }
+
+    /// The parts of the parameters, or of their gradients.
+    [[nodiscard]] std::array<std::span<float>, 2> layers_of(std::span<float> all) const {
+        return {all.first(second_layer()), all.subspan(second_layer())};
+    }
 
     [[nodiscard]] std::size_t predict(std::span<const std::uint8_t> image) const {
         const scores likely = output(activate(image));

@@ -1,110 +1,33 @@
-// Data-parallel training. Every rank holds the whole model and takes a share of each batch; one all-reduce a step
-// averages the gradients. So any number of ranks takes the same steps as one, up to rounding.
+// The command line and the epochs of the training example. trainer.hpp has the steps.
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <chrono>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <filesystem>
-#include <numeric>
-#include <random>
-#include <span>
+#include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
-#include <tutti/tutti.hpp>
-#include <vector>
+#include <tutti/training.hpp>
 
 #include "dataset.hpp"
-#include "network.hpp"
+#include "trainer.hpp"
 
 namespace {
 
-using std::chrono::steady_clock;
-using seconds = std::chrono::duration<double>;
+using training::seconds;
 
 struct settings {
     std::string folder;
     std::size_t generated = 0;
-    int epochs = 5;
+    std::size_t epochs = 5;
     std::size_t batch = 256;
     float rate = 0.05F;
-};
-
-class trainer {
-public:
-    trainer(tutti::communicator& world, const training::dataset& data, const settings& chosen)
-        : world_(&world),
-          data_(&data),
-          batch_(chosen.batch),
-          model_(data.train.pixels_each, static_cast<unsigned>(world.rank())),
-          gradients_(world.allocate<float>(model_.parameters().size())),
-          velocity_(gradients_.size()),
-          order_(data.train.size()) {
-        world.broadcast(model_.parameters(), 0);
-        std::iota(order_.begin(), order_.end(), 0);
-    }
-
-    /// Returns the mean loss. The rate falls in a straight line over the epoch.
-    double run_epoch(float first_rate, float last_rate) {
-        std::ranges::shuffle(order_, shuffler_);
-        double loss = 0;
-        for (std::size_t start = 0; start < order_.size(); start += batch_) {
-            const float progress = static_cast<float>(start) / static_cast<float>(order_.size());
-            loss += step(std::span(order_).subspan(start, std::min(batch_, order_.size() - start)),
-                         std::lerp(first_rate, last_rate, progress));
-        }
-        return world_->all_reduce(loss, tutti::sum) / static_cast<double>(order_.size());
-    }
-
-    double test_accuracy() {
-        const training::labelled_images& test = data_->test;
-        int right = 0;
-        for (std::size_t i = rank(); i < test.size(); i += size())
-            right += model_.predict(test.image(i)) == test.labels[i] ? 1 : 0;
-        return world_->all_reduce(right, tutti::sum) / static_cast<double>(test.size());
-    }
-
-    /// The mean over ranks. It includes waiting for the slowest rank's gradients.
-    seconds time_communicating() { return seconds(world_->all_reduce(communicating_.count(), tutti::avg)); }
-
-private:
-    [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(world_->rank()); }
-    [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(world_->size()); }
-
-    double step(std::span<const std::size_t> batch, float rate) {
-        // Shares may differ by a sample; with this weight the mean over ranks is still the mean over the batch.
-        const float weight = static_cast<float>(size()) / static_cast<float>(batch.size());
-        std::ranges::fill(gradients_, 0.0F);
-        double loss = 0;
-        for (std::size_t i = rank(); i < batch.size(); i += size()) {
-            loss +=
-                model_.add_gradient(data_->train.image(batch[i]), data_->train.labels[batch[i]], weight, gradients_);
-        }
-
-        const auto start = steady_clock::now();
-        world_->all_reduce(gradients_, tutti::avg);
-        communicating_ += steady_clock::now() - start;
-
-        constexpr float momentum = 0.9F;
-        constexpr float decay = 1e-4F;  // also keeps the velocity of an unused weight out of the slow subnormal range
-        const std::span<float> parameters = model_.parameters();
-        for (std::size_t i = 0; i < parameters.size(); ++i) {
-            velocity_[i] = (momentum * velocity_[i]) + gradients_[i] + (decay * parameters[i]);
-            parameters[i] -= rate * velocity_[i];
-        }
-        return loss;
-    }
-
-    tutti::communicator* world_;
-    const training::dataset* data_;
-    std::size_t batch_;
-    training::network model_;
-    tutti::shared_buffer<float> gradients_;
-    std::vector<float> velocity_;
-    std::vector<std::size_t> order_;
-    std::mt19937 shuffler_{2};
-    seconds communicating_{};
+    tutti::gradient_options wire;
+    std::optional<tutti::averaging_periods> periods;
+    double target = 0;  ///< in percent; 0 for none
+    std::size_t test_every = 32;
 };
 
 /// Where no folder is named, Debian's is used if every rank has it.
@@ -114,30 +37,80 @@ std::string choose_folder(tutti::communicator& world, const settings& chosen) {
     return world.all_reduce(std::filesystem::is_directory(debian_folder), tutti::min) ? debian_folder : "";
 }
 
-void train(const settings& chosen) {
+/// Returns false if it misses its target. The times leave testing out.
+bool run_epochs(tutti::communicator& world, const training::dataset& data, const settings& chosen) {
+    training::trainer learner(world, data, chosen.wire, chosen.periods);
+    const bool speaks = world.rank() == 0;
+    const std::size_t steps = (data.train.size() + chosen.batch - 1) / chosen.batch;
+    seconds elapsed{};
+    std::size_t taken = 0;
+    for (std::size_t epoch = 0; epoch < chosen.epochs; ++epoch) {
+        const tutti::sample_shard own(data.train.size(), world.rank(), world.size(), {.seed = 2, .epoch = epoch});
+        double loss = 0;
+        double accuracy = 0;
+        for (std::size_t step = 0; step < steps; ++step) {
+            const float progress = static_cast<float>(taken++) / static_cast<float>(steps * chosen.epochs);
+            const bool tests = step + 1 == steps || (chosen.target > 0 && (step + 1) % chosen.test_every == 0);
+            training::timed(elapsed, [&] {
+                loss += learner.step(own.batch(step, chosen.batch), chosen.rate * (1 - progress));
+                if (tests) learner.catch_up();
+            });
+            if (!tests) continue;
+            accuracy = 100 * learner.test_accuracy();
+            if (chosen.target == 0 || accuracy < chosen.target) continue;
+            const double share = 100 * (learner.time_communicating() / elapsed);
+            if (speaks) {
+                std::printf("reached %.2f%% after %zu steps in %.2f s  communicating %.1f%%\n", accuracy, taken,
+                            elapsed.count(), share);
+            }
+            return true;
+        }
+        loss = world.all_reduce(loss, tutti::sum) / static_cast<double>(data.train.size());
+        const double share = 100 * (learner.time_communicating() / elapsed);
+        if (!speaks) continue;
+        std::printf("epoch %zu/%zu  loss %.5f  test accuracy %.2f%%  %.1f s  communicating %.1f%%\n", epoch + 1,
+                    chosen.epochs, loss, accuracy, elapsed.count(), share);
+        static_cast<void>(std::fflush(stdout));
+    }
+    if (speaks && chosen.target > 0) std::printf("missed %.2f%% in %zu steps\n", chosen.target, taken);
+    static_cast<void>(std::fflush(stdout));
+    world.barrier();  // a launcher ends all ranks once one has failed
+    return chosen.target == 0;
+}
+
+bool train(const settings& chosen) {
     auto world = tutti::init();
     const std::string folder = choose_folder(world, chosen);
     const training::dataset data = folder.empty() ? training::generate(chosen.generated > 0 ? chosen.generated : 12'000)
                                                   : training::read_idx_folder(folder);
-    trainer learner(world, data, chosen);
     if (world.rank() == 0) {
         std::printf("ranks %d, batch %zu, %zu images from %s\n", world.size(), chosen.batch, data.train.size(),
                     folder.empty() ? "a generator, not Fashion-MNIST" : folder.c_str());
     }
-    const auto start = steady_clock::now();
-    const auto rate_after = [&](int epochs) {
-        return chosen.rate * static_cast<float>(chosen.epochs - epochs) / static_cast<float>(chosen.epochs);
+    return run_epochs(world, data, chosen);
+}
+
+void add_averaging_options(CLI::App& app, settings& chosen) {
+    const auto periods = [&]() -> tutti::averaging_periods& {
+        return chosen.periods ? *chosen.periods : chosen.periods.emplace();
     };
-    for (int epoch = 1; epoch <= chosen.epochs; ++epoch) {
-        const double loss = learner.run_epoch(rate_after(epoch - 1), rate_after(epoch));
-        const double accuracy = learner.test_accuracy();
-        const seconds communicating = learner.time_communicating();
-        const seconds elapsed = steady_clock::now() - start;
-        if (world.rank() != 0) continue;
-        std::printf("epoch %d/%d  loss %.5f  test accuracy %.2f%%  %.1f s  communicating %.1f%%\n", epoch,
-                    chosen.epochs, loss, 100 * accuracy, elapsed.count(), 100 * (communicating / elapsed));
-        static_cast<void>(std::fflush(stdout));
-    }
+    CLI::Option* local = app.add_option_function<std::uint32_t>(
+        "--average-parameters", [=](std::uint32_t steps) { periods().world = steps; },
+        "Take local steps, and average the parameters of all ranks after this many");
+    app.add_option_function<std::uint32_t>(
+           "--host-period", [=](std::uint32_t steps) { periods().host = steps; }, "And those of a host after this many")
+        ->needs(local);
+    app.add_option_function<std::uint32_t>(
+           "--island-period", [=](std::uint32_t steps) { periods().island = steps; }, "And those of an NVLink island")
+        ->needs(local);
+
+    static const std::map<std::string, tutti::wire_format> formats{{"float32", tutti::wire_format::float32},
+                                                                   {"bfloat16", tutti::wire_format::bfloat16},
+                                                                   {"float16", tutti::wire_format::float16}};
+    CLI::Option* wire = app.add_option_function<std::string>(
+        "--wire", [&](const std::string& name) { chosen.wire.wire = formats.at(name); }, "What gradients travel as");
+    wire->check(CLI::IsMember(formats))->excludes(local);
+    app.add_flag("--only-between-hosts", chosen.wire.only_between_hosts, "Keep float32 inside a host")->needs(wire);
 }
 
 }  // namespace
@@ -152,11 +125,20 @@ int main(int argc, char** argv) try {
         ->excludes(folder);
     app.add_option("--epochs", chosen.epochs)->check(CLI::Range(1, 10'000))->capture_default_str();
     app.add_option("--batch", chosen.batch, "Over all ranks")->check(CLI::Range(1, 1'000'000))->capture_default_str();
-    app.add_option("--rate", chosen.rate, "The first learning rate")->capture_default_str();
+    app.add_option("--rate", chosen.rate, "The first learning rate, which falls in a straight line")
+        ->capture_default_str();
+    add_averaging_options(app, chosen);
+    CLI::Option* target = app.add_option("--target", chosen.target, "Stop at this test accuracy, in percent");
+    app.add_option("--test-every", chosen.test_every, "The steps between tests for the target")
+        ->check(CLI::Range(1, 1'000'000))
+        ->capture_default_str()
+        ->needs(target);
     CLI11_PARSE(app, argc, argv);
     const bool sensible_rate = chosen.rate > 0 && std::isfinite(chosen.rate);
     if (!sensible_rate) throw std::invalid_argument("--rate must be a number above 0");
-    train(chosen);
+    const bool sensible_target = target->count() == 0 || (chosen.target > 0 && chosen.target <= 100);
+    if (!sensible_target) throw std::invalid_argument("--target must be above 0, and at most 100");
+    return train(chosen) ? 0 : 1;
 } catch (const std::exception& failure) {
     static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
     return 1;

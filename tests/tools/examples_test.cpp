@@ -65,6 +65,15 @@ TEST_CASE("training reaches the same loss on 1 and 2 and 3 ranks at the same bat
     for (const int ranks : {2, 3}) CHECK(std::abs(last_number_after("loss", train(ranks)) - loss) < 1e-3 * loss);
 }
 
+TEST_CASE("training stops at its target with each way of averaging, and fails if it misses it") {
+    const std::string train = "tutti run -n 3 tutti-train --generate 601 --batch 50 --test-every 4 ";
+    for (const char* way : {"--wire float16", "--average-parameters 4 --host-period 3"})
+        CHECK(last_number_after("reached", shell(train + "--target 60 " + way)) >= 60);
+    const finished missed = shell(train + "--target 100 --epochs 1 --rate 1e-6");
+    CHECK(missed.status != 0);
+    CHECK_THAT(missed.output, says("missed 100.00% in 13 steps"));
+}
+
 TEST_CASE("training goes on through killed ranks and ends with the same weights on every survivor") {
     const auto [kills, survivors] = GENERATE(table<std::string, int>({{"0:20", 3}, {"2:0", 3}, {"1:20 0:21", 2}}));
     const finished done = shell("tutti run -n 4 --keep-going tutti-survive " + kills);
