@@ -67,6 +67,8 @@ void only_the_network_is_narrow(const site& at) {
     const float own = at.rank() < 3 ? parts.at(static_cast<std::size_t>(at.rank())) : 0;
     const float mean = mean_of(at, {.wire = wire_format::bfloat16, .only_between_hosts = true}, own, 1).first;
     EXPECT(mean == 0.25F / static_cast<float>(at.size()));
+    const float large = mean_of(at, {.wire = wire_format::float16, .only_between_hosts = true}, 60'000, 1).first;
+    EXPECT(std::abs(large - 60'000) < 100);
 }
 
 void means_keep_their_range(const site& at) {
@@ -154,14 +156,14 @@ TEST_CASE("a step on GPUs takes its turn on the stream, and clips with no wait o
         whole_step(averager, 2, 1);  // so that NCCL has connected
 
         const auto start = std::chrono::steady_clock::now();
-        gpu::stall(at.stream, 500ms);
+        gpu::stall(at.stream, 1s);
         EXPECT(averager.begin_step(1));
         gradients.write(1, {0, 64.0F * static_cast<float>(at.rank())});
         averager.ready(1);
         gradients.write(0, {24});
         averager.ready(0);
         const auto step = averager.enqueue_finish({.max_norm = 2.5F, .device_loss_scale = scale.start_of(0)});
-        EXPECT(std::chrono::steady_clock::now() - start < 500ms);
+        EXPECT(std::chrono::steady_clock::now() - start < 1s);
         summary.copy(summary.span().data(), step.summary, 1, at.stream);
         EXPECT(gradients.read() == model{{1.5F}, {0, 2}} && summary.get(*at.gpu, at.stream)[0].norm == 5);
     });

@@ -97,7 +97,7 @@ public:
         }
         if (!averager_.begin_step(samples.size())) return static_cast<void>(gradients_.read()), std::nullopt;
         backward(samples, weight, local);
-        const tutti::step_result result = averager_.finish_step({.max_norm = experts::max_norm});
+        tutti::step_result result = averager_.finish_step({.max_norm = experts::max_norm});
 
         const model mean = gradients_.read();
         for (std::size_t tensor = 0; tensor < experts::count; ++tensor) {
