@@ -3,12 +3,14 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tutti/cuda/runtime.hpp"
-#include "tutti/training/any_group.hpp"
 #include "tutti/training/host_workshop.hpp"
+#include "tutti/training/typed_group.hpp"
 
 namespace tutti::detail {
 

@@ -1,6 +1,7 @@
 // Training's work on a GPU: the fused kernels, on a side stream that events order with the caller's.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "tutti/cuda/piece_table.hpp"

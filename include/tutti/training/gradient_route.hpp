@@ -58,7 +58,7 @@ public:
         advance();
     }
 
-    /// Passes on the buckets whose host is done with them, without waiting.
+    /// Passes on the buckets whose host is done with them, without waiting. With one level that is at once.
     void advance() {
         while (crossing_ < sent_.size() && ranks_->is_done(calls_[sent_[crossing_]])) cross(sent_[crossing_++]);
     }
