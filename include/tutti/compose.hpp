@@ -102,7 +102,7 @@ template <class Inner, class Outer, class Step>
     group.books().throw_if_failed();
 }
 
-template <class Inner, class Outer>
+template <splittable Inner, splittable Outer>
 [[gnu::cold]] std::unique_ptr<composed_engine<Inner, Outer>> split_group(composed_engine<Inner, Outer>& parent,
                                                                          int colour, int key) {
     std::unique_ptr<composed_engine<Inner, Outer>> made;

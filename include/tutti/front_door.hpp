@@ -43,8 +43,7 @@ public:
             return request(
                 group().start(describe<When, Kind, Algorithm, In, Out>(in, out, *kept, root, counts...), escort{kept}));
         } else {
-            return request(
-                group().start(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...)));
+            return request(group().start(describe<When, Kind, Algorithm, In, Out>(in, out, op, root, counts...)));
         }
     }
 

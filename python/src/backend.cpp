@@ -94,7 +94,8 @@ work_handle backend::collective(OpType type, const char* title, tensors in, tens
                                 Describe describe) {
     return for_pytorch(group_->footnote(), [&] {
         const tensors& some = in.empty() ? results : in;
-        job call{type, title, some.empty() ? at::Device(at::kCPU) : some.front().device(), std::move(in), std::move(results)};
+        job call{type, title, some.empty() ? at::Device(at::kCPU) : some.front().device(), std::move(in),
+                 std::move(results)};
         describe(collectives(call, rank_, size_), call);
         ++collectives_;
         std::optional<duration> limit;
@@ -143,11 +144,13 @@ work_handle backend::reduce_scatter_single(at::Tensor& out, at::Tensor& in, cons
                       [&](const collectives& add, job&) { add.reduce_scatter({{in}}, out, options.reduceOp); });
 }
 
-work_handle backend::reduce_scatter_single_coalesced(tensors& out, tensors& in, const c10d::ReduceScatterOptions& options) {
+work_handle backend::reduce_scatter_single_coalesced(tensors& out, tensors& in,
+                                                     const c10d::ReduceScatterOptions& options) {
     return collective(OpType::REDUCE_SCATTER_TENSOR_COALESCED, "tutti:reduce_scatter", in, out, options,
                       [&](const collectives& add, job& call) {
                           require_pairs(out, in, call);
-                          for (std::size_t i = 0; i < in.size(); ++i) add.reduce_scatter({{in[i]}}, out[i], options.reduceOp);
+                          for (std::size_t i = 0; i < in.size(); ++i)
+                              add.reduce_scatter({{in[i]}}, out[i], options.reduceOp);
                       });
 }
 
@@ -157,18 +160,21 @@ work_handle backend::broadcast(tensors& data, const c10d::BroadcastOptions& opti
 }
 
 work_handle backend::allgather(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) {
-    return collective(OpType::ALLGATHER, "tutti:all_gather", in, flattened(out), options,
-                      [&](const collectives& add, job& call) { add.all_gather(only(in, call), add.one_each(only(out, call))); });
+    return collective(
+        OpType::ALLGATHER, "tutti:all_gather", in, flattened(out), options,
+        [&](const collectives& add, job& call) { add.all_gather(only(in, call), add.one_each(only(out, call))); });
 }
 
 /// `out` has a list for each rank, like `in`.
 work_handle backend::allgather_coalesced(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) {
     return collective(OpType::ALLGATHER_COALESCED, "tutti:all_gather", in, flattened(out), options,
                       [&](const collectives& add, job& call) {
-                          if (std::ssize(out) != size_) call.refuse("there are ", out.size(), " output lists for ", size_, " ranks");
+                          if (std::ssize(out) != size_)
+                              call.refuse("there are ", out.size(), " output lists for ", size_, " ranks");
                           const auto same_size = [](auto& a, auto& b) { return a.sizes() == b.sizes(); };
                           for (const tensors& each : out) {
-                              if (!std::ranges::equal(each, in, same_size)) call.refuse("each output list must have the inputs' shapes");
+                              if (!std::ranges::equal(each, in, same_size))
+                                  call.refuse("each output list must have the inputs' shapes");
                           }
                           if (!in.empty()) add.all_gather(in, {call.results});
                       });
@@ -188,9 +194,11 @@ work_handle backend::all_gather_single_coalesced(tensors& out, tensors& in, cons
 }
 
 work_handle backend::gather(tensor_lists& out, tensors& in, const c10d::GatherOptions& options) {
-    return collective(OpType::GATHER, "tutti:gather", in, flattened(out), options, [&](const collectives& add, job& call) {
-        add.gather(only(in, call), options.rootRank == rank_ ? add.one_each(only(out, call)) : blocks{}, options.rootRank);
-    });
+    return collective(
+        OpType::GATHER, "tutti:gather", in, flattened(out), options, [&](const collectives& add, job& call) {
+            add.gather(only(in, call), options.rootRank == rank_ ? add.one_each(only(out, call)) : blocks{},
+                       options.rootRank);
+        });
 }
 
 work_handle backend::gather_single(at::Tensor& out, at::Tensor& in, const c10d::GatherOptions& options) {
@@ -200,9 +208,11 @@ work_handle backend::gather_single(at::Tensor& out, at::Tensor& in, const c10d::
 }
 
 work_handle backend::scatter(tensors& out, tensor_lists& in, const c10d::ScatterOptions& options) {
-    return collective(OpType::SCATTER, "tutti:scatter", flattened(in), out, options, [&](const collectives& add, job& call) {
-        add.scatter(options.rootRank == rank_ ? add.one_each(only(in, call)) : blocks{}, only(out, call), options.rootRank);
-    });
+    return collective(OpType::SCATTER, "tutti:scatter", flattened(in), out, options,
+                      [&](const collectives& add, job& call) {
+                          add.scatter(options.rootRank == rank_ ? add.one_each(only(in, call)) : blocks{},
+                                      only(out, call), options.rootRank);
+                      });
 }
 
 work_handle backend::alltoall(tensors& out, tensors& in, const c10d::AllToAllOptions& options) {
@@ -212,9 +222,9 @@ work_handle backend::alltoall(tensors& out, tensors& in, const c10d::AllToAllOpt
 
 work_handle backend::all_to_all_single(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
                                        std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) {
-    return collective(OpType::ALLTOALL_BASE, "tutti:all_to_all", {in}, {out}, options, [&](const collectives& add, job&) {
-        add.all_to_all(add.rows_of(in, in_rows), add.rows_of(out, out_rows));
-    });
+    return collective(
+        OpType::ALLTOALL_BASE, "tutti:all_to_all", {in}, {out}, options,
+        [&](const collectives& add, job&) { add.all_to_all(add.rows_of(in, in_rows), add.rows_of(out, out_rows)); });
 }
 
 /// The ranks meet on the host, once their calls on GPUs have ended.
@@ -231,7 +241,9 @@ void backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*names
 }
 
 work_handle backend::send(tensors& data, int to, int tag) { return message(OpType::SEND, "tutti:send", data, to, tag); }
-work_handle backend::recv(tensors& data, int from, int tag) { return message(OpType::RECV, "tutti:recv", data, from, tag); }
+work_handle backend::recv(tensors& data, int from, int tag) {
+    return message(OpType::RECV, "tutti:recv", data, from, tag);
+}
 
 work_handle backend::recvAnysource(tensors& data, int tag) {
     return message(OpType::RECVANYSOURCE, "tutti:recvAnySource", data, rank_, tag);
@@ -244,8 +256,9 @@ work_handle backend::message(OpType type, const char* title, tensors& data, int 
         const at::Tensor& tensor = only(data, call);
         if (tag == 0) call.device = tensor.device();
         if (!call.device.is_cpu() && peer == rank_ && (type == OpType::RECVANYSOURCE || !group_->is_batching())) {
-            call.refuse("on a GPU, a receive from any rank needs a tag other than 0, and so does a message to the rank "
-                        "itself outside batch_isend_irecv");
+            call.refuse(
+                "on a GPU, a receive from any rank needs a tag other than 0, and so does a message to the rank "
+                "itself outside batch_isend_irecv");
         }
         const collectives add(call, rank_, size_);
         type == OpType::SEND ? add.send(tensor, peer) : add.recv(tensor, peer);

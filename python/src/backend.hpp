@@ -57,8 +57,10 @@ public:
     work_handle allreduce_coalesced(tensors& data, const c10d::AllreduceCoalescedOptions& options) override;
     work_handle reduce(tensors& data, const c10d::ReduceOptions& options) override;
     work_handle reduce_scatter(tensors& out, tensor_lists& in, const c10d::ReduceScatterOptions& options) override;
-    work_handle reduce_scatter_single(at::Tensor& out, at::Tensor& in, const c10d::ReduceScatterOptions& options) override;
-    work_handle reduce_scatter_single_coalesced(tensors& out, tensors& in, const c10d::ReduceScatterOptions& options) override;
+    work_handle reduce_scatter_single(at::Tensor& out, at::Tensor& in,
+                                      const c10d::ReduceScatterOptions& options) override;
+    work_handle reduce_scatter_single_coalesced(tensors& out, tensors& in,
+                                                const c10d::ReduceScatterOptions& options) override;
 
     work_handle broadcast(tensors& data, const c10d::BroadcastOptions& options) override;
     work_handle allgather(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) override;

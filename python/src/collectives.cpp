@@ -29,7 +29,8 @@ blocks collectives::rows_of(const at::Tensor& tensor, const std::vector<std::int
     for (const std::int64_t each : rows) {
         if (each < 0 || each > present) job_->refuse("a split size is ", each, ", in a dimension of ", present);
         total += each;
-        all.counts.push_back(each == 0 ? 0 : elements_in(tensor) / static_cast<std::size_t>(present) * static_cast<std::size_t>(each));
+        all.counts.push_back(
+            each == 0 ? 0 : elements_in(tensor) / static_cast<std::size_t>(present) * static_cast<std::size_t>(each));
     }
     if (!rows.empty() && (std::ssize(rows) != size_ || total != present)) {
         job_->refuse("there are ", rows.size(), " split sizes, which add up to ", total, ", for ", size_,
@@ -48,7 +49,8 @@ void collectives::all_reduce(at::TensorList tensors, const c10d::ReduceOp& op) c
             return each.layout() == at::kStrided && each.nbytes() <= small && each.dtype() == first.dtype();
         };
         std::size_t count = 1;
-        for (std::size_t packed = 0; is_small(first) && count < tensors.size() && is_small(tensors[count]) && packed < largest_pack;)
+        for (std::size_t packed = 0;
+             is_small(first) && count < tensors.size() && is_small(tensors[count]) && packed < largest_pack;)
             packed += tensors[count++].nbytes();
         const at::TensorList pack = tensors.slice(0, count);
         if (first.device() != job_->device) job_->require_alike(first, job_->inputs.front());
@@ -73,8 +75,14 @@ void collectives::reduce_scatter(const blocks& in, const at::Tensor& out, const 
     job_->require_alike(out, out);
     job_->require_alike(in.tensors, out);
     const reduction how = reduction_for(op, out);
-    add({call_kind::reduce_scatter, {}, how.op, 0, job_->lay_out(in.tensors, access::read, how.factor),
-         job_->lay_out(out, access::write), in.counts, in.counts},
+    add({call_kind::reduce_scatter,
+         {},
+         how.op,
+         0,
+         job_->lay_out(in.tensors, access::read, how.factor),
+         job_->lay_out(out, access::write),
+         in.counts,
+         in.counts},
         out);
     divide_afterwards(how, out);
 }
@@ -88,32 +96,56 @@ void collectives::broadcast(const at::Tensor& tensor, std::int64_t root) const {
 void collectives::all_gather(at::TensorList in, const blocks& out) const {
     job_->require_alike(in, in.front());
     job_->require_alike(out.tensors, in.front());
-    add({call_kind::all_gather, {}, {}, 0, job_->lay_out(in, access::read), job_->lay_out(out.tensors, access::write),
-         out.counts, out.counts},
+    add({call_kind::all_gather,
+         {},
+         {},
+         0,
+         job_->lay_out(in, access::read),
+         job_->lay_out(out.tensors, access::write),
+         out.counts,
+         out.counts},
         in.front());
 }
 
 void collectives::gather(const at::Tensor& in, const blocks& out, std::int64_t root) const {
     job_->require_alike(in, in);
     job_->require_alike(out.tensors, in);
-    add({call_kind::gather, {}, {}, rank_named(root), job_->lay_out(in, access::read),
-         job_->lay_out(out.tensors, access::write), out.counts, out.counts},
+    add({call_kind::gather,
+         {},
+         {},
+         rank_named(root),
+         job_->lay_out(in, access::read),
+         job_->lay_out(out.tensors, access::write),
+         out.counts,
+         out.counts},
         in);
 }
 
 void collectives::scatter(const blocks& in, const at::Tensor& out, std::int64_t root) const {
     job_->require_alike(out, out);
     job_->require_alike(in.tensors, out);
-    add({call_kind::scatter, {}, {}, rank_named(root), job_->lay_out(in.tensors, access::read),
-         job_->lay_out(out, access::write), in.counts, in.counts},
+    add({call_kind::scatter,
+         {},
+         {},
+         rank_named(root),
+         job_->lay_out(in.tensors, access::read),
+         job_->lay_out(out, access::write),
+         in.counts,
+         in.counts},
         out);
 }
 
 /// Always with counts, since one rank's blocks may be equal where another's are not.
 void collectives::all_to_all(const blocks& in, const blocks& out) const {
     job_->require_alike(out.tensors, in.tensors.front());
-    add({call_kind::all_to_all, {}, {}, 0, job_->lay_out(in.tensors, access::read),
-         job_->lay_out(out.tensors, access::write), counts_of(in), counts_of(out)},
+    add({call_kind::all_to_all,
+         {},
+         {},
+         0,
+         job_->lay_out(in.tensors, access::read),
+         job_->lay_out(out.tensors, access::write),
+         counts_of(in),
+         counts_of(out)},
         in.tensors.front());
 }
 

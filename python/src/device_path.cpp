@@ -58,7 +58,8 @@ c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int pe
     way->line->enqueue(calls, handle_of(stream), timeout);
     for (const job& each : jobs) each.put_in_place();
     way->last_call.record(stream);
-    return c10::make_intrusive<device_work>(jobs, stream, std::shared_ptr<gpu_line>(way, way->line.get()), host_->rank(), footnote_);
+    return c10::make_intrusive<device_work>(jobs, stream, std::shared_ptr<gpu_line>(way, way->line.get()),
+                                            host_->rank(), footnote_);
 }
 
 void device_path::drain() {

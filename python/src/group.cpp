@@ -95,7 +95,8 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
     std::size_t started = 0;
     for (const transfer& each : work->transfers()) {
         try {
-            if (!refusal) host_->start(each, [it = work.get()](const auto& failure) { it->end_part(failure); }, timeout, waits);
+            if (!refusal)
+                host_->start(each, [it = work.get()](const auto& failure) { it->end_part(failure); }, timeout, waits);
             ++started;
         } catch (const std::exception& cause) {
             refusal = std::current_exception();
@@ -108,7 +109,8 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
 }
 
 work_handle group::post(job message, int peer, int tag) {
-    if (!message.device.is_cpu()) return on_gpu(std::move(message), batch_ ? device_path::everyone : peer, true, host_->timeout);
+    if (!message.device.is_cpu())
+        return on_gpu(std::move(message), batch_ ? device_path::everyone : peer, true, host_->timeout);
     host_->require_usable();
     const c10::intrusive_ptr<host_work> work = host_work::open(std::move(message), host_, footnote_);
     const transfer& only = work->transfers().front();
@@ -116,7 +118,8 @@ work_handle group::post(job message, int peer, int tag) {
         if (only.kind == call_kind::send) {
             mail_.send(only.in, peer, tag, [it = work.get()](const auto& failure) { it->end_part(failure); });
         } else {
-            mail_.receive(only.out, peer, tag, [it = work.get()](int sender, const auto& failure) { it->end_part(failure, sender); });
+            mail_.receive(only.out, peer, tag,
+                          [it = work.get()](int sender, const auto& failure) { it->end_part(failure, sender); });
         }
     } catch (...) {
         work->end_part(std::current_exception());

@@ -55,7 +55,8 @@ void host_work::conclude() noexcept {
 
 bool host_work::wait(std::chrono::milliseconds timeout) {
     for_pytorch(footnote_, [&] {
-        if (ended_ || path_->await([&] { return ended_.load(); }, timeout > kNoTimeout ? deadline(timeout) : deadline()))
+        if (ended_ ||
+            path_->await([&] { return ended_.load(); }, timeout > kNoTimeout ? deadline(timeout) : deadline()))
             return;
         job_.refuse("rank ", rank_, " has waited ", detail::name_duration(timeout),
                     ", which is the timeout that wait() was given. The call goes on.");
@@ -74,7 +75,8 @@ bool host_work::wait(std::chrono::milliseconds timeout) {
 }
 
 std::vector<at::Tensor> host_work::result() {
-    if (!ended_) for_pytorch(footnote_, [&] { job_.refuse("it has no result before it has ended. Call wait() first."); });
+    if (!ended_)
+        for_pytorch(footnote_, [&] { job_.refuse("it has no result before it has ended. Call wait() first."); });
     return job_.results;
 }
 

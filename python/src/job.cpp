@@ -42,7 +42,8 @@ void for_each_place(at::TensorList parts, const at::Tensor& flat, Visit visit) {
 bool is_in_place(const transfer& call, int rank, int size) {
     if (call.kind == call_kind::all_to_all) return false;
     if (!detail::has_blocks(call.kind)) return detail::same_range(call.in, call.out);
-    const auto [one, all] = call.in.size() < call.out.size() ? std::pair(call.in, call.out) : std::pair(call.out, call.in);
+    const auto [one, all] =
+        call.in.size() < call.out.size() ? std::pair(call.in, call.out) : std::pair(call.out, call.in);
     const std::size_t offset =
         call.in_counts.empty()
             ? all.size() / static_cast<std::size_t>(size) * static_cast<std::size_t>(rank)
@@ -102,7 +103,8 @@ bytes job::lay_out(at::TensorList parts, access how, const at::Tensor& factor) {
 void job::add(transfer next, int rank, int size) {
     if (detail::overlap(next.in, next.out) && !is_in_place(next, rank, size)) {
         const auto length = static_cast<std::int64_t>(next.in.size());
-        const at::Tensor raw = at::from_blob(next.in.data(), {length}, {1}, nullptr, at::dtype(at::kByte).device(device), device);
+        const at::Tensor raw =
+            at::from_blob(next.in.data(), {length}, {1}, nullptr, at::dtype(at::kByte).device(device), device);
         next.in = memory_of(held.emplace_back(raw.clone()));
     }
     transfers.push_back(std::move(next));
@@ -120,7 +122,8 @@ void job::require_alike(at::TensorList tensors, const at::Tensor& model) const {
                    " tensor. Of those that are not dense, only a sparse COO tensor can be all-reduced.");
         }
         if (each.device() != model.device())
-            refuse("its tensors must be on one device, but are on ", model.device().str(), " and ", each.device().str());
+            refuse("its tensors must be on one device, but are on ", model.device().str(), " and ",
+                   each.device().str());
         if (each.scalar_type() != model.scalar_type()) {
             refuse("its tensors must be of one type, but are ", c10::toString(model.scalar_type()), " and ",
                    c10::toString(each.scalar_type()));

@@ -11,7 +11,9 @@ using detail::concat;
 
 namespace {
 
-transfer message(call_kind kind, bytes data, int other) { return {.kind = kind, .root = other, .in = data, .out = data}; }
+transfer message(call_kind kind, bytes data, int other) {
+    return {.kind = kind, .root = other, .in = data, .out = data};
+}
 
 }  // namespace
 
@@ -26,7 +28,8 @@ void mail::locked(Step step) {
         } catch (const std::exception& cause) {
             path_->give_up(concat("could not take in a message: ", cause.what()));
             for (wish& each : std::exchange(wishes_, {}))
-                due.emplace_back([at_end = std::move(each.at_end), why = std::current_exception()] { at_end(anyone, why); });
+                due.emplace_back(
+                    [at_end = std::move(each.at_end), why = std::current_exception()] { at_end(anyone, why); });
         }
     }
     for (const auto& each : due) each();
@@ -49,8 +52,9 @@ void mail::send(bytes data, int to, std::int64_t tag, ending at_end) {
     path_->require_usable();
     const auto label = std::make_shared<header>(header{tag, data.size()});
     const std::lock_guard lock(mutex_);
-    path_->start(message(call_kind::send, std::as_writable_bytes(std::span(label.get(), 1)), to),
-                 [label](const std::exception_ptr&) {}, {}, true);
+    path_->start(
+        message(call_kind::send, std::as_writable_bytes(std::span(label.get(), 1)), to),
+        [label](const std::exception_ptr&) {}, {}, true);
     path_->start(message(call_kind::send, data, to), std::move(at_end));
 }
 
@@ -100,8 +104,8 @@ void mail::listen(int from) {
 /// Receives what the header just read stands for.
 void mail::route(int from) {
     const auto [tag, length] = peers_[static_cast<std::size_t>(from)].next;
-    const auto asked =
-        std::find_if(wishes_.begin(), wishes_.end(), [from, its = tag](const wish& each) { return each.fits(from, its); });
+    const auto asked = std::find_if(wishes_.begin(), wishes_.end(),
+                                    [from, its = tag](const wish& each) { return each.fits(from, its); });
     if (asked != wishes_.end()) {
         require_same_length(*asked, from, length);
         take(from, asked->room, [from, at_end = asked->at_end](const std::exception_ptr& failure, receipts& due) {
@@ -115,7 +119,8 @@ void mail::route(int from) {
             if (held->claim || failure) hand_over(held, failure, due);
         });
     }
-    if (std::any_of(wishes_.begin(), wishes_.end(), [from](const wish& each) { return each.from == from; })) listen(from);
+    if (std::any_of(wishes_.begin(), wishes_.end(), [from](const wish& each) { return each.from == from; }))
+        listen(from);
 }
 
 void mail::require_same_length(const wish& asked, int from, std::size_t length) {

@@ -28,13 +28,13 @@ c10::intrusive_ptr<backend> start(int rank, int size, const tutti::exchange_func
 /// In seconds, after TUTTI_TIMEOUT has had its say, and whether warnings are wanted.
 std::pair<double, bool> patience(milliseconds timeout) {
     return for_pytorch("", [&] {
-        const tutti::options settings =
-            tutti::detail::with_variables({.timeout = limit_of(timeout)}, tutti::detail::environment::of_this_process());
+        const tutti::options settings = tutti::detail::with_variables({.timeout = limit_of(timeout)},
+                                                                      tutti::detail::environment::of_this_process());
         return std::pair(settings.timeout.count(), settings.log >= tutti::log_level::warn);
     });
 }
 
-template <int tutti::detail::seat::*Level>
+template <int tutti::detail::seat::* Level>
 std::vector<int> number_of_each_rank(const backend& ranks) {
     std::vector<int> numbers;
     for (const tutti::detail::seat& each : ranks.shape().seats) numbers.push_back(each.*Level);

@@ -24,7 +24,8 @@ std::vector<std::int64_t> count_entries(const job& call, const at::Tensor& own, 
     std::vector<std::int64_t> entries;
     for (const report& each : reports) {
         if (each.shape != detail::digest(shape))
-            call.refuse("the sparse tensor of rank ", ranks.rank(), " is ", shape, ", and that of rank ", entries.size(), " is not");
+            call.refuse("the sparse tensor of rank ", ranks.rank(), " is ", shape, ", and that of rank ",
+                        entries.size(), " is not");
         entries.push_back(each.entries);
     }
     return entries;
@@ -51,7 +52,8 @@ void all_reduce_sparse(job& into, const at::Tensor& tensor, const c10d::ReduceOp
     const at::Tensor indices = gather_rows(own._indices().t());
     const at::Tensor values = gather_rows(own._values());
     into.afterwards.emplace_back([=, divisor = averages ? ranks.size() : 1] {
-        at::Tensor total = at::_sparse_coo_tensor_unsafe(indices.t(), values, tensor.sizes(), tensor.options()).coalesce();
+        at::Tensor total =
+            at::_sparse_coo_tensor_unsafe(indices.t(), values, tensor.sizes(), tensor.options()).coalesce();
         if (divisor != 1) total._values().div_(divisor);
         tensor.copy_(total);
     });

@@ -22,7 +22,8 @@ public:
             talk(call_kind::send, 0, 1, [&](std::size_t) { return whole.first(sizeof own); });
             talk(call_kind::recv, 0, 1, [&](std::size_t) { return whole; });
         } else {
-            talk(call_kind::recv, 1, all.size(), [&](std::size_t i) { return whole.subspan(i * sizeof own, sizeof own); });
+            talk(call_kind::recv, 1, all.size(),
+                 [&](std::size_t i) { return whole.subspan(i * sizeof own, sizeof own); });
             talk(call_kind::send, 1, all.size(), [&](std::size_t) { return whole; });
         }
         return all;

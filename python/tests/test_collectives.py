@@ -4,9 +4,10 @@ import threading
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import ReduceOp
+
 from calls import CHECKS, Calls, plain, same, transposed, values, with_gaps
 from ranks import eventually, fails, on_ranks
-from torch.distributed import ReduceOp
 
 
 def backend():

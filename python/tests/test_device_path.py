@@ -11,9 +11,9 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+
 from calls import CHECKS, Calls, plain, same, transposed, values, with_gaps
 from ranks import die, eventually, fails, in_processes, join, on_ranks
-
 from tutti import _backend, _native
 
 DOUBLED = hasattr(torch.ops.doubles, "stall")

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+
 from ranks import die, eventually, fails, in_processes, join, on_ranks, run
 
 
@@ -31,7 +32,9 @@ def press_ctrl_c_soon():
 
 def test_calls_that_differ_give_the_whole_table():
     def body(rank):
-        table = r"(?s)call 1 differs between ranks.*ranks 0-1 +all_reduce\(sum\) of 3 x float32.*rank 2 .* of 4 x float32"
+        table = (
+            r"(?s)call 1 differs between ranks.*ranks 0-1 +all_reduce\(sum\) of 3 x float32.*rank 2 .* of 4 x float32"
+        )
         with fails(table + ".*Every rank must make the same calls"):
             dist.all_reduce(torch.ones(4 if rank == 2 else 3))
         with fails(table):

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from calls import Calls
-from ranks import fails, in_processes, join, on_ranks, run
 
 import tutti
+from calls import Calls
+from ranks import fails, in_processes, join, on_ranks, run
 
 
 def members(group):
@@ -148,7 +148,9 @@ def test_without_tutti_underneath_its_functions_say_so():
     in_processes(1, body)
 
 
-@pytest.mark.parametrize(("size", "gpus", "log", "said"), [(1, 4, "warn", 1), (1, 1, "warn", 0), (2, 4, "warn", 0), (1, 4, "off", 0)])
+@pytest.mark.parametrize(
+    ("size", "gpus", "log", "said"), [(1, 4, "warn", 1), (1, 1, "warn", 0), (2, 4, "warn", 0), (1, 4, "off", 0)]
+)
 def test_a_world_of_one_that_sees_several_gpus_says_so_once(size, gpus, log, said):
     def body(rank, folder):
         torch.cuda.device_count = lambda: gpus

@@ -4,6 +4,7 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
+
 from calls import same, values
 from ranks import die, eventually, fails, on_ranks
 

@@ -11,6 +11,7 @@ import re
 import tempfile
 
 import pytest
+
 from ranks import ROOT
 
 os.environ.update(BACKEND="gloo", WORLD_SIZE="4", TEMP_DIR=tempfile.gettempdir(), CUDA_VISIBLE_DEVICES="")

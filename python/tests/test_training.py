@@ -6,6 +6,7 @@ import re
 import shlex
 
 import pytest
+
 from ranks import run
 
 CAN_MAKE_HOSTS = run("scripts/cluster 1 -- true").returncode == 0

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 WARNING_AFTER = 30.0
 LONGEST_PAUSE = 0.1
@@ -18,8 +19,8 @@ MOST_RANKS_NAMED = 16
 
 
 class RollCall:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float, warns: bool) -> None:
-        self._store = dist.PrefixStore("tutti", store)
+    def __init__(self, store: Store, rank: int, size: int, timeout: float, warns: bool) -> None:
+        self._store = PrefixStore("tutti", store)
         self._rank = rank
         self._size = size
         self._timeout = timeout

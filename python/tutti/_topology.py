@@ -2,6 +2,7 @@
 
 import weakref
 from collections import defaultdict
+from typing import cast
 
 import torch.distributed as dist
 
@@ -12,7 +13,7 @@ _made: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[str, dist.ProcessGroup]
 
 
 def summary(group: dist.ProcessGroup | None = None) -> str:
-    """The group's ranks, hosts, transports, GPUs and NVLink islands, as `TUTTI_LOG=info` prints them. Not collective."""
+    """The group's ranks, hosts, transports, GPUs and NVLink islands, as text. It is not collective."""
     return _require_backend(group or _world()).summary()
 
 
@@ -32,7 +33,8 @@ def _group_at(level: str, number_of_each_rank: list[int]) -> dist.ProcessGroup:
         members = defaultdict(list)
         for rank, number in enumerate(number_of_each_rank):
             members[number].append(rank)
-        groups[level], _ = dist.new_subgroups_by_enumeration(list(members.values()))
+        own, _ = dist.new_subgroups_by_enumeration(list(members.values()))
+        groups[level] = cast(dist.ProcessGroup, own)  # every rank is in one
     return groups[level]
 
 

@@ -54,9 +54,12 @@ consteval bool check_operator() {
         return false;
     } else {
         constexpr bool fits = takes<T>(op);
-        static_assert(fits || op != operation::avg, "tutti: avg needs a floating-point type; for integers use sum and divide");
-        static_assert(fits || (op != operation::min && op != operation::max), "tutti: complex numbers have no min or max");
-        static_assert(fits || op < operation::bit_and, "tutti: bit_and, bit_or and bit_xor need bool or an integer type");
+        static_assert(fits || op != operation::avg,
+                      "tutti: avg needs a floating-point type; for integers use sum and divide");
+        static_assert(fits || (op != operation::min && op != operation::max),
+                      "tutti: complex numbers have no min or max");
+        static_assert(fits || op < operation::bit_and,
+                      "tutti: bit_and, bit_or and bit_xor need bool or an integer type");
         return fits;
     }
 }

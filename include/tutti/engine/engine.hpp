@@ -76,7 +76,8 @@ public:
         return *later_;
     }
 
-    /// Whether a receive from `peer` would find its first piece. Any thread may ask, while no such receive is under way.
+    /// Whether a receive from `peer` would find its first piece. Any thread may ask, while no such receive is under
+    /// way.
     [[nodiscard]] bool has_message_from(int peer) { return wire_.has_arrived({lane::pair, peer}); }
 
     /// Runs a step that the other ranks count on, so that they learn of its failure too.
@@ -163,7 +164,8 @@ private:
     completions submit(const call& send, const call& receive) {
         const exchange both(*this, send, receive);
         const auto out = later_->submit(both.out, {});
-        return {out, later_->submit(both.in, {.kept_alive = out, .trailed = receive.shape.in_place ? out.get() : nullptr})};
+        return {out,
+                later_->submit(both.in, {.kept_alive = out, .trailed = receive.shape.in_place ? out.get() : nullptr})};
     }
 
     void finish(const completions& calls) {

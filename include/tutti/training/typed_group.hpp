@@ -9,22 +9,9 @@
 #include "tutti/cuda/span.hpp"
 #include "tutti/training/any_group.hpp"
 
-namespace tutti {
-template <class Inner, class Outer>
-class composed_transport;
-}
-
 namespace tutti::detail {
 
 struct gpu_insider;
-
-/// `splittable` holds for any composition, also one with a part that cannot be split.
-template <class Transport>
-inline constexpr bool splits_throughout = splittable<Transport>;
-
-template <class Inner, class Outer>
-inline constexpr bool splits_throughout<composed_transport<Inner, Outer>> =
-    splits_throughout<Inner> && splits_throughout<Outer>;
 
 template <class Transport, class Memory>
 class typed_group final : public any_group {
@@ -53,7 +40,7 @@ public:
         return books().fail(cause);
     }
 
-    bool can_split() override { return splits_throughout<Transport>; }
+    bool can_split() override { return splittable<Transport>; }
     std::unique_ptr<any_group> split(int colour) override { return part(colour, rank()); }
     std::unique_ptr<any_group> split(grouping by) override { return part(by); }
 
@@ -98,7 +85,7 @@ private:
 
     template <class... How>
     std::unique_ptr<any_group> part([[maybe_unused]] How... how) {
-        if constexpr (splits_throughout<Transport>) {
+        if constexpr (splittable<Transport>) {
             return std::make_unique<typed_group>(group_->split(how...), *work_);
         } else {
             detail::fail("a communicator over your own transport cannot be split");

@@ -23,7 +23,10 @@ public:
 
     /// `peers` has an entry for each rank, this one included. The connections and `alarms` must outlive the transport.
     [[gnu::cold]] tcp_transport(int rank, const lean_vector<peer_link>& peers, const socket_alarms* alarms)
-        : rank_(rank), group_number_(peers[static_cast<std::size_t>(rank)].group_number), alarms_(alarms), links_(peers.size()) {
+        : rank_(rank),
+          group_number_(peers[static_cast<std::size_t>(rank)].group_number),
+          alarms_(alarms),
+          links_(peers.size()) {
         for (std::size_t peer = 0; peer < peers.size(); ++peer) {
             const auto [connection, number] = peers[peer];
             links_[peer].connection = connection;

@@ -25,7 +25,9 @@ thread_local c10::DeviceIndex current_device = 0;
 thread_local std::array<c10::StreamId, 8> current_streams{};
 
 /// A stream's number is its handle.
-stream_handle handle_of(c10::StreamId id) { return reinterpret_cast<stream_handle>(id); }  // NOLINT(performance-no-int-to-ptr)
+stream_handle handle_of(c10::StreamId id) {
+    return reinterpret_cast<stream_handle>(id);
+}  // NOLINT(performance-no-int-to-ptr)
 c10::StreamId& current_stream(c10::DeviceIndex device) { return current_streams.at(static_cast<std::size_t>(device)); }
 
 /// Calls CUDA, with the device current.
@@ -100,12 +102,14 @@ struct guard final : c10::impl::DeviceGuardImplInterface {
     }
 
     [[nodiscard]] c10::Stream exchangeStream(c10::Stream next) const override {
-        return c10::Stream(c10::Stream::UNSAFE, next.device(), std::exchange(current_stream(next.device_index()), next.id()));
+        return c10::Stream(c10::Stream::UNSAFE, next.device(),
+                           std::exchange(current_stream(next.device_index()), next.id()));
     }
 
     [[nodiscard]] void* getStreamNativeHandle(c10::Stream stream) const override { return handle_of(stream.id()); }
 
-    void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/, c10::EventFlag /*flag*/) const override {
+    void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
+                c10::EventFlag /*flag*/) const override {
         auto& handle = *reinterpret_cast<event_handle*>(event);
         if (handle == nullptr) on(stream.device_index(), [&](auto& cuda) { return cuda.make_event(&handle); });
         on(stream.device_index(), [&](auto& cuda) { return cuda.record(handle, handle_of(stream.id())); });
@@ -113,11 +117,13 @@ struct guard final : c10::impl::DeviceGuardImplInterface {
 
     void block(void* event, const c10::Stream& stream) const override {
         if (event == nullptr) return;
-        on(stream.device_index(), [&](auto& cuda) { return cuda.await_event(handle_of(stream.id()), static_cast<event_handle>(event)); });
+        on(stream.device_index(),
+           [&](auto& cuda) { return cuda.await_event(handle_of(stream.id()), static_cast<event_handle>(event)); });
     }
 
     bool queryEvent(void* event) const override {
-        return event == nullptr || on(current_device, [&](auto& cuda) { return cuda.query_event(static_cast<event_handle>(event)); }) == 0;
+        return event == nullptr ||
+               on(current_device, [&](auto& cuda) { return cuda.query_event(static_cast<event_handle>(event)); }) == 0;
     }
 
     void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {
@@ -138,7 +144,8 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::
                          std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
                          std::optional<bool> /*pinned*/) {
     const c10::DeviceGuard there(*device);
-    return at::detail::empty_strided_generic(sizes, strides, &device_memory, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+    return at::detail::empty_strided_generic(sizes, strides, &device_memory,
+                                             c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
                                              c10::dtype_or_default(type));
 }
 
