@@ -31,7 +31,7 @@ endif()
 
 tutti_add_part(tools TUTTI_BUILD_TOOLS CLI11 nlohmann_json pugixml)
 tutti_add_part(examples TUTTI_BUILD_EXAMPLES CLI11 ZLIB)
-tutti_add_part(bench TUTTI_BUILD_BENCH benchmark)
+tutti_add_part(bench TUTTI_BUILD_BENCH benchmark CLI11)
 tutti_add_part(tests TUTTI_BUILD_TESTS Catch2 nlohmann_json)
 
 include(cmake/install.cmake)

@@ -1,0 +1,47 @@
+#include "contender.hpp"
+
+namespace bench {
+namespace {
+
+template <class Algorithm, class T = float, class Op>
+contender all_reducer(tutti::communicator& world, const char* name, Op op) {
+    return {name, [&world, op](const task& work) -> call {
+                const std::span data(reinterpret_cast<T*>(work.out.data()), work.out.size_bytes() / sizeof(T));
+                return [&world, data, op] { world.all_reduce<Algorithm>(data, op); };
+            }};
+}
+
+}  // namespace
+
+contender with_tutti(tutti::communicator& world) {
+    return {"tutti", [&world](const task& work) -> call {
+                const std::span<float> in = work.in;
+                const std::span<float> out = work.out;
+                switch (work.kind) {
+                    case collective::all_reduce: return [&world, out] { world.all_reduce(out, tutti::sum); };
+                    case collective::broadcast: return [&world, out] { world.broadcast(out, 0); };
+                    case collective::all_gather: return [&world, in, out] { world.all_gather(in, out); };
+                    case collective::reduce_scatter: return [&world, in, out] { world.reduce_scatter(in, out, tutti::sum); };
+                    case collective::all_to_all: return [&world, in, out] { world.all_to_all(in, out); };
+                    default: return [&world] { world.barrier(); };
+                }
+            }};
+}
+
+std::vector<contender> with_each_algorithm(tutti::communicator& world) {
+    using namespace tutti;
+    return {all_reducer<one_step>(world, "one_step", sum),
+            all_reducer<two_step>(world, "two_step", sum),
+            all_reducer<ring>(world, "ring", sum),
+            all_reducer<tree>(world, "tree", sum),
+            all_reducer<recursive_doubling>(world, "recursive_doubling", sum),
+            all_reducer<recursive_halving>(world, "recursive_halving", sum)};
+}
+
+std::vector<contender> with_other_arithmetic(tutti::communicator& world) {
+    using namespace tutti;
+    return {all_reducer<automatic, bfloat16>(world, "bfloat16", sum),
+            all_reducer<automatic, float16>(world, "float16", sum), all_reducer<automatic>(world, "avg", avg)};
+}
+
+}  // namespace bench

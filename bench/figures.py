@@ -1,0 +1,48 @@
+"""The times of one layout, over several rounds."""
+
+import statistics
+from collections import defaultdict
+from typing import Any
+
+PEERS = ("MPI", "Gloo")
+
+
+def name_size(size: int) -> str:
+    for unit, letter in ((1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K")):
+        if size >= unit:
+            return f"{size // unit}{letter}"
+    return str(size)
+
+
+class Figures:
+    def __init__(self, title: str, ranks: int) -> None:
+        self.title = title
+        self.ranks = ranks
+        self.chosen: dict[int, str] = {}  # the automatic choice for an all-reduce, by size
+        self._rounds: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, cases: list[dict[str, Any]]) -> None:
+        """One round, as Google Benchmark reports it."""
+        for case in cases:
+            collective, size, contender, *_ = case["name"].split("/")
+            self._rounds[collective, contender][int(size)].append(case["real_time"])
+            if (collective, contender) == ("all_reduce", "tutti"):
+                self.chosen[int(size)] = case["label"]
+
+    def times(self, contender: str, collective: str = "all_reduce") -> dict[int, float]:
+        """Microseconds by size: the median of the rounds."""
+        return {size: statistics.median(each) for size, each in self._rounds[collective, contender].items()}
+
+    def ratios(self, over: str, under: str, collective: str = "all_reduce") -> dict[int, float]:
+        """By size: the median of each round's own ratio, since the machine changes between rounds."""
+        tops, bottoms = self._rounds[collective, over], self._rounds[collective, under]
+        return {
+            size: statistics.median(top / bottom for top, bottom in zip(tops[size], bottoms[size], strict=True))
+            for size in tops
+            if size in bottoms
+        }
+
+    def bus_bandwidths(self, contender: str) -> dict[int, float]:
+        """Of an all-reduce, in GB/s, as nccl-tests reckons it."""
+        factor = 2 * (self.ranks - 1) / self.ranks
+        return {size: factor * size / time / 1e3 for size, time in self.times(contender).items()}
