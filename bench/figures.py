@@ -19,7 +19,9 @@ class Figures:
         self.title = title
         self.ranks = ranks
         self.chosen: dict[int, str] = {}  # the automatic choice for an all-reduce, by size
-        self._rounds: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._rounds: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
 
     def add(self, cases: list[dict[str, Any]]) -> None:
         """One round, as Google Benchmark reports it."""

@@ -65,6 +65,8 @@ def _finish(axes: Axes, figures: Figures) -> None:
 
 def _save(picture: Figure, title: str, path: Path) -> None:
     lines, labels = picture.axes[0].get_legend_handles_labels()
-    picture.legend(lines, labels, loc="outside lower center", ncols=min(len(labels), 2 + 2 * len(picture.axes)), frameon=False)
+    picture.legend(
+        lines, labels, loc="outside lower center", ncols=min(len(labels), 2 + 2 * len(picture.axes)), frameon=False
+    )
     picture.suptitle(title)
     picture.savefig(path, dpi=100)

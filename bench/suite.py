@@ -36,7 +36,7 @@ class Layout:
         return f"{self.ranks} ranks{cores}, {'TCP on loopback' if self.over_tcp else 'shared memory'}"
 
     def launcher(self) -> list[str]:
-        """Open MPI's if it is there, since MPI takes part only under that. Ranks that share a core are told to yield."""
+        """Open MPI's if it is there, since MPI takes part only under that. Ranks that share a core must yield."""
         transport = ["env", f"TUTTI_TRANSPORT={'tcp' if self.over_tcp else 'auto'}"]
         if not shutil.which("ompi_info"):
             return [*transport, str(PROGRAMS / "tutti"), "run", "-n", str(self.ranks)]
@@ -64,7 +64,14 @@ def measure(layout: Layout, rounds: int, flags: list[str]) -> Figures:
     with tempfile.NamedTemporaryFile("r") as report:
         for number in range(rounds):
             print(f"{layout}: round {number + 1} of {rounds}", file=sys.stderr)
-            run([*layout.launcher(), str(PROGRAMS / "tutti-bench-collectives"), f"--benchmark_out={report.name}", *flags])
+            run(
+                [
+                    *layout.launcher(),
+                    str(PROGRAMS / "tutti-bench-collectives"),
+                    f"--benchmark_out={report.name}",
+                    *flags,
+                ]
+            )
             figures.add(json.loads(Path(report.name).read_text())["benchmarks"])
     return figures
 

@@ -19,11 +19,19 @@ def _table(figures: Figures) -> str:
         mean = _number(statistics.geometric_mean(values.values())) if values and with_mean else ""
         return f"| {' | '.join([title, *cells, mean])} |\n" if values else ""
 
-    lines = [f"| {' | '.join([figures.title, *map(name_size, sizes), 'mean'])} |\n", "| --- " * (len(sizes) + 2) + "|\n"]
+    lines = [
+        f"| {' | '.join([figures.title, *map(name_size, sizes), 'mean'])} |\n",
+        "| --- " * (len(sizes) + 2) + "|\n",
+    ]
     lines += [row(f"all_reduce, {who}, µs", figures.times(who), with_mean=False) for who in ("tutti", *PEERS)]
-    lines += [row(f"{name}, lead over MPI", figures.ratios("MPI", "tutti", name)) for name in ("all_reduce", *OTHER_COLLECTIVES)]
+    lines += [
+        row(f"{name}, lead over MPI", figures.ratios("MPI", "tutti", name))
+        for name in ("all_reduce", *OTHER_COLLECTIVES)
+    ]
     lines += [row("`allocate`, lead over ordinary memory", figures.ratios("tutti", "allocate"))]
-    lines += [row(f"{who}, time over a float32 sum's", figures.ratios(who, "tutti")) for who in ("bfloat16", "float16", "avg")]
+    lines += [
+        row(f"{who}, time over a float32 sum's", figures.ratios(who, "tutti")) for who in ("bfloat16", "float16", "avg")
+    ]
     return "".join(lines)
 
 

@@ -61,8 +61,17 @@ def require_torch() -> dict[str, Any]:
 
 def needs_nvcc(torch: Mapping[str, Any]) -> bool:
     """Whether to fetch NVIDIA's compiler, which comes as a wheel from CUDA 13 on."""
-    has_toolkit = shutil.which("nvcc") or os.environ.get("CUDAToolkit_ROOT")  # noqa: SIM112 (CMake's name)
-    return not has_toolkit and int(torch["cuda_version"].partition(".")[0] or 0) >= 13
+    major = torch["cuda_version"].partition(".")[0]
+    chosen = os.environ.get("CUDAToolkit_ROOT")  # noqa: SIM112 (CMake's name)
+    return int(major or 0) >= 13 and not chosen and not has_nvcc_for(major)
+
+
+def has_nvcc_for(major: str) -> bool:
+    """A runtime of another major version than PyTorch's may well not fit the driver."""
+    nvcc = shutil.which("nvcc")
+    return bool(
+        nvcc and f"release {major}." in subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    )
 
 
 def lay_out_toolkit(folder: Path) -> bool:
@@ -97,7 +106,7 @@ class Metadata:
     def get_requires_for_dynamic_metadata(self, _settings: Mapping[str, Any]) -> list[str]:
         torch = find_torch()
         if torch is None:
-            return [f"torch>={OLDEST[0]}.{OLDEST[1]}", *([] if shutil.which("nvcc") else [TOOLKIT])]
+            return [f"torch>={OLDEST[0]}.{OLDEST[1]}", TOOLKIT]
         return [f"{TOOLKIT}=={torch['cuda_version']}.*"] if needs_nvcc(torch) else []
 
     def dynamic_metadata(self, _settings: Mapping[str, Any], _project: Mapping[str, Any]) -> dict[str, list[str]]:

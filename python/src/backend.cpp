@@ -1,5 +1,7 @@
 #include "backend.hpp"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -46,8 +48,8 @@ backend::backend(std::shared_ptr<group> ranks, std::chrono::milliseconds timeout
 
 backend::~backend() {
     try {
-        group_->close();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an interruption, and the group is closed
+        group_->close(group::patience_at_exit);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the group is closed all the same
     }
 }
 
@@ -85,6 +87,20 @@ void backend::eagerConnectSingleDevice(at::Device device) {
     if (!device.is_cpu()) for_pytorch(group_->footnote(), [&] { group_->gpu().connect(device); });
 }
 
+void backend::shutdown() {
+    for_pytorch(group_->footnote(), [&] { group_->close(forever); });
+}
+
+template <class Step>
+work_handle backend::guarded(Step step) {
+    try {
+        return for_pytorch(group_->footnote(), step);
+    } catch (...) {
+        if (const std::shared_ptr<batch> within = group_->open_batch()) within->is_open = false;
+        throw;
+    }
+}
+
 work_handle backend::endCoalescing() {
     return for_pytorch(group_->footnote(), [&] { return group_->end_batch(); });
 }
@@ -92,7 +108,7 @@ work_handle backend::endCoalescing() {
 template <class Settings, class Describe>
 work_handle backend::collective(OpType type, const char* title, tensors in, tensors results, const Settings& options,
                                 Describe describe) {
-    return for_pytorch(group_->footnote(), [&] {
+    return guarded([&] {
         const tensors& some = in.empty() ? results : in;
         job call{type, title, some.empty() ? at::Device(at::kCPU) : some.front().device(), std::move(in),
                  std::move(results)};
@@ -251,11 +267,13 @@ work_handle backend::recvAnysource(tensors& data, int tag) {
 
 /// NCCL has no tags, so a message with one goes through the host.
 work_handle backend::message(OpType type, const char* title, tensors& data, int peer, int tag) {
-    return for_pytorch(group_->footnote(), [&] {
+    return guarded([&] {
         job call{type, title, at::kCPU, data, data};
         const at::Tensor& tensor = only(data, call);
         if (tag == 0) call.device = tensor.device();
-        if (!call.device.is_cpu() && peer == rank_ && (type == OpType::RECVANYSOURCE || !group_->is_batching())) {
+        if (call.device != tensor.device())
+            call.stream = c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
+        if (!call.device.is_cpu() && peer == rank_ && (type == OpType::RECVANYSOURCE || !group_->open_batch())) {
             call.refuse(
                 "on a GPU, a receive from any rank needs a tag other than 0, and so does a message to the rank "
                 "itself outside batch_isend_irecv");

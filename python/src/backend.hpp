@@ -50,7 +50,7 @@ public:
     work_handle endCoalescing() override;
 
     void abort() override { group_->give_up("called abort()"); }
-    void shutdown() override { group_->close(); }
+    void shutdown() override;
 
     work_handle allreduce(tensors& data, const c10d::AllreduceOptions& options) override;
     work_handle allreduce_sparse(tensors& data, const c10d::AllreduceOptions& options) override;
@@ -82,6 +82,10 @@ public:
     work_handle recvAnysource(tensors& data, int tag) override;
 
 private:
+    /// Translates what `step` throws, which also ends a batch.
+    template <class Step>
+    work_handle guarded(Step step);
+
     /// `describe(calls, job)` adds the transfers.
     template <class Settings, class Describe>
     work_handle collective(c10d::OpType type, const char* title, tensors in, tensors results, const Settings& options,

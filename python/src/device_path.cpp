@@ -15,6 +15,12 @@
 namespace tutti::pytorch {
 namespace {
 
+constexpr std::string_view first_call =
+    "connecting the GPUs, for the group's first collective or batch on them. Every rank must take part in that.";
+constexpr std::string_view first_message =
+    "connecting two GPUs, for their first message. The other rank must come to it with a plain send or recv; for "
+    "messages that go round in a ring, use batch_isend_irecv on all ranks.";
+
 stream_handle handle_of(const c10::Stream& stream) { return static_cast<stream_handle>(stream.native_handle()); }
 
 }  // namespace
@@ -49,15 +55,20 @@ c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int pe
         inputs_ready.block(stream);
     }
     const c10::StreamGuard on_stream(stream);
+    // The copies round a call must keep its order too. A graph can neither wait for an event from outside, nor lend
+    // one.
+    const bool captured = devices.isStreamCapturing(stream);
+    if (!captured) way->last_call.block(stream);
     for (const job& each : jobs) {
         // Else the allocator could hand their memory out again as soon as Python lets go of them.
         for (const at::Tensor& used : each.held) {
-            if (used.numel() > 0) devices.recordDataPtrOnStream(used.storage().data_ptr(), stream);
+            if (beside && used.numel() > 0) devices.recordDataPtrOnStream(used.storage().data_ptr(), stream);
         }
+        each.fill_buffers();
     }
     way->line->enqueue(calls, handle_of(stream), timeout);
     for (const job& each : jobs) each.put_in_place();
-    way->last_call.record(stream);
+    if (!captured) way->last_call.record(stream);
     return c10::make_intrusive<device_work>(jobs, stream, std::shared_ptr<gpu_line>(way, way->line.get()),
                                             host_->rank(), footnote_);
 }
@@ -72,22 +83,33 @@ void device_path::give_up(std::string_view deed) {
     for (const std::shared_ptr<lane>& each : lanes()) each->line->give_up(deed);
 }
 
+void device_path::give_up_if_busy(std::string_view deed) {
+    const std::unique_lock idle(calling_, std::try_to_lock);
+    for (const std::shared_ptr<lane>& each : lanes()) {
+        if (!idle || !each->last_call.query()) each->line->give_up(deed);
+    }
+}
+
 void device_path::close(const deadline& patience) {
     const without_gil others_go_on;
     const std::lock_guard lock(calling_);
+    std::exception_ptr unheard_of;
     for (const std::shared_ptr<lane>& each : lanes()) {
         while (!patience.endless() && !patience.passed() && !each->last_call.query())
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        if (patience.passed()) each->line->give_up("gave up its calls because of an exception");
+        if (patience.passed() && !each->last_call.query()) each->line->give_up(host_path::left_unfinished);
+        const bool heard_of = each->line->has_reported_failure();
         try {
             each->line->synchronize(handle_of(each->stream));
-        } catch (const error& failure) {
-            if (patience.endless()) detail::log(host_->log_wanted(), log_level::warn, detail::cause_of(failure));
+        } catch (const error&) {
+            if (!heard_of) unheard_of = std::current_exception();
         }
     }
     std::map<int, std::shared_ptr<lane>> ended;
-    const std::lock_guard unlisted(listing_);
+    std::unique_lock unlisted(listing_);
     ended.swap(lanes_);
+    unlisted.unlock();
+    if (unheard_of) std::rethrow_exception(unheard_of);
 }
 
 std::shared_ptr<device_path::lane> device_path::lane_to(int peer, at::Device device) {
@@ -101,7 +123,9 @@ std::shared_ptr<device_path::lane> device_path::lane_to(int peer, at::Device dev
     std::vector<int> ranks{std::min(peer, host_->rank()), std::max(peer, host_->rank())};
     if (peer == everyone) ranks = detail::counting(host_->size());
     const auto failed = host_->with_door([](auto& door) { return door.group().books().failure_flag(); });
-    auto line = gpu_line::attach(make_subgroup(*host_, *post_, ranks, host_->timeout), device.index(), failed);
+    auto line = gpu_line::attach(
+        make_subgroup(*host_, *post_, ranks, host_->timeout, peer == everyone ? first_call : first_message),
+        device.index(), failed);
     const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
     device_ = device;
     const std::lock_guard lock(listing_);

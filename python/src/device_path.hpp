@@ -44,8 +44,10 @@ public:
     void drain();
 
     void give_up(std::string_view deed);
+    void give_up_if_busy(std::string_view deed);
 
-    /// Finishes the calls, or fails them when `patience` has run out. Short of that, a failure is a warning.
+    /// Finishes the calls, or fails them when `patience` has run out. It throws a failure that the program has not
+    /// heard of, since that has left garbage in its tensors.
     void close(const deadline& patience);
 
 private:
@@ -55,7 +57,7 @@ private:
     host_path* host_;
     mail* post_;
     std::string footnote_;
-    std::mutex calling_;  // held across waits, so `give_up` does without it
+    std::recursive_mutex calling_;  // held across waits, in which a signal handler may close the group
     std::optional<at::Device> device_;
     std::mutex listing_;
     std::map<int, std::shared_ptr<lane>> lanes_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "interpreter.hpp"
+#include "tutti/core/time.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/os/thread.hpp"
 
@@ -18,24 +19,46 @@ namespace {
 thread_local bool is_finisher = false;
 
 struct desk {
+    static constexpr std::chrono::milliseconds longest_turn{100};
+    static constexpr int most_threads = 64;
+
     std::mutex mutex;
     std::condition_variable changed;
-    std::deque<std::function<void()>> steps;  // the first stays while it runs
+    std::deque<std::function<void()>> steps;
     std::vector<std::shared_ptr<void>> spent;
-    bool has_thread = false;
+    int threads = 0;
+    int running = 0;
+    std::uint64_t started = 0;
+    detail::deadline turn_ends{duration::zero()};  // of the step that started last
     detail::fork_guard process;
+
+    /// So that one is always there to take over.
+    void keep_a_thread_spare() {
+        if (threads > running || threads == most_threads) return;
+        detail::quiet_thread::detach("tutti-futures", [this] { work(); });
+        ++threads;
+    }
 
     [[noreturn]] void work() {
         is_finisher = true;
         at::init_num_threads();
-        std::unique_lock lock(mutex);
-        for (;;) {
+        for (std::unique_lock lock(mutex);;) {
             changed.wait(lock, [&] { return !steps.empty(); });
-            std::function<void()> step = std::exchange(steps.front(), nullptr);
+            if (!turn_ends.passed()) {
+                changed.wait_for(lock, turn_ends.left(longest_turn));
+                continue;
+            }
+            std::function<void()> step = std::move(steps.front());
+            steps.pop_front();
+            const std::uint64_t number = ++started;
+            turn_ends = detail::deadline(longest_turn);
+            ++running;
+            if (!steps.empty()) keep_a_thread_spare();
             lock.unlock();
             std::exchange(step, nullptr)();
             lock.lock();
-            steps.pop_front();
+            --running;
+            if (number == started) turn_ends = detail::deadline(duration::zero());
             changed.notify_all();
         }
     }
@@ -53,7 +76,7 @@ desk& the_desk() {
 void run_later(std::function<void()> step) {
     desk& own = the_desk();
     const std::lock_guard lock(own.mutex);
-    if (!std::exchange(own.has_thread, true)) detail::quiet_thread::detach("tutti-futures", [&own] { own.work(); });
+    own.keep_a_thread_spare();
     own.steps.push_back(std::move(step));
     own.changed.notify_all();
 }
@@ -78,7 +101,7 @@ void drain() {
     const without_gil callbacks_need_it;
     desk& own = the_desk();
     std::unique_lock lock(own.mutex);
-    own.changed.wait(lock, [&] { return own.steps.empty(); });
+    own.changed.wait(lock, [&] { return own.steps.empty() && own.running == 0; });
 }
 
 }  // namespace tutti::pytorch::finisher

@@ -7,7 +7,7 @@
 
 namespace tutti::pytorch::finisher {
 
-/// Runs `step` on the finisher's one thread, after those handed in before it.
+/// Runs `step` after those handed in before it, or beside one that has taken 100 ms, and so may be waiting for it.
 void run_later(std::function<void()> step);
 
 /// Destroys `spent` at the next `tidy_up`, which spares waking a thread.
@@ -15,7 +15,7 @@ void drop_later(std::shared_ptr<void> spent);
 
 void tidy_up();
 
-/// Whether the caller is inside such a step, where waiting for a later one would never end.
+/// Whether the caller is inside such a step, where waiting for a later one would be slow.
 bool is_this_thread();
 
 /// Waits for every step so far, unless called from one.

@@ -11,7 +11,7 @@ namespace {
 class nccl_line final : public gpu_line {
 public:
     nccl_line(communicator ranks, int device, detail::kinship kin)
-        : gpu_(std::move(ranks), device, std::move(kin)), door_(&detail::gpu_insider::door_of(gpu_)) {}
+        : kin_(std::move(kin)), gpu_(std::move(ranks), device, kin_), door_(&detail::gpu_insider::door_of(gpu_)) {}
 
     void enqueue(std::span<const transfer> calls, stream_handle stream, duration timeout) override {
         door_->group().set_timeout(timeout);
@@ -26,9 +26,11 @@ public:
 
     void synchronize(stream_handle stream) override { door_->synchronize(stream); }
     void throw_if_failed() override { door_->group().require_usable(); }
+    [[nodiscard]] bool has_reported_failure() const override { return kin_.program_knows(); }
     void give_up(std::string_view deed) override { door_->group().give_up(deed); }
 
 private:
+    detail::kinship kin_;
     nccl::communicator gpu_;
     detail::device_door* door_;
 };

@@ -29,6 +29,7 @@ public:
 
     virtual void synchronize(stream_handle stream) = 0;
     virtual void throw_if_failed() = 0;
+    [[nodiscard]] virtual bool has_reported_failure() const = 0;
     virtual void give_up(std::string_view deed) = 0;
 };
 

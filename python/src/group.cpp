@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ctrl_c.hpp"
+#include "errors.hpp"
 #include "finisher.hpp"
 #include "host_work.hpp"
 #include "interpreter.hpp"
@@ -61,18 +62,19 @@ void group::close_all() {
     for (auto each = all.rbegin(); each != all.rend(); ++each) {
         try {
             if (interruption) (*each)->give_up("was interrupted by a signal");
-            (*each)->close();
+            (*each)->close(patience_at_exit);
         } catch (...) {
             interruption = std::current_exception();
         }
     }
-    if (interruption) std::rethrow_exception(interruption);
+    finisher::drain();
+    if (interruption) std::rethrow_exception(for_pytorch(interruption, ""));
 }
 
 void group::heed_ctrl_c() {
     watch_for_ctrl_c([] {
         for (const std::shared_ptr<group>& each : open_groups()) {
-            each->gpu().give_up("was interrupted by Ctrl-C");
+            each->gpu().give_up_if_busy("was interrupted by Ctrl-C");
             if (each->host().has_calls_under_way()) each->host().give_up("was interrupted by Ctrl-C");
         }
     });
@@ -109,16 +111,21 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
 }
 
 work_handle group::post(job message, int peer, int tag) {
-    if (!message.device.is_cpu())
-        return on_gpu(std::move(message), batch_ ? device_path::everyone : peer, true, host_->timeout);
+    if (!message.device.is_cpu()) {
+        const std::shared_ptr<batch> within = open_batch();
+        if (!within) return on_gpu(std::move(message), peer, true, host_->timeout);
+        within->messages.push_back(std::move(message));
+        return c10::make_intrusive<batched_work>(host_->rank(), within);
+    }
     host_->require_usable();
     const c10::intrusive_ptr<host_work> work = host_work::open(std::move(message), host_, footnote_);
     const transfer& only = work->transfers().front();
     try {
         if (only.kind == call_kind::send) {
-            mail_.send(only.in, peer, tag, [it = work.get()](const auto& failure) { it->end_part(failure); });
+            mail_.send(only.in, peer, tag, host_->timeout,
+                       [it = work.get()](const auto& failure) { it->end_part(failure); });
         } else {
-            mail_.receive(only.out, peer, tag,
+            mail_.receive(only.out, peer, tag, host_->timeout,
                           [it = work.get()](int sender, const auto& failure) { it->end_part(failure, sender); });
         }
     } catch (...) {
@@ -128,19 +135,35 @@ work_handle group::post(job message, int peer, int tag) {
     return note(work);
 }
 
-/// PyTorch leaves a batch open if an exception ends it, so one that is open is dropped.
-void group::begin_batch() { batch_.emplace(); }
+void group::begin_batch() {
+    auto fresh = std::make_shared<batch>();
+    const std::lock_guard lock(batch_mutex_);
+    batch_.swap(fresh);
+}
 
 work_handle group::end_batch() {
-    if (!batch_) detail::fail("a coalesced batch was ended, but none had begun");
-    batch ended = *std::exchange(batch_, std::nullopt);
-    if (!ended.for_gpu.empty())
-        ended.begun.push_back(gpu_.launch(std::move(ended.for_gpu), device_path::everyone, true, host_->timeout));
-    return c10::make_intrusive<joint_work>(host_->rank(), std::move(ended.begun));
+    const std::shared_ptr<batch> ended = open_batch();
+    if (!ended) detail::fail("this coalesced batch was given up over an error, or never began");
+    ended->is_open = false;
+    if (!ended->messages.empty()) {
+        heed_ctrl_c();
+        ended->launched = gpu_.launch(std::exchange(ended->messages, {}), device_path::everyone, true, host_->timeout);
+        ended->begun.push_back(ended->launched);
+    }
+    work_handle all = c10::make_intrusive<joint_work>(host_->rank(), std::exchange(ended->begun, {}));
+    const std::lock_guard lock(batch_mutex_);
+    if (batch_ == ended) batch_ = nullptr;
+    return all;
+}
+
+std::shared_ptr<batch> group::open_batch() {
+    const std::lock_guard lock(batch_mutex_);
+    return batch_ && batch_->is_open && batch_->owner == std::this_thread::get_id() ? batch_ : nullptr;
 }
 
 std::shared_ptr<group> group::subgroup(const std::vector<int>& ranks, duration timeout) {
-    return open(make_subgroup(*host_, mail_, ranks, timeout));
+    return open(make_subgroup(*host_, mail_, ranks, timeout,
+                              "making a new group. Its ranks must all list the same ranks, in one order."));
 }
 
 void group::give_up(std::string_view deed) {
@@ -149,37 +172,37 @@ void group::give_up(std::string_view deed) {
     gpu_.give_up(deed);
 }
 
-/// After an exception the other ranks may never make the calls that are under way here, so those get only a moment.
-void group::close() {
+void group::close(duration patience) {
     if (host_->in_forked_child() || closed_.exchange(true)) return;
-    const bool in_haste = is_handling_exception();
+    const deadline limit(is_in_trouble() ? std::chrono::seconds(1) : patience);
     const without_gil others_go_on;
     heed_ctrl_c();
-    const deadline patience(in_haste ? std::chrono::seconds(1) : forever);
-    std::exception_ptr interruption;
+    std::exception_ptr failure;
     try {
-        gpu_.close(patience);
-        host_->settle(patience);
+        host_->settle(limit);
     } catch (...) {
-        interruption = std::current_exception();
+        failure = std::current_exception();
+    }
+    try {
+        gpu_.close(failure ? deadline(duration::zero()) : limit);
+    } catch (...) {
+        failure = std::current_exception();
     }
     host_->close();
     mail_.close();
-    finisher::drain();
     finisher::tidy_up();
-    if (interruption) std::rethrow_exception(interruption);
+    if (failure) std::rethrow_exception(failure);
 }
 
-work_handle group::on_gpu(job next, int peer, bool beside, duration timeout) {
+work_handle group::on_gpu(job alone, int peer, bool beside, duration timeout) {
     heed_ctrl_c();
-    std::vector<job> alone;
-    (batch_ ? batch_->for_gpu : alone).push_back(std::move(next));
-    if (batch_) return c10::make_intrusive<joint_work>(host_->rank(), std::vector<work_handle>{});
-    return gpu_.launch(std::move(alone), peer, beside, timeout);
+    std::vector<job> jobs;
+    jobs.push_back(std::move(alone));
+    return note(gpu_.launch(std::move(jobs), peer, beside, timeout));
 }
 
 work_handle group::note(work_handle begun) {
-    if (batch_) batch_->begun.push_back(begun);
+    if (const std::shared_ptr<batch> within = open_batch()) within->begun.push_back(begun);
     return begun;
 }
 

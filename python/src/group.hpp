@@ -2,10 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "batch.hpp"
 #include "device_path.hpp"
 #include "host_path.hpp"
 #include "job.hpp"
@@ -40,32 +42,33 @@ public:
     /// The job is one send or receive. On the host a receive may be from `mail::anyone`.
     work_handle post(job message, int peer, int tag);
 
-    /// Jobs on the GPU wait from one to the other, and then go out as one.
     void begin_batch();
     work_handle end_batch();
 
-    [[nodiscard]] bool is_batching() const { return batch_.has_value(); }
+    /// Null unless this thread has one open.
+    std::shared_ptr<batch> open_batch();
 
     /// Only `ranks` call it.
     std::shared_ptr<group> subgroup(const std::vector<int>& ranks, duration timeout);
 
     void give_up(std::string_view deed);
-    void close();
+    /// Gives unfinished calls this long, or a second if the program is in trouble and the other ranks may never make
+    /// them.
+    void close(duration patience);
+
+    /// For a group that nobody has destroyed: an exception that `sys.exit` has replaced cannot be told from success.
+    static constexpr std::chrono::seconds patience_at_exit{5};
 
 private:
-    struct batch {
-        std::vector<job> for_gpu;
-        std::vector<work_handle> begun;
-    };
-
-    work_handle on_gpu(job next, int peer, bool beside, duration timeout);
+    work_handle on_gpu(job alone, int peer, bool beside, duration timeout);
     work_handle note(work_handle begun);
 
     std::shared_ptr<host_path> host_;  // its works hold it too
     mail mail_;
     std::string footnote_;
     device_path gpu_;
-    std::optional<batch> batch_;
+    std::mutex batch_mutex_;
+    std::shared_ptr<batch> batch_;
     std::atomic<bool> closed_ = false;
 };
 

@@ -11,7 +11,7 @@ namespace tutti::pytorch {
 host_path::host_path(communicator ranks)
     : timeout(detail::insider::door_of(ranks).group().timeout()),
       shape_(detail::insider::door_of(ranks).shape()),
-      log_(detail::insider::door_of(ranks).group().settings().log),
+
       ranks_(std::make_shared<communicator>(std::move(ranks))) {}
 
 void host_path::start(const transfer& wanted, ending at_end, std::optional<duration> limit, bool awaited_at_once) {
@@ -81,7 +81,7 @@ void host_path::give_up(std::string_view deed) {
 }
 
 void host_path::settle(const deadline& patience) {
-    if (owed_ > 0 && !await([&] { return owed_ == 0; }, patience)) give_up("gave up its calls because of an exception");
+    if (owed_ > 0 && !await([&] { return owed_ == 0; }, patience)) give_up(left_unfinished);
 }
 
 void host_path::close() {

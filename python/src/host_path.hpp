@@ -21,12 +21,14 @@ using ending = std::function<void(const std::exception_ptr&)>;
 
 class host_path {
 public:
+    static constexpr std::string_view left_unfinished = "ended, or had an exception, while its calls were unfinished";
+
     explicit host_path(communicator ranks);
 
     [[nodiscard]] int rank() const { return shape_.rank; }
     [[nodiscard]] int size() const { return shape_.size; }
     [[nodiscard]] const detail::group_shape& shape() const { return shape_; }
-    [[nodiscard]] log_level log_wanted() const { return log_; }
+
     [[nodiscard]] bool in_forked_child() const { return process_.forked(); }
 
     /// Either throws, or has `at_end` called later. The timeout is the group's unless one is given.
@@ -70,7 +72,7 @@ private:
     bool help(const std::function<bool()>& finished, const deadline& limit);
 
     detail::group_shape shape_;
-    log_level log_;
+
     detail::fork_guard process_;
     std::mutex mutex_;
     std::shared_ptr<communicator> ranks_;  // a thread that waits holds it too

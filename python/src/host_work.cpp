@@ -11,6 +11,7 @@ namespace tutti::pytorch {
 
 c10::intrusive_ptr<host_work> host_work::open(job what, std::shared_ptr<host_path> path, const std::string& footnote) {
     finisher::tidy_up();
+    what.fill_buffers();
     auto work = c10::make_intrusive<host_work>(std::move(what), std::move(path), footnote);
     work->self_ = std::make_shared<c10::intrusive_ptr<host_work>>(work);
     if (work->parts_left_ == 0) work->conclude();
@@ -33,13 +34,25 @@ void host_work::end_part(const std::exception_ptr& failure, int sender) noexcept
     if (--parts_left_ == 0) conclude();
 }
 
+void host_work::deliver() noexcept {
+    std::call_once(delivered_, [&] {
+        try {
+            if (!failure_) job_.put_in_place();
+        } catch (...) {
+            failure_ = std::current_exception();
+        }
+        finish(failure_);
+    });
+}
+
+bool host_work::isCompleted() {
+    if (!ended_) return false;
+    deliver();
+    return true;
+}
+
 void host_work::conclude() noexcept {
-    try {
-        if (!failure_) job_.put_in_place();
-    } catch (...) {
-        failure_ = std::current_exception();
-    }
-    finish(failure_);
+    if (!job_.stream) deliver();
     std::unique_lock lock(mutex_);
     const bool has_future = future_.defined();
     auto self = std::move(self_);
@@ -61,6 +74,7 @@ bool host_work::wait(std::chrono::milliseconds timeout) {
         job_.refuse("rank ", rank_, " has waited ", detail::name_duration(timeout),
                     ", which is the timeout that wait() was given. The call goes on.");
     });
+    deliver();
     std::unique_lock lock(mutex_);
     const c10::intrusive_ptr<c10::ivalue::Future> future = future_;
     lock.unlock();
@@ -75,7 +89,7 @@ bool host_work::wait(std::chrono::milliseconds timeout) {
 }
 
 std::vector<at::Tensor> host_work::result() {
-    if (!ended_)
+    if (!isCompleted())
         for_pytorch(footnote_, [&] { job_.refuse("it has no result before it has ended. Call wait() first."); });
     return job_.results;
 }
@@ -93,6 +107,7 @@ c10::intrusive_ptr<c10::ivalue::Future> host_work::getFuture() {
 
 void host_work::complete_future() {
     if (future_claimed_.exchange(true)) return;
+    deliver();
     failure_ ? future_->setError(failure_) : future_->markCompleted(c10::IValue(job_.results));
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
@@ -27,13 +28,16 @@ public:
     /// A timeout throws, and the call goes on.
     bool wait(std::chrono::milliseconds timeout) override;
 
-    bool isCompleted() override { return ended_; }
+    bool isCompleted() override;
     [[nodiscard]] int sourceRank() const override { return sender_; }
     std::vector<at::Tensor> result() override;
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
 private:
     void conclude() noexcept;
+
+    /// Puts the results in place, once. A copy to a GPU waits for a stream, so it is left to whoever asks for them.
+    void deliver() noexcept;
 
     /// For a work that has ended. Only the first call does anything.
     void complete_future();
@@ -44,6 +48,7 @@ private:
     std::atomic<std::size_t> parts_left_;
     std::atomic<int> sender_ = -1;
     std::atomic<bool> ended_ = false;
+    std::once_flag delivered_;
     std::atomic<bool> future_claimed_ = false;
 
     // Under `mutex_`.

@@ -10,6 +10,10 @@ namespace tutti::pytorch {
 
 namespace py = pybind11;
 
+namespace {
+thread_local int handlers_running = 0;
+}
+
 without_gil::without_gil() {
     if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) state_ = PyEval_SaveThread();
 }
@@ -21,16 +25,22 @@ without_gil::~without_gil() {
 void run_signal_handlers() {
     if (gettid() != getpid() || Py_IsInitialized() == 0) return;
     const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    ++handlers_running;
+    const int status = PyErr_CheckSignals();
+    --handlers_running;
+    if (status != 0) throw py::error_already_set();
 }
 
-bool is_handling_exception() {
+bool is_in_trouble() {
+    if (handlers_running > 0) return true;
     if (Py_IsInitialized() == 0) return false;
     const py::gil_scoped_acquire gil;
     const py::error_scope set_aside;
     const py::module_ sys = py::module_::import("sys");
-    const bool ending_over_one = py::hasattr(sys, "last_value") && !py::hasattr(sys, "ps1");
-    return set_aside.type != nullptr || ending_over_one || !py::tuple(sys.attr("exc_info")())[0].is_none();
+    if (set_aside.type != nullptr || (py::hasattr(sys, "last_value") && !py::hasattr(sys, "ps1"))) return true;
+    const py::object handled = py::tuple(sys.attr("exc_info")())[1];
+    if (py::isinstance(handled, PyExc_SystemExit)) return py::bool_(py::object(handled.attr("code")));
+    return !handled.is_none();
 }
 
 bool ctrl_c_raises() {

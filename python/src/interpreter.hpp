@@ -18,8 +18,9 @@ private:
 /// On the main thread, runs the Python handlers of signals that have come, and throws what they raise.
 void run_signal_handlers();
 
-/// Whether this thread is in an `except` or `finally` block for an exception, or the program is ending over one.
-bool is_handling_exception();
+/// Whether this thread is in a signal handler that interrupted a wait, or in an `except` or `finally` block for an
+/// exception other than a successful exit, or the program is ending over one.
+bool is_in_trouble();
 
 /// Whether Ctrl-C raises KeyboardInterrupt, as it does unless the program has its own handler.
 bool ctrl_c_raises();

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
+#include <c10/core/StreamGuard.h>
 
 #include <numeric>
 #include <utility>
@@ -82,16 +83,20 @@ bytes job::lay_out(at::TensorList parts, access how, const at::Tensor& factor) {
     held.insert(held.end(), parts.begin(), parts.end());
     if (const std::optional<bytes> own = own_memory(parts, device); own && !factor.defined()) return *own;
 
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
     std::int64_t count = 0;
     for (const at::Tensor& part : parts) {
         if (how != access::read && at::has_internal_overlap(part) == at::MemOverlap::Yes)
             refuse("an output's elements share memory, as after expand(). Pass a clone of it.");
         count += part.numel();
     }
-    const at::Tensor flat = held.emplace_back(at::empty({count}, parts.front().options().device(device)));
-    if (how != access::write) for_each_place(parts, flat, [](auto& part, const auto& place) { place.copy_(part); });
-    if (factor.defined()) flat.mul_(factor);
+    const at::Tensor flat = held.emplace_back(at::empty({count}, at::dtype(parts.front().dtype()).device(device)));
+    if (factor.defined() && !factor.is_cpu()) held.push_back(factor);
+    if (how != access::write) {
+        beforehand.emplace_back([parts = parts.vec(), flat, factor] {
+            for_each_place(parts, flat, [](auto& part, const auto& place) { place.copy_(part); });
+            if (factor.defined()) flat.mul_(factor);
+        });
+    }
     if (how != access::read) {
         afterwards.emplace_back([parts = parts.vec(), flat] {
             for_each_place(parts, flat, [](auto& part, const auto& place) { part.copy_(place); });
@@ -105,14 +110,17 @@ void job::add(transfer next, int rank, int size) {
         const auto length = static_cast<std::int64_t>(next.in.size());
         const at::Tensor raw =
             at::from_blob(next.in.data(), {length}, {1}, nullptr, at::dtype(at::kByte).device(device), device);
-        next.in = memory_of(held.emplace_back(raw.clone()));
+        const at::Tensor copy = held.emplace_back(at::empty_like(raw));
+        beforehand.emplace_back([raw, copy] { copy.copy_(raw); });
+        next.in = memory_of(copy);
     }
     transfers.push_back(std::move(next));
 }
 
-void job::put_in_place() const {
+void job::run(const std::vector<std::function<void()>>& steps) const {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    for (const auto& step : afterwards) step();
+    const c10::OptionalStreamGuard on_it(stream);
+    for (const auto& step : steps) step();
 }
 
 void job::require_alike(at::TensorList tensors, const at::Tensor& model) const {

@@ -31,17 +31,21 @@ struct job {
 
     std::vector<transfer> transfers{};
     std::vector<at::Tensor> held{};
+    std::vector<std::function<void()>> beforehand{};
     std::vector<std::function<void()>> afterwards{};
+    std::optional<c10::Stream> stream{};  ///< the caller's, where the buffers are on the host and the tensors are not
 
     /// The elements of `parts`, end to end and each in its logical order. That is their own memory if they lie so, and
-    /// else a copy, which is filled now or emptied afterwards. `factor`, if given, multiplies what is read.
+    /// else a copy, which is filled beforehand or emptied afterwards. `factor`, if given, multiplies what is read.
     bytes lay_out(at::TensorList parts, access how, const at::Tensor& factor = {});
 
     /// Adds a transfer. Its input is copied first if it overlaps the output in a way that tutti would refuse.
     void add(transfer next, int rank, int size);
 
-    /// Runs `afterwards`, on the current stream.
-    void put_in_place() const;
+    /// These run `beforehand` and `afterwards`, on `stream` or else the current one.
+    void fill_buffers() const { run(beforehand); }
+    void put_in_place() const { run(afterwards); }
+    void run(const std::vector<std::function<void()>>& steps) const;
 
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... cause) const {

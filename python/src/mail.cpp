@@ -37,31 +37,34 @@ void mail::locked(Step step) {
 
 /// Starts a receive, and has `then(failure, due)` called under the lock.
 template <class Step>
-void mail::take(int from, bytes room, Step then) {
+void mail::take(int from, bytes room, duration timeout, Step then) {
     peer& sender = peers_[static_cast<std::size_t>(from)];
-    path_->start(message(call_kind::recv, room, from), [this, &sender, then](const std::exception_ptr& failure) {
-        locked([&](receipts& due) {
-            --sender.receives;
-            then(failure, due);
-        });
-    });
+    path_->start(
+        message(call_kind::recv, room, from),
+        [this, &sender, then](const std::exception_ptr& failure) {
+            locked([&](receipts& due) {
+                --sender.receives;
+                then(failure, due);
+            });
+        },
+        timeout);
     ++sender.receives;
 }
 
-void mail::send(bytes data, int to, std::int64_t tag, ending at_end) {
+void mail::send(bytes data, int to, std::int64_t tag, duration timeout, ending at_end) {
     path_->require_usable();
     const auto label = std::make_shared<header>(header{tag, data.size()});
     const std::lock_guard lock(mutex_);
     path_->start(
         message(call_kind::send, std::as_writable_bytes(std::span(label.get(), 1)), to),
-        [label](const std::exception_ptr&) {}, {}, true);
-    path_->start(message(call_kind::send, data, to), std::move(at_end));
+        [label](const std::exception_ptr&) {}, timeout, true);
+    path_->start(message(call_kind::send, data, to), std::move(at_end), timeout);
 }
 
-void mail::receive(bytes room, int from, std::int64_t tag, receipt at_end) {
+void mail::receive(bytes room, int from, std::int64_t tag, duration timeout, receipt at_end) {
     path_->require_usable();
     locked([&](receipts& due) {
-        const wish& asked = wishes_.emplace_back(wish{room, from, tag, std::move(at_end), {path_->timeout}});
+        const wish& asked = wishes_.emplace_back(wish{room, from, tag, std::move(at_end), {timeout}});
         const auto held = std::find_if(letters_.begin(), letters_.end(), [&](const letter& each) {
             return !each.claim && asked.fits(each.from, each.tag);
         });
@@ -71,7 +74,7 @@ void mail::receive(bytes room, int from, std::int64_t tag, receipt at_end) {
             wishes_.pop_back();
             if (held->whole) hand_over(held, nullptr, due);
         } else if (from != anyone) {
-            listen(from);
+            listen(from, timeout);
         } else {
             if (!has_scout_) scout_.start<&mail::scout>("tutti-scout", *this);
             has_scout_ = true;
@@ -89,10 +92,10 @@ void mail::close() {
     scout_.join();
 }
 
-void mail::listen(int from) {
+void mail::listen(int from, duration timeout) {
     peer& sender = peers_[static_cast<std::size_t>(from)];
     if (sender.awaits_header) return;
-    take(from, std::as_writable_bytes(std::span(&sender.next, 1)),
+    take(from, std::as_writable_bytes(std::span(&sender.next, 1)), timeout,
          [this, from, &sender](const std::exception_ptr& failure, receipts&) {
              sender.awaits_header = false;
              if (failure) std::rethrow_exception(failure);
@@ -108,19 +111,21 @@ void mail::route(int from) {
                                     [from, its = tag](const wish& each) { return each.fits(from, its); });
     if (asked != wishes_.end()) {
         require_same_length(*asked, from, length);
-        take(from, asked->room, [from, at_end = asked->at_end](const std::exception_ptr& failure, receipts& due) {
-            due.emplace_back([from, at_end, failure] { at_end(from, failure); });
-        });
+        take(from, asked->room, asked->clock.timeout,
+             [from, at_end = asked->at_end](const std::exception_ptr& failure, receipts& due) {
+                 due.emplace_back([from, at_end, failure] { at_end(from, failure); });
+             });
         wishes_.erase(asked);
     } else {
         const auto held = letters_.insert(letters_.end(), {from, tag, std::vector<std::byte>(length)});
-        take(from, held->content, [this, held](const std::exception_ptr& failure, receipts& due) {
+        take(from, held->content, path_->timeout, [this, held](const std::exception_ptr& failure, receipts& due) {
             held->whole = true;
             if (held->claim || failure) hand_over(held, failure, due);
         });
     }
-    if (std::any_of(wishes_.begin(), wishes_.end(), [from](const wish& each) { return each.from == from; }))
-        listen(from);
+    for (const wish& each : wishes_) {
+        if (each.from == from) return listen(from, each.clock.timeout);
+    }
 }
 
 void mail::require_same_length(const wish& asked, int from, std::size_t length) {
@@ -176,7 +181,7 @@ bool mail::look_for_senders() {
         const int from = static_cast<int>(each);
         if (peers_[each].receives > 0) continue;
         if (!path_->with_door([&](auto& door) { return door.group().has_message_from(from); })) continue;
-        listen(from);
+        listen(from, path_->timeout);
         return true;
     }
     return false;

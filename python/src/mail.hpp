@@ -26,10 +26,10 @@ public:
     explicit mail(host_path& path) : path_(&path), peers_(static_cast<std::size_t>(path.size())) {}
 
     /// PyTorch's tags are `int`s, which leaves the wider ones to the backend. As `host_path::start`.
-    void send(bytes data, int to, std::int64_t tag, ending at_end);
+    void send(bytes data, int to, std::int64_t tag, duration timeout, ending at_end);
 
     /// Messages with one tag from one rank arrive in order. `room` must be as long as the message.
-    void receive(bytes room, int from, std::int64_t tag, receipt at_end);
+    void receive(bytes room, int from, std::int64_t tag, duration timeout, receipt at_end);
 
     void close();
 
@@ -44,7 +44,7 @@ private:
         int from;
         std::int64_t tag;
         receipt at_end;
-        detail::wait_clock clock;  ///< for a wish from anyone; the engine times the others
+        detail::wait_clock clock;  ///< runs only for a wish from anyone; the engine times the others
 
         [[nodiscard]] bool fits(int sender, std::int64_t its_tag) const {
             return tag == its_tag && (from == anyone || from == sender);
@@ -72,9 +72,9 @@ private:
     void locked(Step step);
 
     template <class Step>
-    void take(int from, bytes room, Step then);
+    void take(int from, bytes room, duration timeout, Step then);
 
-    void listen(int from);
+    void listen(int from, duration timeout);
     void route(int from);
     void require_same_length(const wish& asked, int from, std::size_t length);
     void hand_over(std::list<letter>::iterator held, const std::exception_ptr& failure, receipts& due);

@@ -12,8 +12,12 @@ namespace {
 /// The members of a group to be. They talk through the first of them, under a tag that only the same list gives.
 class founders {
 public:
-    founders(host_path& parent, mail& post, const std::vector<int>& ranks)
-        : parent_(&parent), post_(&post), ranks_(&ranks), tag_(tag_of(ranks)) {}
+    founders(host_path& parent, mail& post, const std::vector<int>& ranks, duration timeout, std::string_view purpose)
+        : parent_(&parent),
+          post_(&post),
+          ranks_(&ranks),
+          timeout_(std::max(timeout, parent.timeout.load())),
+          tag_(tag_of(ranks, purpose)) {}
 
     std::vector<std::uint64_t> all_gather(std::uint64_t own) {
         std::vector<std::uint64_t> all(ranks_->size(), own);
@@ -30,9 +34,9 @@ public:
     }
 
 private:
-    static std::int64_t tag_of(const std::vector<int>& ranks) {
+    static std::int64_t tag_of(const std::vector<int>& ranks, std::string_view purpose) {
         const std::string_view list(reinterpret_cast<const char*>(ranks.data()), ranks.size() * sizeof(int));
-        return static_cast<std::int64_t>(detail::digest(list) >> 2 | std::uint64_t{1} << 62);
+        return static_cast<std::int64_t>(detail::digest(detail::concat(purpose, list)) >> 2 | std::uint64_t{1} << 62);
     }
 
     /// With the members from `first` up to `last`. It throws only once no call uses the buffers.
@@ -44,9 +48,10 @@ private:
             const auto end = [&, i](const std::exception_ptr& failure) { failures[i] = failure, --left; };
             try {
                 if (kind == call_kind::send) {
-                    post_->send(buffer_of(i), (*ranks_)[i], tag_, end);
+                    post_->send(buffer_of(i), (*ranks_)[i], tag_, timeout_, end);
                 } else {
-                    post_->receive(buffer_of(i), (*ranks_)[i], tag_, [end](int, const auto& failure) { end(failure); });
+                    post_->receive(buffer_of(i), (*ranks_)[i], tag_, timeout_,
+                                   [end](int, const auto& failure) { end(failure); });
                 }
             } catch (const error&) {
                 end(std::current_exception());
@@ -61,6 +66,7 @@ private:
     host_path* parent_;
     mail* post_;
     const std::vector<int>* ranks_;
+    duration timeout_;
     std::int64_t tag_;
 };
 
@@ -73,14 +79,15 @@ void require_members(const host_path& parent, std::vector<int> ranks) {
 
 }  // namespace
 
-communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>& ranks, duration timeout) {
+communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>& ranks, duration timeout,
+                           std::string_view purpose) {
     require_members(parent, ranks);
     detail::lean_vector<detail::member> members;
     const std::shared_ptr<detail::session> home = parent.with_door([&](auto& door) {
         for (const int rank : ranks) members.push_back({door.group().books().links().at(rank).world_rank, 0, {}});
         return door.home();
     });
-    founders everyone(parent, post, ranks);
+    founders everyone(parent, post, ranks, timeout, purpose);
     const auto [number, box] = home->control().room().open_inbox();
     try {
         const std::vector<std::uint64_t> numbers = everyone.all_gather(number);
@@ -99,11 +106,7 @@ communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>
         return communicator(detail::front_door<native_transport>(home, draft.finish(std::move(memory), timeout)));
     } catch (const error& failure) {
         parent.give_up(detail::concat("could not make a new group: ", detail::cause_of(failure)));
-        std::vector<int> ascending = ranks;
-        std::sort(ascending.begin(), ascending.end());
-        throw error(detail::concat(detail::cause_of(failure), "\nThis was in making a new group of ",
-                                   detail::name_ranks(ascending), ". Its ranks must all list the same, in one order."),
-                    failure.ranks());
+        throw error(detail::concat(detail::cause_of(failure), "\nThis was in ", purpose), failure.ranks());
     }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "host_path.hpp"
@@ -8,7 +9,9 @@
 namespace tutti::pytorch {
 
 /// The communicator of `ranks`, in that order, over the parent's connections. Unlike `split`, only they take part, as
-/// in PyTorch's `new_group`. It waits for them as a call of the parent's does.
-communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>& ranks, duration timeout);
+/// in PyTorch's `new_group`. It waits for them as a call of the parent's does, under the longer of the two timeouts.
+/// `purpose` ends the sentence "This was in ..." of an error, and ranks meet only if they give the same.
+communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>& ranks, duration timeout,
+                           std::string_view purpose);
 
 }  // namespace tutti::pytorch

@@ -243,3 +243,27 @@ def test_the_profiler_sees_each_call():
         assert event.input_shapes == [[2, 3]]
 
     on_ranks(2, body)
+
+
+def test_a_callback_may_wait_for_a_future_that_completes_after_its_own():
+    def body(rank):
+        other = dist.new_group()
+        if rank == 1:
+            dist.recv(torch.ones(1), 0)
+            dist.all_reduce(torch.ones(1))
+            dist.recv(torch.ones(1), 0)
+            dist.all_reduce(torch.ones(1), group=other)
+            return dist.send(torch.full((1,), 5.0), 0)
+        first, second = (
+            dist.all_reduce(torch.ones(1), group=each, async_op=True).get_future() for each in (None, other)
+        )
+
+        def wait_for_more(_):
+            dist.send(torch.ones(1), 1)
+            return second.wait()[0] + dist.irecv(torch.ones(1), 1).get_future().wait()[0]
+
+        chained = first.then(wait_for_more)
+        dist.send(torch.ones(1), 1)
+        return same(chained.wait(), torch.tensor([7.0]))
+
+    on_ranks(2, body)

@@ -244,3 +244,76 @@ def test_the_end_of_a_group_waits_for_its_calls_unless_an_exception_is_being_han
         return (folder / "ended").touch()
 
     in_processes(2, body)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_call_that_copies_its_inputs_sees_the_results_of_earlier_calls(background):
+    def body(rank, gpu):
+        parts, mine = [torch.ones(3).to(gpu) for _ in range(2)], torch.zeros(3).to(gpu)
+        dist.all_reduce(mine)
+        time.sleep(0.2 * rank)
+        for each in parts:
+            dist.all_reduce(each, async_op=True)
+        Calls(gpu, background=background).call(dist.reduce_scatter, mine, parts)
+        same(mine, torch.full((3,), 4.0))
+
+    on_gpus(2, body)
+
+
+def test_a_message_with_a_tag_lands_after_the_earlier_work_of_its_stream():
+    def body(rank, gpu):
+        if rank == 1:
+            return dist.send(torch.full((2,), 7.0).to(gpu), 0, tag=1)
+        with torch.Stream(gpu):
+            room = late_copy(torch.zeros(2), gpu)
+            work = dist.irecv(room, 1, tag=1)
+            time.sleep(0.1)
+            work.wait()
+            return same(room, torch.full((2,), 7.0))
+
+    on_gpus(2, body)
+
+
+def test_a_batch_that_an_exception_left_open_swallows_no_later_call():
+    def body(rank, gpu):
+        data = torch.ones(2).to(gpu)
+        with fails("as after expand"):
+            dist.batch_isend_irecv(
+                [dist.P2POp(dist.isend, data, 1 - rank), dist.P2POp(dist.irecv, data[:1].expand(2), 1 - rank)]
+            )
+        dist.distributed_c10d._world.pg_coalesce_state.clear()
+        Calls(gpu).check_chain_of_messages()
+
+        dist.group.WORLD._start_coalescing(gpu)
+        dist.all_reduce(data)
+        same(data, torch.full((2,), 2.0))
+        with fails("part of a coalesced batch that has not ended"):
+            dist.recv(data, 1 - rank)
+        Calls(gpu).check_chain_of_messages()
+
+    on_gpus(2, body)
+
+
+def test_a_first_message_that_meets_a_first_batch_says_so():
+    def body(rank, gpu):
+        data = torch.ones(2).to(gpu)
+        with fails("This was in connecting (two|the) GPUs"):
+            dist.recv(data, 0) if rank else dist.batch_isend_irecv([dist.P2POp(dist.isend, data, 1)])
+
+    on_gpus(2, body, timeout=1)
+
+
+def test_a_failure_that_only_spoilt_a_tensor_is_raised_at_the_end_of_the_group():
+    def body(rank, gpu):
+        data = torch.ones(1).to(gpu)
+        dist.all_reduce(data)
+        dist.barrier()
+        if rank == 1:
+            time.sleep(0.2)
+            die()
+        dist.all_reduce(data)
+        data.cpu()
+        with fails("went away"):
+            dist.destroy_process_group()
+
+    on_gpus(2, body, timeout=2, killed=[1])

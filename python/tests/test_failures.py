@@ -239,11 +239,13 @@ def test_a_forked_child_is_refused_and_does_not_hide_its_parents_death():
 
 ENDINGS = """
 import sys, time, torch, torch.distributed as dist
-dist.init_process_group("tutti", init_method=f"file://{sys.argv[1]}", rank=int(sys.argv[2]), world_size=2)
+dist.init_process_group("tutti", store=dist.FileStore(sys.argv[1], 2), rank=int(sys.argv[2]), world_size=2)
 lonely = dist.new_group()
 if dist.get_rank() == 0:
     dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: print("called back"))
     dist.barrier(lonely, async_op=True)
+    if sys.argv[3] == "exit":
+        sys.exit(1)
     raise ValueError("the script's own")
 time.sleep(0.3)
 dist.all_reduce(torch.ones(1))
@@ -251,9 +253,40 @@ dist.recv(torch.ones(1), 0, lonely)
 """
 
 
-def test_a_script_that_ends_over_an_exception_exits_though_a_call_is_under_way(tmp_path):
+@pytest.mark.parametrize("how", ["raise", "exit"])
+def test_a_script_that_fails_exits_though_a_call_is_under_way(tmp_path, how):
     (tmp_path / "script.py").write_text(ENDINGS)
-    done = run(f"cd {tmp_path}; for rank in 0 1; do (python script.py $PWD/store $rank; echo exit $?) & done; wait", 60)
+    done = run(
+        f"cd {tmp_path}; for rank in 0 1; do (python script.py store $rank {how}; echo exit $?) & done; wait", 60
+    )
     assert done.stdout.count("exit 1\n") == 2, done.stdout
     assert "called back" in done.stdout
-    assert "gave up its calls because of an exception" in done.stdout
+    assert "while its calls were unfinished" in done.stdout
+
+
+def test_a_successful_exit_still_delivers_to_a_slow_receiver():
+    def body(rank):
+        if rank == 1:
+            time.sleep(1.5)
+            return dist.recv(torch.ones(4_000_000), 0)
+        dist.isend(torch.ones(4_000_000), 1)
+        try:
+            sys.exit(0)
+        except SystemExit:
+            return dist.destroy_process_group()
+
+    on_ranks(2, body)
+
+
+def test_a_signal_handler_can_destroy_the_group_in_the_middle_of_a_wait():
+    def body(rank, folder):
+        join(rank, 2, folder, timeout=3600)
+        if rank == 1:
+            return eventually((folder / "destroyed").exists)
+        signal.signal(signal.SIGINT, lambda *_: dist.destroy_process_group())
+        press_ctrl_c_soon()
+        with fails("while its calls were unfinished"):
+            dist.barrier()
+        return (folder / "destroyed").touch()
+
+    in_processes(2, body)

@@ -1,5 +1,6 @@
 import time
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -44,14 +45,15 @@ def test_subgroups_are_made_by_their_members_and_share_connections(transport):
 
 
 def test_a_group_can_be_split_and_split_again():
+    """Through the group's own method, since `dist.split_group` may insist on an accelerator."""
+
     def body(rank):
-        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)  # PyTorch splits no group that has none
-        most = dist.split_group(split_ranks=[[0, 2, 3]])
+        most = dist.group.WORLD.split_group([0, 2, 3], group_name="most")
         if rank == 1:
-            assert most == dist.GroupMember.NON_GROUP_MEMBER
+            assert most is None
         else:
-            assert members(dist.split_group(most, [[0], [1, 2]])) == ([0] if rank == 0 else [2, 3])
-        assert members(dist.new_group([0, 1, 2, 3])) == [0, 1, 2, 3]
+            part = most.split_group([0] if rank == 0 else [1, 2], group_name="part")
+            assert members(part) == ([0] if rank == 0 else [2, 3])
 
     on_ranks(4, body)
 
@@ -60,7 +62,7 @@ def test_ranks_that_list_different_members_are_told():
     def body(rank):
         if rank == 2:
             return time.sleep(1.5)
-        with fails("This was in making a new group of ranks 0-"):
+        with fails("This was in making a new group"):
             return dist.new_group([0, 1, 2] if rank == 0 else [0, 1])
 
     on_ranks(3, body, timeout=1)
@@ -216,3 +218,11 @@ def test_periods_that_make_no_sense_or_differ_are_refused():
 def test_another_release_of_pytorch_is_refused_by_name():
     done = run("python -c 'import torch; torch.__version__ = \"9.9\"; import tutti'")
     assert f"built for PyTorch {torch.__version__.partition('+')[0]}, but this is 9.9" in done.stdout
+
+
+def test_a_new_group_waits_for_its_ranks_under_its_own_timeout_if_that_is_longer():
+    def body(rank):
+        time.sleep(1.5 * rank)
+        assert members(dist.new_group(timeout=timedelta(seconds=30))) == [0, 1]
+
+    on_ranks(2, body, timeout=1)

@@ -5,7 +5,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from task import Network, loss_of, report, samples
+from task import Network, finish, loss_of, report, samples
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
@@ -58,5 +58,4 @@ def zero():
 dist.init_process_group(sys.argv[1])
 for way in [ddp, ddp_unused, ddp_join, ddp_no_sync, fsdp2, zero]:
     report(way.__name__, way())
-dist.barrier()
-dist.destroy_process_group()
+finish()

@@ -39,3 +39,10 @@ def report(name, model):
         loss, untrained = (loss_of(each, samples(-1, 500)).item() for each in (model, Network()))
     line = {"name": name, "backend": dist.get_backend(), "rank": dist.get_rank(), "loss": loss, "before": untrained}
     os.write(1, f"\nreport {json.dumps(line)}\n".encode())
+
+
+def finish():
+    dist.barrier()
+    if dist.get_backend() == "gloo":
+        os._exit(0)  # its threads now and then abort an interpreter that is ending
+    dist.destroy_process_group()

@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from fastai.basics import SGD, DataLoaders, Learner, MSELossFlat, set_seed
 from fastai.distributed import DistributedDL
-from task import Network, report, samples
+from task import Network, finish, report, samples
 
 dist.init_process_group(sys.argv[1])
 
@@ -24,5 +24,4 @@ learn = Learner(DataLoaders.from_dsets(*sets, bs=16, num_workers=0), Network(), 
 with learn.distrib_ctx(sync_bn=False, cpu=True):
     learn.fit(2, 0.05)
 report("fastai", learn.model)
-dist.barrier()
-dist.destroy_process_group()
+finish()

@@ -4,7 +4,7 @@ import sys
 import lightning
 import torch
 from lightning.pytorch.strategies import DDPStrategy
-from task import Network, loss_of, report, samples
+from task import Network, finish, loss_of, report, samples
 
 
 class Learner(lightning.LightningModule):
@@ -35,4 +35,4 @@ trainer = lightning.Trainer(
 )
 trainer.fit(model, torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*samples(0, 1000)), 16))
 report("lightning", model.network)
-trainer.strategy.barrier()
+finish()
