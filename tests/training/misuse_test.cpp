@@ -150,4 +150,43 @@ TEST_CASE("an averager that is dropped in a step does not wait for its buckets",
     });
 }
 
+TEST_CASE("two averagers that share a communicator never take each other's buckets", "[training][gpu]") {
+    const auto marked_crosswise = [](const site& at) {
+        const std::array gradients{tensors(at, {{1}}), tensors(at, {{100}})};
+        std::array averagers{gradients[0].as_gradients(), gradients[1].as_gradients()};
+        const auto first = static_cast<std::size_t>(at.rank());
+        const auto step = [&] {
+            for (auto& each : averagers) EXPECT(each.begin_step(1));
+            averagers.at(first).ready(0);
+            averagers.at(1 - first).ready(0);
+            for (auto& each : averagers) each.finish_step();
+        };
+        if (at.gpu != nullptr || at.own != nullptr) {
+            expect_error(step, "differs between", {1});
+            at.world.barrier();  // the test's transport reads the sender's bucket, even after that call has failed
+        } else {
+            step();
+            EXPECT(gradients[0].read() == model{{1}} && gradients[1].read() == model{{100}});
+        }
+    };
+    on_sites(GENERATE(place::host, place::gpu), processes(2), marked_crosswise);
+    on_sites(place::own_transport, threads(2), marked_crosswise);
+}
+
+TEST_CASE("a rank that has run out does not answer the rounds of another averager", "[training]") {
+    on_ranks(threads(2), [](communicator& world) {
+        values weights{1};
+        values velocity{100};
+        tutti::parameter_averager of_weights(world, {weights}, {});
+        tutti::parameter_averager of_velocity(world, {velocity}, {});
+        const auto epoch = [&] {
+            if (world.rank() == 0) of_weights.step(1), of_velocity.step(1);
+            of_weights.finish_epoch();
+            of_velocity.finish_epoch();
+        };
+        expect_error(epoch, "differs between", {1});
+        EXPECT(weights[0] == 1 && velocity[0] == 100);
+    });
+}
+
 }  // namespace test::training

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tutti/cuda/runtime.hpp"
+#include "tutti/os/process.hpp"
 #include "tutti/training/host_workshop.hpp"
 #include "tutti/training/typed_group.hpp"
 
@@ -78,7 +79,7 @@ public:
     }
 
     [[nodiscard]] pending start(any_group& group, const shipment& what, std::string_view label) {
-        return {&group, in(group, [&] { return group.start(what, label); })};
+        return {&group, in(group, [&] { return group.start(what, marked(label)); })};
     }
 
     [[nodiscard]] bool is_done(pending& started, duration patience = {}) {
@@ -101,9 +102,20 @@ public:
     /// Each member's `own`, in their order.
     [[nodiscard]] std::vector<std::uint64_t> from_each(any_group& group, std::uint64_t own, std::string_view label) {
         std::vector<std::uint64_t> all(static_cast<std::size_t>(group.size()), own);
-        pending started{&group, in(group, [&] { return group.start_all_gather(all, label); })};
+        pending started{&group, in(group, [&] { return group.start_all_gather(all, marked(label)); })};
         await(started);
         return all;
+    }
+
+    /// Collective. Puts a mark of this crew's own in the label of each later call. Two averagers often have tensors of
+    /// the same sizes, and the calls of one would else pass for the other's.
+    [[gnu::cold]] void take_mark() {
+        mark_ = concat(" #", as_one([&] { return from_each(*world_, random_token(), "mark of an averager"); }).front());
+    }
+
+    /// Over the world, in place.
+    void take_maxima(std::span<std::uint32_t> values, std::string_view label) {
+        world_->take_maxima(values, marked(label));
     }
 
     /// Waits for the workshop, and vouches for all the calls so far.
@@ -123,6 +135,9 @@ public:
     }
 
 private:
+    /// Good until the next call.
+    std::string_view marked(std::string_view label) { return label_.assign(label).append(mark_); }
+
     static std::string_view without_reporter(const error& failure, int reporter) {
         const std::string name = concat("rank ", reporter, ": ");
         const std::string_view cause = cause_of(failure);
@@ -160,6 +175,8 @@ private:
     std::unique_ptr<any_group> world_;
     std::shared_ptr<const void> identity_;  // of the group that the user's communicator held
     std::vector<std::pair<std::unique_ptr<any_group>, std::vector<std::uint64_t>>> parts_;  // with their world ranks
+    std::string mark_;
+    std::string label_;  // kept, so that a step allocates none
 };
 
 }  // namespace tutti::detail

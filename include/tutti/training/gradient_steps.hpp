@@ -73,7 +73,7 @@ public:
         return ranks_.as_one([&] {
             while (sent_ < order_.size()) send_next();
             route_.flush();
-            ranks_.world().take_maxima(marks_.tally(options), "finish_step");
+            ranks_.take_maxima(marks_.tally(options), "finish_step");
             if (!marks_.settings_agree()) name_dissenters(options);
             unpack(options);
 
@@ -135,6 +135,7 @@ private:
                                tensors);
         if (gradient_levels::are_two(seating_of(ranks.world().shape()), options) && !ranks.world().can_split())
             ranks.refuse("`only_between_hosts` needs a communicator that can be split");
+        ranks.take_mark();
         return options;
     }
 

@@ -31,6 +31,7 @@ public:
             tensors);
         const bool splits = ranks_.world().can_split();
         if (!splits) require_ranks_apart(periods);
+        ranks_.take_mark();
         ranks_.as_one([&] {
             if (splits && periods.island != 0) tiers_.push_back({&ranks_.split(by_island), periods.island});
             if (splits && periods.host != 0) tiers_.push_back({&ranks_.split(by_host), periods.host});
