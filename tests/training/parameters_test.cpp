@@ -149,4 +149,17 @@ TEST_CASE("a broadcast makes replicas equal, and a check names the rank and tens
     on_sites(GENERATE(place::host, place::gpu), processes(3), replicas_are_compared);
 }
 
+TEST_CASE("ranks whose steps had no samples still end the epoch alike", "[training]") {
+    on_ranks(threads(2), [](communicator& world) {
+        values own{0};
+        tutti::parameter_averager averager(world, {own}, {.world = 2});
+        for (int step = 0; step < 3; ++step) {
+            own[0] += static_cast<float>(world.rank());  // as momentum does
+            averager.step(step == 0 ? 1 : 0);
+        }
+        averager.finish_epoch();
+        EXPECT(own[0] == 1.5F);
+    });
+}
+
 }  // namespace test::training

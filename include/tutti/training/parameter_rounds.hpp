@@ -46,7 +46,10 @@ public:
         ranks_.require_usable();
         if (ended_) ranks_.refuse("a step is taken after the epoch has ended\nCall finish_epoch first.");
         head_count::require_sensible(ranks_, samples);
-        for (tier& each : tiers_) each.samples += samples;
+        for (tier& each : tiers_) {
+            each.samples += samples;
+            ++each.steps;
+        }
         ++steps_;
         if (const std::size_t due = widest_due(0); due < tiers_.size()) meet(due, false);
         return !ended_;
@@ -68,6 +71,7 @@ private:
         any_group* group;
         std::uint64_t period;
         std::uint64_t samples = 0;  ///< this rank's, since it last averaged over this tier or a wider one
+        std::uint64_t steps = 0;    ///< likewise
     };
 
     /// A level at which each rank is alone needs no group.
@@ -103,14 +107,18 @@ private:
     /// Returns whether all the tier's ranks have run out.
     bool meet(std::size_t due, bool is_out) {
         any_group& group = *tiers_[due].group;
-        const std::uint64_t own = tiers_[due].samples;
         const auto size = static_cast<std::size_t>(group.size());
         const int ranks_out = ranks_.as_one([&] {
-            const head_count count = head_count::take(ranks_, group, own, is_out, "round of parameters");
+            std::uint64_t own = tiers_[due].samples;
+            head_count count = head_count::take(ranks_, group, own, is_out, "round of parameters");
+            if (count.total == 0) {  // momentum moves parameters even in a step with no samples
+                own = tiers_[due].steps;
+                count = head_count::take(ranks_, group, own, is_out, "round with no samples");
+            }
             if (count.total > 0 && size > 1) average(group, count.weigh(own, std::bit_ceil(size)));
             return count.ranks_out;
         });
-        for (std::size_t each = 0; each <= due; ++each) tiers_[each].samples = 0;
+        for (std::size_t each = 0; each <= due; ++each) tiers_[each].samples = tiers_[each].steps = 0;
         const int enough = when_out_ == out_of_data::end_epoch ? 1 : group.size();
         ended_ = due + 1 == tiers_.size() && ranks_out >= enough;
         return ranks_out == group.size();
