@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -47,6 +48,12 @@ public:
 
     /// Waits for the workshop's work so far, and for the shipments in it.
     virtual void synchronize() = 0;
+
+    /// Polls under this group's timeout, and throws if the group fails. On the host there is nothing to wait for.
+    virtual void await_gpu(const std::function<bool()>& done) = 0;
+
+    /// Whether a call on GPU memory has failed, which then holds up the workshop.
+    [[nodiscard]] virtual bool has_failed_on_gpu() = 0;
 
     // These two are on host memory, and never wait for a GPU. `blocks` has an equal one for each rank.
     virtual request start_all_gather(std::span<std::uint64_t> blocks, std::string_view label) = 0;

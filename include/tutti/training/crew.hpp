@@ -120,6 +120,16 @@ public:
 
     /// Waits for the workshop, and vouches for all the calls so far.
     void synchronize() {
+        // A part that has failed holds the stream, and the world would wait for that until its timeout.
+        any_group* broken = nullptr;
+        const auto done = [this, &broken] {
+            for (const auto& each : parts_) {
+                if (each.first->has_failed_on_gpu()) broken = each.first.get();
+            }
+            return broken != nullptr || work_->is_idle();
+        };
+        if (!parts_.empty()) in(*world_, [&] { world_->await_gpu(done); });
+        if (broken != nullptr) in(*broken, [&] { broken->synchronize(); });
         in(*world_, [&] { world_->synchronize(); });
         for (const auto& each : parts_) in(*each.first, [&] { each.first->synchronize(); });
     }

@@ -97,6 +97,12 @@ public:
 
     void hand_back() override { order(stream(), callers_); }
 
+    bool is_idle() override {
+        const device::scope current(gpu_);
+        const beside_capture allowed(gpu_.cuda());
+        return gpu_.finished(gpu_.cuda().query_stream(stream()));
+    }
+
     gradient_summary* summary() override { return no_pieces().summary; }
     void clear_summary() override { unpack_nothing(false); }
     void refresh_summary() override { unpack_nothing(true); }

@@ -1,6 +1,8 @@
 // Where training's templates stop: any communicator, as an `any_group`.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -46,9 +48,8 @@ public:
 
     error fail(const error& cause) override {
         if constexpr (!on_host) {
-            auto& on_gpus = std::conditional_t<on_host, void, gpu_insider>::door_of(*group_).group();
-            on_gpus.books().fail(cause);
-            on_gpus.give_up("gave up");  // which frees the stream
+            on_gpus().books().fail(cause);
+            on_gpus().give_up("gave up");  // which frees the stream
         }
         return books().fail(cause);
     }
@@ -81,6 +82,18 @@ public:
         if constexpr (!on_host) group_->synchronize(work_->stream());
     }
 
+    void await_gpu([[maybe_unused]] const std::function<bool()>& done) override {
+        if constexpr (!on_host) on_gpus().under_watch(std::array{&on_gpus()}, [&] { on_gpus().await(done); });
+    }
+
+    bool has_failed_on_gpu() override {
+        if constexpr (on_host) {
+            return false;
+        } else {
+            return on_gpus().books().failed();
+        }
+    }
+
     /// The user can stop a wait in their own communicator, so that one need not wake a thread.
     request start_all_gather(std::span<std::uint64_t> blocks, std::string_view label) override {
         group_->label(label);
@@ -94,6 +107,8 @@ public:
     }
 
 private:
+    auto& on_gpus() { return std::conditional_t<on_host, void, gpu_insider>::door_of(*group_).group(); }
+
     front_door<Transport>& door() { return insider::door_of(static_cast<basic_communicator<Transport>&>(*group_)); }
 
     template <class... How>

@@ -76,6 +76,9 @@ public:
     /// And the other way round.
     virtual void hand_back() {}
 
+    /// Whether the work so far is done. It does not wait.
+    [[nodiscard]] virtual bool is_idle() { return true; }
+
     /// In the tensors' kind of memory.
     [[nodiscard]] virtual gradient_summary* summary() = 0;
 
