@@ -210,4 +210,33 @@ TEST_CASE("a wait for the GPU ends as soon as one of training's own groups fails
     });
 }
 
+TEST_CASE("an exception in a step does not wait for buckets on the user's communicator", "[training][gpu]") {
+    const auto interrupted = [](const site& at) {
+        const tensors gradients(at, {{1}});
+        const auto barrier = [&] { at.gpu != nullptr ? at.gpu->barrier() : at.own->barrier(); };
+        const auto throw_in_step = [&](bool marks) {
+            try {
+                auto averager = gradients.as_gradients();
+                whole_step(averager, 1, 1);
+                EXPECT(averager.begin_step(1));
+                if (marks) averager.ready(0);
+                at.world.barrier();
+                throw std::range_error("in the backward pass");
+            } catch (const std::range_error&) {  // NOLINT(bugprone-empty-catch): the program goes on
+            }
+        };
+        throw_in_step(true);
+        barrier();  // the buckets matched, so no harm is done
+
+        at.gpu != nullptr ? at.gpu->set_timeout(30s) : at.own->set_timeout(30s);
+        const tutti::detail::deadline soon(15s);
+        throw_in_step(at.rank() == 0);
+        at.world.barrier();
+        EXPECT(!soon.passed());
+        if (at.rank() == 0) expect_error(barrier, "destroyed a gradient_averager inside a step", {0});
+    };
+    on_sites(place::gpu, processes(2), interrupted);
+    on_sites(place::own_transport, threads(2), interrupted);
+}
+
 }  // namespace test::training

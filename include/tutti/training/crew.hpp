@@ -1,10 +1,12 @@
 // The user's communicator, the groups that training splits off it, and the workshop. They fail as one.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -43,7 +45,7 @@ public:
 
     /// Throws the communicator's failure, if it has one.
     void require_usable() const {
-        if (world_->books().failure_flag() != identity_)
+        if (world_->books().failure_flag() != identity_.lock())
             refuse("the communicator has been replaced since this averager was made\nMake a new one after shrink().");
         world_->books().throw_if_failed();
     }
@@ -138,6 +140,25 @@ public:
         for (const auto& [group, members] : parts_) group->abort();
     }
 
+    /// Ends every group, unless `done()` holds within a moment. The user's communicator may be gone by now.
+    template <class Condition>
+    [[gnu::cold]] void give_up_unless(Condition done, std::string_view deed) noexcept {
+        try {
+            const std::shared_ptr<const std::atomic<bool>> group = identity_.lock();
+            if (!group || world_->books().failure_flag() != group) return;
+            try {
+                for (const deadline limit(std::chrono::seconds(1)); !limit.passed();) {
+                    if (done()) return;
+                    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                }
+            } catch (const error& failure) {
+                throw fail_all(failure);
+            }
+            fail_all(error(concat(world_->books().links().name({world_->rank()}), " ", deed), {world_->rank()}));
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the communicator's next call throws it
+        }
+    }
+
     /// For misuse, while nothing has changed.
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... cause) const {
@@ -183,7 +204,7 @@ private:
 
     std::unique_ptr<workshop> work_;
     std::unique_ptr<any_group> world_;
-    std::shared_ptr<const void> identity_;  // of the group that the user's communicator held
+    std::weak_ptr<const std::atomic<bool>> identity_;  // of the group that the user's communicator held
     std::vector<std::pair<std::unique_ptr<any_group>, std::vector<std::uint64_t>>> parts_;  // with their world ranks
     std::string mark_;
     std::string label_;  // kept, so that a step allocates none

@@ -74,6 +74,12 @@ public:
         crossing_ = 0;
     }
 
+    /// Whether all that has been sent has also arrived. It does not wait.
+    [[nodiscard]] bool is_idle() {
+        const auto done = [&](pending& call) { return ranks_->is_done(call); };
+        return std::all_of(calls_.begin(), calls_.end(), done) && ranks_->work().is_idle();
+    }
+
     /// After this, `results()` can unpack the bucket.
     void receive(std::size_t index) { ranks_->await(calls_[index]); }
 

@@ -5,6 +5,7 @@
 // every step, so the calls in between never depend on what a rank has marked.
 #pragma once
 
+#include <exception>
 #include <utility>
 
 #include "tutti/os/fork.hpp"
@@ -26,9 +27,13 @@ public:
     gradient_steps(const gradient_steps&) = delete;
     gradient_steps& operator=(const gradient_steps&) = delete;
 
-    /// The buckets of an unfinished step would wait for ranks that may never send theirs.
+    /// The buckets of an unfinished step would wait for ranks that may never send theirs. Those on the user's
+    /// communicator can be stopped only by ending it, which is done while an exception unwinds the stack.
     ~gradient_steps() {
-        if (phase_ == phase::sending && !process_.forked()) ranks_.abort_parts();
+        if (phase_ != phase::sending || process_.forked()) return;
+        ranks_.abort_parts();
+        if (sent_ > 0 && route_.levels().across() == &ranks_.world() && std::uncaught_exceptions() > 0)
+            ranks_.give_up_unless([&] { return route_.is_idle(); }, "destroyed a gradient_averager inside a step");
     }
 
     void accumulate(std::uint64_t samples) {
