@@ -150,4 +150,93 @@ TEST_CASE("an averager that is dropped in a step does not wait for its buckets",
     });
 }
 
+TEST_CASE("two averagers that share a communicator never take each other's buckets", "[training][gpu]") {
+    const auto marked_crosswise = [](const site& at) {
+        const std::array gradients{tensors(at, {{1}}), tensors(at, {{100}})};
+        std::array averagers{gradients[0].as_gradients(), gradients[1].as_gradients()};
+        const auto first = static_cast<std::size_t>(at.rank());
+        const auto step = [&] {
+            for (auto& each : averagers) EXPECT(each.begin_step(1));
+            averagers.at(first).ready(0);
+            averagers.at(1 - first).ready(0);
+            for (auto& each : averagers) each.finish_step();
+        };
+        if (at.gpu != nullptr || at.own != nullptr) {
+            expect_error(step, "differs between", {1});
+            at.world.barrier();  // the test's transport reads the sender's bucket, even after that call has failed
+        } else {
+            step();
+            EXPECT(gradients[0].read() == model{{1}} && gradients[1].read() == model{{100}});
+        }
+    };
+    on_sites(GENERATE(place::host, place::gpu), processes(2), marked_crosswise);
+    on_sites(place::own_transport, threads(2), marked_crosswise);
+}
+
+TEST_CASE("a rank that has run out does not answer the rounds of another averager", "[training]") {
+    on_ranks(threads(2), [](communicator& world) {
+        values weights{1};
+        values velocity{100};
+        tutti::parameter_averager of_weights(world, {weights}, {});
+        tutti::parameter_averager of_velocity(world, {velocity}, {});
+        const auto epoch = [&] {
+            if (world.rank() == 0) of_weights.step(1), of_velocity.step(1);
+            of_weights.finish_epoch();
+            of_velocity.finish_epoch();
+        };
+        expect_error(epoch, "differs between", {1});
+        EXPECT(weights[0] == 1 && velocity[0] == 100);
+    });
+}
+
+TEST_CASE("a wait for the GPU ends as soon as one of training's own groups fails", "[training][gpu]") {
+    on_sites(place::gpu, processes(2), [](const site& at) {
+        const tensors gradients(at, {{1}});
+        tutti::detail::crew ranks(*at.gpu, at.stream);
+        tutti::detail::any_group& part = ranks.split(0);
+        const tutti::detail::shipment sum{tutti::detail::call_kind::all_reduce,
+                                          {reinterpret_cast<std::byte*>(gradients.start_of(0)), 1}};
+        ranks.run(part, sum, "so that NCCL has connected");
+        ranks.synchronize();
+
+        at.gpu->set_timeout(30s);
+        const tutti::detail::deadline soon(15s);
+        if (at.rank() == 0) ranks.run(part, sum, "unanswered");
+        at.world.barrier();
+        if (at.rank() == 1) part.abort();
+        if (at.rank() == 0) expect_error([&] { ranks.as_one([&] { ranks.synchronize(); }); }, "called abort()", {1});
+        EXPECT(!soon.passed());
+        at.world.barrier();
+    });
+}
+
+TEST_CASE("an exception in a step does not wait for buckets on the user's communicator", "[training][gpu]") {
+    const auto interrupted = [](const site& at) {
+        const tensors gradients(at, {{1}});
+        const auto barrier = [&] { at.gpu != nullptr ? at.gpu->barrier() : at.own->barrier(); };
+        const auto throw_in_step = [&](bool marks) {
+            try {
+                auto averager = gradients.as_gradients();
+                whole_step(averager, 1, 1);
+                EXPECT(averager.begin_step(1));
+                if (marks) averager.ready(0);
+                at.world.barrier();
+                throw std::range_error("in the backward pass");
+            } catch (const std::range_error&) {  // NOLINT(bugprone-empty-catch): the program goes on
+            }
+        };
+        throw_in_step(true);
+        barrier();  // the buckets matched, so no harm is done
+
+        at.gpu != nullptr ? at.gpu->set_timeout(30s) : at.own->set_timeout(30s);
+        const tutti::detail::deadline soon(15s);
+        throw_in_step(at.rank() == 0);
+        at.world.barrier();
+        EXPECT(!soon.passed());
+        if (at.rank() == 0) expect_error(barrier, "destroyed a gradient_averager inside a step", {0});
+    };
+    on_sites(place::gpu, processes(2), interrupted);
+    on_sites(place::own_transport, threads(2), interrupted);
+}
+
 }  // namespace test::training

@@ -1,14 +1,17 @@
 // The user's communicator, the groups that training splits off it, and the workshop. They fail as one.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "tutti/cuda/runtime.hpp"
+#include "tutti/os/process.hpp"
 #include "tutti/training/host_workshop.hpp"
 #include "tutti/training/typed_group.hpp"
 
@@ -42,7 +45,7 @@ public:
 
     /// Throws the communicator's failure, if it has one.
     void require_usable() const {
-        if (world_->books().failure_flag() != identity_)
+        if (world_->books().failure_flag() != identity_.lock())
             refuse("the communicator has been replaced since this averager was made\nMake a new one after shrink().");
         world_->books().throw_if_failed();
     }
@@ -78,7 +81,7 @@ public:
     }
 
     [[nodiscard]] pending start(any_group& group, const shipment& what, std::string_view label) {
-        return {&group, in(group, [&] { return group.start(what, label); })};
+        return {&group, in(group, [&] { return group.start(what, marked(label)); })};
     }
 
     [[nodiscard]] bool is_done(pending& started, duration patience = {}) {
@@ -101,19 +104,59 @@ public:
     /// Each member's `own`, in their order.
     [[nodiscard]] std::vector<std::uint64_t> from_each(any_group& group, std::uint64_t own, std::string_view label) {
         std::vector<std::uint64_t> all(static_cast<std::size_t>(group.size()), own);
-        pending started{&group, in(group, [&] { return group.start_all_gather(all, label); })};
+        pending started{&group, in(group, [&] { return group.start_all_gather(all, marked(label)); })};
         await(started);
         return all;
     }
 
+    /// Collective. Puts a mark of this crew's own in the label of each later call. Two averagers often have tensors of
+    /// the same sizes, and the calls of one would else pass for the other's.
+    [[gnu::cold]] void take_mark() {
+        mark_ = concat(" #", as_one([&] { return from_each(*world_, random_token(), "mark of an averager"); }).front());
+    }
+
+    /// Over the world, in place.
+    void take_maxima(std::span<std::uint32_t> values, std::string_view label) {
+        world_->take_maxima(values, marked(label));
+    }
+
     /// Waits for the workshop, and vouches for all the calls so far.
     void synchronize() {
+        // A part that has failed holds the stream, and the world would wait for that until its timeout.
+        any_group* broken = nullptr;
+        const auto done = [this, &broken] {
+            for (const auto& each : parts_) {
+                if (each.first->has_failed_on_gpu()) broken = each.first.get();
+            }
+            return broken != nullptr || work_->is_idle();
+        };
+        if (!parts_.empty()) in(*world_, [&] { world_->await_gpu(done); });
+        if (broken != nullptr) in(*broken, [&] { broken->synchronize(); });
         in(*world_, [&] { world_->synchronize(); });
         for (const auto& each : parts_) in(*each.first, [&] { each.first->synchronize(); });
     }
 
     void abort_parts() {
         for (const auto& [group, members] : parts_) group->abort();
+    }
+
+    /// Ends every group, unless `done()` holds within a moment. The user's communicator may be gone by now.
+    template <class Condition>
+    [[gnu::cold]] void give_up_unless(Condition done, std::string_view deed) noexcept {
+        try {
+            const std::shared_ptr<const std::atomic<bool>> group = identity_.lock();
+            if (!group || world_->books().failure_flag() != group) return;
+            try {
+                for (const deadline limit(std::chrono::seconds(1)); !limit.passed();) {
+                    if (done()) return;
+                    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                }
+            } catch (const error& failure) {
+                throw fail_all(failure);
+            }
+            fail_all(error(concat(world_->books().links().name({world_->rank()}), " ", deed), {world_->rank()}));
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the communicator's next call throws it
+        }
     }
 
     /// For misuse, while nothing has changed.
@@ -123,6 +166,9 @@ public:
     }
 
 private:
+    /// Good until the next call.
+    std::string_view marked(std::string_view label) { return label_.assign(label).append(mark_); }
+
     static std::string_view without_reporter(const error& failure, int reporter) {
         const std::string name = concat("rank ", reporter, ": ");
         const std::string_view cause = cause_of(failure);
@@ -158,8 +204,10 @@ private:
 
     std::unique_ptr<workshop> work_;
     std::unique_ptr<any_group> world_;
-    std::shared_ptr<const void> identity_;  // of the group that the user's communicator held
+    std::weak_ptr<const std::atomic<bool>> identity_;  // of the group that the user's communicator held
     std::vector<std::pair<std::unique_ptr<any_group>, std::vector<std::uint64_t>>> parts_;  // with their world ranks
+    std::string mark_;
+    std::string label_;  // kept, so that a step allocates none
 };
 
 }  // namespace tutti::detail
