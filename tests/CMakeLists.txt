@@ -6,7 +6,7 @@ set(tests_of_parts
   launch/placement_test.cpp
   plan/check_test.cpp plan/cost_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp plan/tuning_test.cpp
   reduce/kernels_test.cpp
-  transport/tcp_test.cpp)
+  transport/shm_test.cpp transport/tcp_test.cpp)
 set(tests_on_ranks
   support/cluster.cpp support/ranks.cpp support/shell.cpp
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp

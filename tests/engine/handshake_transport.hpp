@@ -6,6 +6,7 @@
 #include <tuple>
 #include <tutti/transport/transport.hpp>
 #include <utility>
+#include <vector>
 
 namespace test {
 
@@ -16,6 +17,7 @@ public:
         tutti::envelope label;
         std::span<const std::byte> data;
         bool taken = false;
+        std::vector<std::byte> kept{};  ///< once its sender has failed
     };
 
     struct board {
@@ -45,6 +47,15 @@ public:
         found = {posted->second.label, landing.first(std::min(landing.size(), posted->second.data.size()))};
         std::copy_n(posted->second.data.begin(), found.data.size(), landing.begin());
         return true;
+    }
+
+    void abandon() {
+        const std::lock_guard lock(board_->mutex);
+        for (auto& [way, posted] : board_->offers) {
+            if (std::get<1>(way) != rank_ || !posted.kept.empty()) continue;
+            posted.kept.assign(posted.data.begin(), posted.data.end());
+            posted.data = posted.kept;
+        }
     }
 
 private:

@@ -163,7 +163,6 @@ TEST_CASE("two averagers that share a communicator never take each other's bucke
         };
         if (at.gpu != nullptr || at.own != nullptr) {
             expect_error(step, "differs between", {1});
-            at.world.barrier();  // the test's transport reads the sender's bucket, even after that call has failed
         } else {
             step();
             EXPECT(gradients[0].read() == model{{1}} && gradients[1].read() == model{{100}});

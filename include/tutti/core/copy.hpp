@@ -22,4 +22,35 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) 
     if (bytes > 0) std::memcpy(to, from, bytes);
 }
 
+#if defined(__x86_64__)
+
+inline constexpr bool can_stream = true;
+
+/// Copies past the caches, to the start of a line. Later stores are seen after it.
+inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+    using quarter = std::uint64_t __attribute__((vector_size(16)));
+    for (; bytes >= 4 * sizeof(quarter); bytes -= 4 * sizeof(quarter)) {
+        const auto pass_on = [&] {
+            quarter values;
+            std::memcpy(&values, from, sizeof values);
+            asm volatile("movntdq {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<quarter*>(to)) : "x"(values));
+            to += sizeof values, from += sizeof values;
+        };
+        pass_on(), pass_on(), pass_on(), pass_on();
+    }
+    if (bytes > 0) std::memcpy(to, from, bytes);
+    asm volatile("sfence" ::: "memory");
+}
+
+/// Waits until the stores so far have left this core, for the sake of timing them.
+inline void finish_stores() { asm volatile("mfence" ::: "memory"); }
+
+#else
+
+inline constexpr bool can_stream = false;
+inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) { copy_bytes(to, from, bytes); }
+inline void finish_stores() {}
+
+#endif
+
 }  // namespace tutti::detail

@@ -187,7 +187,7 @@ template <class Transport>
     } catch (...) {
         books.fail_here("threw in the middle of a call");
     }
-    if constexpr (watched_transport<Transport>) wire.abandon();
+    detail::abandon(wire);
     return thrown;
 }
 

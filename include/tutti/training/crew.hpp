@@ -67,6 +67,9 @@ public:
             return work();
         } catch (const error& failure) {
             throw fail_all(failure);
+        } catch (const std::exception& failure) {
+            fail_all(error(failure.what()));
+            throw;
         }
     }
 

@@ -90,8 +90,8 @@ public:
     }
 
     void abandon() {
-        if constexpr (watched_transport<Inner>) inner_->abandon();
-        if constexpr (watched_transport<Outer>) outer_->abandon();
+        detail::abandon(*inner_);
+        detail::abandon(*outer_);
     }
 
     std::chrono::nanoseconds tend() {

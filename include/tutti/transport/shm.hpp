@@ -167,7 +167,8 @@ private:
         const bool beside_stamp = data.size() <= content.size();
         shm_slot::elsewhere where{};
         if (message.loan != no_loan && data.size() >= worth_lending) where = allocations_.locate(place_of(rank_), data);
-        const bool lent = where.allocation != 0;
+        const bool lent = where.allocation != 0 && outbox.lends();
+        if (!lent) where = {};
 
         if (beside_stamp) {
             std::copy(data.begin(), data.end(), content.begin());

@@ -8,9 +8,9 @@
 #include <cstdint>
 #include <span>
 
-#include "tutti/core/copy.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
+#include "tutti/transport/shm_copier.hpp"
 #include "tutti/transport/shm_segment.hpp"
 
 namespace tutti::detail {
@@ -136,12 +136,15 @@ public:
         spilled_ = staged == nullptr;
         if (spilled_) staged = spare_.try_reserve(data.size(), readers);
         if (staged == nullptr) return false;
-        copy_bytes(staged, data.data(), data.size());
+        copier_.copy(staged, data.data(), data.size());
         offset = static_cast<std::uint64_t>(staged - start_);
         return true;
     }
 
     void held(shm_writer& reader) { (spilled_ ? spare_ : warm_).held(reader); }
+
+    /// Whether a message that could be lent should be.
+    bool lends() { return copier_.lends(); }
 
     claim_queue& loans() { return loans_; }
 
@@ -168,6 +171,7 @@ private:
     staging_ring warm_;
     staging_ring spare_;
     claim_queue loans_;  // marks are the engine's numbers
+    staging_copier copier_;
     bool spilled_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -48,7 +49,7 @@ public:
 
     /// Each destination has its own, so that a receiver who is late holds up nobody else's sends.
     static std::size_t pair_staging(std::size_t ranks) {
-        return std::clamp<std::size_t>(collective_staging / ranks / page * page, page, 256 << 10);
+        return std::clamp<std::size_t>(std::bit_floor(collective_staging / ranks), 512, 256 << 10);
     }
 
     /// How many messages a route holds; a power of two.
@@ -78,7 +79,12 @@ private:
     static constexpr std::size_t flag_bytes = 128;
 
     static std::size_t whole_pages(std::size_t bytes) { return (bytes + page - 1) / page * page; }
-    static std::uint32_t depth_for(std::size_t ranks) { return ranks <= 16 ? 32 : 8; }
+
+    /// A rank's slots take at most 256 KiB, up to 1,024 ranks.
+    static std::uint32_t depth_for(std::size_t ranks) {
+        return static_cast<std::uint32_t>(ranks <= 16 ? 32
+                                                      : std::clamp<std::size_t>(std::bit_floor(2048 / ranks), 2, 8));
+    }
 
     static std::size_t counts_end(std::size_t ranks) {
         return whole_pages(flag_bytes + (lane_count * ranks * sizeof(std::uint32_t)));
@@ -89,7 +95,7 @@ private:
     }
 
     static std::size_t region_bytes(std::size_t ranks) {
-        return slots_end(ranks) + collective_staging + (ranks * pair_staging(ranks));
+        return slots_end(ranks) + collective_staging + whole_pages(ranks * pair_staging(ranks));
     }
 
     [[nodiscard]] std::size_t route_index(lane way, std::size_t writer) const {

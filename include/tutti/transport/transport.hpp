@@ -32,6 +32,9 @@ struct arrival {
 /// `try_send` is done once `data` may be overwritten. It may stay undone until the receiver asks for the message.
 /// `try_receive` copies the message into `landing` and points `found.data` there; a message that does not fit is
 /// cut short, and the engine tells from its label that the ranks disagree.
+///
+/// A call that fails is not repeated, and its buffers may be freed. So a transport that uses them between calls must
+/// have an `abandon()`, which the engine then calls, and after which it touches none of them.
 template <class T>
 concept transport =
     std::move_constructible<T> && requires(T& t, route way, const envelope& label, arrival& found,
@@ -69,6 +72,11 @@ concept lending_transport = transport<T> && requires(T& t, route way, const parc
     { t.oldest_loan(way) } -> std::same_as<std::int64_t>;
     t.release(way);
 };
+
+template <class Transport>
+void abandon([[maybe_unused]] Transport& wire) {
+    if constexpr (requires { wire.abandon(); }) wire.abandon();
+}
 
 /// `try_share`, over any transport.
 template <class Transport>

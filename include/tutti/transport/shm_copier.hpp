@@ -1,0 +1,82 @@
+// How a writer fills its staging space.
+//
+// Ordinary stores are best where the readers share a cache with it. Where they do not, as on another socket or chiplet,
+// each store must first take its line back from them, and stores that go past the caches are over twice as fast. No
+// table says which holds: a virtual machine's cores move. So the writer measures, which changes no result.
+#pragma once
+
+#include <cstddef>
+
+#include "tutti/core/copy.hpp"
+#include "tutti/core/time.hpp"
+
+namespace tutti::detail {
+
+/// Picks between the two kinds of store from trials of both. It takes two trials in a row to change its mind.
+class store_choice {
+public:
+    [[nodiscard]] bool streams() const { return streams_; }
+
+    /// Counts a copy.
+    bool is_trial_due() { return --copies_to_trial_ == 0; }
+
+    /// Counts a loan if so. Readers that are far leave a lent buffer as slow to write as staging space. A loan is no
+    /// trial, so now and then a few messages are copied after all: enough to go once round the space.
+    bool lends() {
+        if (streams_ || in_doubt_ || loans_to_trial_ == 0) return false;
+        if (--loans_to_trial_ == 0) copies_to_trial_ = once_round;
+        return true;
+    }
+
+    /// Of the same number of bytes. A reader pays for streaming too, so that must win by a margin.
+    void record(clock::duration cached, clock::duration streamed) {
+        const bool other_is_better = streams_ ? 4 * cached < 5 * streamed : 2 * cached > 3 * streamed;
+        if (other_is_better && in_doubt_) streams_ = !streams_;
+        in_doubt_ = other_is_better && !in_doubt_;
+        copies_to_trial_ = in_doubt_ ? soon : seldom;
+        loans_to_trial_ = many_loans;
+    }
+
+private:
+    // Odd, so that the trials do not all fall on the same step of an algorithm.
+    static constexpr int soon = 3;
+    static constexpr int seldom = 61;
+    static constexpr int once_round = 17;
+    static constexpr int many_loans = 512;
+
+    int copies_to_trial_ = soon;
+    int loans_to_trial_ = many_loans;
+    bool streams_ = false;
+    bool in_doubt_ = false;
+};
+
+class staging_copier {
+public:
+    /// `to` starts a cache line. A release store that follows publishes the copy.
+    void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+        if (!can_stream || bytes < least_streamed) return copy_bytes(to, from, bytes);
+        if (choice_.is_trial_due()) return try_both(to, from, bytes);
+        choice_.streams() ? stream_bytes(to, from, bytes) : copy_bytes(to, from, bytes);
+    }
+
+    bool lends() { return !can_stream || choice_.lends(); }
+
+private:
+    /// Below this, waiting for memory takes longer than taking back a few lines.
+    static constexpr std::size_t least_streamed = 1024;
+
+    [[gnu::noinline]] void try_both(std::byte* to, const std::byte* from, std::size_t bytes) {
+        const std::size_t half = bytes / 128 * 64;
+        const clock::time_point start = clock::now();
+        copy_bytes(to, from, half);
+        finish_stores();
+        const clock::time_point middle = clock::now();
+        stream_bytes(to + half, from + half, bytes - half);
+        finish_stores();
+        choice_.record(middle - start, clock::now() - middle);
+    }
+
+    store_choice choice_;
+};
+
+}  // namespace tutti::detail
