@@ -33,7 +33,18 @@ namespace avx2 {
 #define TUTTI_TARGET __attribute__((target("avx2,f16c")))
 inline constexpr std::size_t width = 32;
 #include "tutti/reduce/x86_instructions.inc"
-//
+
+template <class Vector>
+TUTTI_TARGET inline bool may_hold_nan(Vector a, Vector b) {
+    unsigned signs = 0;
+    if constexpr (sizeof a[0] == 4) {
+        asm("vcmpunordps {%2, %1, %1|%1, %1, %2}\n\tvmovmskps {%1, %0|%0, %1}" : "=r"(signs), "+x"(a) : "x"(b));
+    } else {
+        asm("vcmpunordpd {%2, %1, %1|%1, %1, %2}\n\tvmovmskpd {%1, %0|%0, %1}" : "=r"(signs), "+x"(a) : "x"(b));
+    }
+    return signs != 0;
+}
+
 #include "tutti/reduce/vector_kernel.inc"
 //
 #include "tutti/reduce/vector_convert.inc"
@@ -44,7 +55,13 @@ namespace avx512 {
 #define TUTTI_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c")))
 inline constexpr std::size_t width = 64;
 #include "tutti/reduce/x86_instructions.inc"
-//
+
+/// With mask registers, replacing NaNs costs no more than looking for them.
+template <class Vector>
+TUTTI_TARGET inline bool may_hold_nan(Vector /*a*/, Vector /*b*/) {
+    return true;
+}
+
 #include "tutti/reduce/vector_kernel.inc"
 //
 #include "tutti/reduce/vector_convert.inc"
@@ -71,6 +88,12 @@ inline vector_t<float, 4> divide(vector_t<float, 4> value, vector_t<float, 4> di
 inline vector_t<double, 2> divide(vector_t<double, 2> value, vector_t<double, 2> divisor) {
     asm("fdiv %0.2d, %0.2d, %1.2d" : "+w"(value) : "w"(divisor));
     return value;
+}
+
+/// A test across lanes costs as much as replacing NaNs does.
+template <class Vector>
+bool may_hold_nan(Vector /*a*/, Vector /*b*/) {
+    return true;
 }
 
 inline vector_t<std::uint32_t, 4> zero_extend(vector_t<std::uint16_t, 4> halves) {

@@ -1,8 +1,8 @@
 // The vector kernel, written once. It is included in one namespace for each instruction set, because a function
 // must carry that set's attribute to use its registers, and an attribute cannot be a template parameter.
 //
-// The including namespace provides TUTTI_TARGET, `width` in bytes, and pin, divide, zero_extend, widen_float16 and
-// narrow_float16.
+// The including namespace provides TUTTI_TARGET, `width` in bytes, and pin, divide, may_hold_nan, zero_extend,
+// widen_float16 and narrow_float16.
 
 template <class T>
 inline constexpr std::size_t lanes = width / sizeof(accumulator_t<T>);
@@ -43,24 +43,41 @@ TUTTI_TARGET inline wide<T> load(const std::byte* from) {
 }
 
 template <class T>
-TUTTI_TARGET inline void store(std::byte* to, wide<T> value) {
+TUTTI_TARGET inline wide<T> with_one_nan(wide<T> value) {
     if constexpr (real_float<T>) {
         using real = accumulator_t<T>;
         const auto bits = (wide_bits<real>)value;
-        const wide_bits<real> nan = nan_lanes<real>(bits);
-        value = (wide<T>)(nan ? wide_bits<real>{} + float_layout<real>::quiet_nan : bits);
+        return (wide<T>)(nan_lanes<real>(bits) ? wide_bits<real>{} + float_layout<real>::quiet_nan : bits);
+    } else {
+        return value;
     }
+}
+
+using words = vector_t<std::uint32_t, width / 4>;
+
+/// The nearest bfloat16 is in the upper half of each word.
+TUTTI_TARGET inline words round_to_upper_halves(wide<float> value) {
+    const auto bits = (words)value;
+    return bits + 0x7fff + (bits >> 16 & 1);
+}
+
+template <class T>
+TUTTI_TARGET inline void store_as_it_is(std::byte* to, wide<T> value) {
     if constexpr (std::same_as<T, float16>) {
         const auto halves = narrow_float16(value);
         std::memcpy(to, &halves, sizeof halves);
     } else if constexpr (std::same_as<T, bfloat16>) {
-        const auto bits = (vector_t<std::uint32_t, lanes<T>>)value;
-        const auto rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-        const auto halves = __builtin_convertvector(rounded, vector_t<std::uint16_t, lanes<T>>);
+        const auto halves =
+            __builtin_convertvector(round_to_upper_halves(value) >> 16, vector_t<std::uint16_t, lanes<T>>);
         std::memcpy(to, &halves, sizeof halves);
     } else {
         std::memcpy(to, &value, sizeof value);
     }
+}
+
+template <class T>
+TUTTI_TARGET inline void store(std::byte* to, wide<T> value) {
+    store_as_it_is<T>(to, with_one_nan<T>(value));
 }
 
 template <std::integral T, operation Op>
@@ -90,37 +107,63 @@ TUTTI_TARGET inline wide<T> combine(wide<T> a, wide<T> b) {
     }
 }
 
+/// Register `v` of those from `from` on. Two registers of bfloat16 take the even and the odd elements of one load,
+/// which needs no shuffle, since a bfloat16 is the upper half of its float.
 template <class T, operation Op>
-TUTTI_TARGET inline wide<T> operand(const std::byte* from, const double* scales, std::size_t source) {
-    if constexpr (Op == operation::avg) {
-        return pin(load<T>(from) * static_cast<accumulator_t<T>>(scales[source]));
+TUTTI_TARGET inline wide<T> operand(const std::byte* from, std::size_t v, accumulator_t<T> scale) {
+    wide<T> value;
+    if constexpr (std::same_as<T, bfloat16>) {
+        const auto pairs = load_raw<words>(from + (v / 2 * width));
+        value = (wide<T>)(v % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
     } else {
-        return load<T>(from);
+        value = load<T>(from + (v * lanes<T> * sizeof(T)));
     }
+    if constexpr (Op == operation::avg) value = pin(value * scale);
+    return value;
 }
 
-/// Reduces `Vectors` registers at a time from `at` on, and returns where it stopped. Several independent chains of
-/// additions hide each other's latency. `job` is a copy, which tells the compiler that no store changes it.
+/// Reduces two or four registers at a time from `at` on, and returns where it stopped. Several independent chains
+/// of additions hide each other's latency. `job` is a copy, which tells the compiler that no store changes it.
 template <class T, operation Op, std::size_t Vectors>
 TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t at) {
+    using real = accumulator_t<T>;
     constexpr std::size_t stride = lanes<T> * sizeof(T);
     const bool divides = job.divisor != 1;
+    const auto scale_of = [&](std::size_t source) {
+        return Op == operation::avg ? static_cast<real>(job.scales[source]) : real{};
+    };
+    const std::byte* const first = job.sources[0];
+    const real first_scale = scale_of(0);
     for (; at + (Vectors * stride) <= job.bytes; at += Vectors * stride) {
         wide<T> totals[Vectors];  // NOLINT(*-avoid-c-arrays): std::array would drop the vector attribute
-        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
-            totals[v] = operand<T, Op>(job.sources[0] + at + (v * stride), job.scales, 0);
-        }
+        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(first + at, v, first_scale);
         for (std::size_t source = 1; source < job.sources.size(); ++source) {
             const std::byte* from = job.sources[source] + at;
+            const real scale = scale_of(source);
             TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
-                totals[v] = combine<T, Op>(totals[v], operand<T, Op>(from + (v * stride), job.scales, source));
+                totals[v] = combine<T, Op>(totals[v], operand<T, Op>(from, v, scale));
+            }
+        }
+        if constexpr (Op == operation::avg) {
+            if (divides) {
+                TUTTI_UNROLL for (wide<T>& total : totals) total =
+                    divide(total, wide<T>{} + static_cast<real>(job.divisor));
+            }
+        }
+        if constexpr (real_float<T>) {
+            if (may_hold_nan(totals[0], totals[1]) ||
+                (Vectors > 2 && may_hold_nan(totals[Vectors - 2], totals[Vectors - 1]))) {
+                TUTTI_UNROLL for (wide<T>& total : totals) total = with_one_nan<T>(total);
             }
         }
         TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
-            if constexpr (Op == operation::avg) {
-                if (divides) totals[v] = divide(totals[v], wide<T>{} + static_cast<accumulator_t<T>>(job.divisor));
+            if constexpr (!std::same_as<T, bfloat16>) {
+                store_as_it_is<T>(job.target + at + (v * stride), totals[v]);
+            } else if (v % 2 == 0) {
+                const words pairs =
+                    round_to_upper_halves(totals[v]) >> 16 | (round_to_upper_halves(totals[v + 1]) & 0xffff0000);
+                std::memcpy(job.target + at + (v * stride), &pairs, sizeof pairs);
             }
-            store<T>(job.target + at + (v * stride), totals[v]);
         }
     }
     return at;
@@ -128,6 +171,6 @@ TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t
 
 template <class T, operation Op>
 TUTTI_TARGET void reduce(const reduce_job& job) {
-    const std::size_t done = reduce_vectors<T, Op, 1>(job, reduce_vectors<T, Op, 4>(job, 0));
+    const std::size_t done = reduce_vectors<T, Op, 2>(job, reduce_vectors<T, Op, 4>(job, 0));
     if (done < job.bytes) portable::reduce_from<T, Op>(job, done);
 }
