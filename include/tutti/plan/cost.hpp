@@ -201,6 +201,7 @@ private:
             rank.in_round.fixed += work.per_message;
             rank.in_round.fixed_by_blocks += work.per_message * blocks;
             rank.in_round.growing += again ? 0 : amount * work.per_kibibyte;
+            if (!one.sends && one.ranks.size() > 1) rank.in_round.growing += amount * way.landing_a_kibibyte;
             latency_ = std::max(latency_, way.latency);
 
             const auto source = static_cast<std::size_t>(group_->seat_of(from).host);

@@ -29,7 +29,8 @@ struct tariff {
     picoseconds latency = 0;  ///< the rest of the time from a send to its receipt
     effort sending;
     effort receiving;
-    bool written_once = false;  ///< further readers of a message cost its sender only `per_message`
+    bool written_once = false;           ///< further readers of a message cost its sender only `per_message`
+    picoseconds landing_a_kibibyte = 0;  ///< for data to be reduced, where it cannot be read as it lies
 };
 
 enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, sockets, network };
@@ -96,8 +97,11 @@ public:
                                               {10 * nanosecond, time_per_kibibyte(25'000)},
                                               {10 * nanosecond, time_per_kibibyte(20'000)},
                                               true};
-        static constexpr tariff sockets{
-            2 * microsecond, {10 * microsecond, time_per_kibibyte(2'000)}, {4 * microsecond, time_per_kibibyte(4'000)}};
+        static constexpr tariff sockets{2 * microsecond,
+                                        {10 * microsecond, time_per_kibibyte(2'000)},
+                                        {4 * microsecond, time_per_kibibyte(4'000)},
+                                        false,
+                                        time_per_kibibyte(8'000)};
         return group_->seat_of(from).circle == group_->seat_of(to).circle ? shared_memory : sockets;
     }
 
