@@ -2,8 +2,10 @@
 // With a number of ranks as its argument, it gives the model's row for a host of that many instead.
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <string>
+#include <thread>
 #include <tutti/tutti.hpp>
 #include <vector>
 
@@ -23,13 +25,21 @@ double mapped_for_each_of(std::size_t ranks) {
     return static_cast<double>((shm_segment::bytes_for(ranks) + session::bell_bytes(ranks)) / ranks) / mebibyte;
 }
 
+/// Of the processor, on all threads.
+double milliseconds_to_wait_a_second(tutti::communicator& world) {
+    if (world.rank() == 0) std::this_thread::sleep_for(std::chrono::seconds(1));
+    const std::clock_t before = std::clock();
+    world.barrier();
+    return 1e3 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
     if (argc > 1) {
         const std::size_t ranks = parse_number<std::size_t>(argv[1]).value_or(0);
         if (ranks == 0 || ranks > most_ranks) fail("the argument must be a number of ranks");
-        std::printf("| %zu, by the model | | %zu | %.1f | | |\n", ranks, ranks + 1, mapped_for_each_of(ranks));
+        std::printf("| %zu, by the model | | %zu | %.1f | | | |\n", ranks, ranks + 1, mapped_for_each_of(ranks));
         return 0;
     }
     std::vector<float> data(mebibyte, 1);
@@ -44,7 +54,8 @@ int main(int argc, char** argv) {
     const std::ptrdiff_t open = world.all_reduce(descriptors() - open_before, tutti::max);
     const double shared = world.all_reduce(memory_called("Pss_Shmem:"), tutti::avg);
     const double own = world.all_reduce(memory_called("Pss_Anon:") - private_before, tutti::avg);
+    const double waiting = world.all_reduce(milliseconds_to_wait_a_second(world), tutti::max);
     if (world.rank() != 0) return 0;
-    std::printf("| %d | %.2f | %td | %.1f | %.1f | %.1f |\n", world.size(), seconds, open,
-                mapped_for_each_of(static_cast<std::size_t>(world.size())), shared, own);
+    std::printf("| %d | %.2f | %td | %.1f | %.1f | %.1f | %.1f |\n", world.size(), seconds, open,
+                mapped_for_each_of(static_cast<std::size_t>(world.size())), shared, own, waiting);
 }

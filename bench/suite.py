@@ -79,8 +79,9 @@ def measure(layout: Layout, rounds: int, flags: list[str]) -> Figures:
 def footprints() -> str:
     program = str(PROGRAMS / "tutti-bench-footprint")
     rows = [run([str(PROGRAMS / "tutti"), "run", "-n", ranks, program]) for ranks in ("8", "64")]
-    head = "| ranks on a host | start, s | descriptors | shared MiB, mapped | shared MiB, used | private MiB |\n"
-    return "".join([head, "| --- " * 6 + "|\n", *rows, run([program, "1024"])])
+    head = "| ranks on a host | start, s | descriptors | shared MiB, mapped | shared MiB, used | private MiB |"
+    head += " CPU ms to wait 1 s |\n"
+    return "".join([head, "| --- " * 7 + "|\n", *rows, run([program, "1024"])])
 
 
 def main() -> None:

@@ -29,8 +29,10 @@ using call = std::function<void()>;
 
 struct contender {
     std::string name;
-    /// Collective. Empty where the library has no such call.
-    std::function<call(const task&)> prepare;
+    std::function<call(const task&)> prepare;  ///< collective
+    bool has_reduce_scatter = true;
+
+    [[nodiscard]] bool makes(collective kind) const { return has_reduce_scatter || kind != collective::reduce_scatter; }
 };
 
 /// With the automatic choice.
@@ -41,6 +43,9 @@ std::vector<contender> with_each_algorithm(tutti::communicator& world);
 
 /// All-reduces that take the same bytes for another type, or take their mean.
 std::vector<contender> with_other_arithmetic(tutti::communicator& world);
+
+/// The mean of float32 gradients through `gradient_averager`, on each wire.
+std::vector<contender> with_each_wire(tutti::communicator& world);
 
 /// Collective. Each is empty unless the library was found at build time and can run in this job.
 std::vector<contender> with_mpi(tutti::communicator& world);

@@ -1,6 +1,7 @@
 // Times collectives on tutti, and in the same loop on MPI and Gloo. Start it as any job; under mpirun, MPI takes part.
 //
-//   tutti-bench-collectives [--seconds 0.1] [--largest BYTES] [--benchmark_filter=REGEX] [Google Benchmark's other flags]
+//   tutti-bench-collectives [--seconds 0.1] [--largest BYTES] [--benchmark_filter=REGEX] [Google Benchmark's other
+//   flags]
 //
 // A case is named collective/bytes/contender, where the bytes are all ranks' blocks together. Its time is that of one
 // call on the slowest rank, in the median of five batches.
@@ -23,7 +24,8 @@ namespace {
 
 constexpr std::size_t kibi = 1024;
 constexpr std::size_t mebi = kibi * kibi;
-constexpr std::array<std::size_t, 10> sizes{8, 128, kibi, 16 * kibi, 256 * kibi, mebi, 4 * mebi, 25 * mebi, 128 * mebi, kibi * mebi};
+constexpr std::array<std::size_t, 10> sizes{8,    128,      kibi,      16 * kibi,  256 * kibi,
+                                            mebi, 4 * mebi, 25 * mebi, 128 * mebi, kibi* mebi};
 
 enum class checked : bool { no, yes };
 enum class memory : bool { ordinary, allocated };
@@ -40,7 +42,7 @@ public:
     void add(collective kind, std::size_t bytes, const contender& who, checked check = checked::yes,
              memory where = memory::ordinary) {
         const std::optional<std::size_t> count = floats_in(kind, bytes);
-        if (!count || !who.prepare({kind, {}, {}})) return;
+        if (!count || !who.makes(kind)) return;
         const std::string_view title = collective_names[static_cast<std::size_t>(kind)];
         const auto run = [=, this](benchmark::State& state) {
             const std::size_t block = *count / static_cast<std::size_t>(world_->size());
@@ -48,13 +50,15 @@ public:
             const std::size_t out_count = kind == collective::reduce_scatter ? block : *count;
             std::vector<float> in(in_place ? 0 : kind == collective::all_gather ? block : *count);
             std::vector<float> ordinary(where == memory::ordinary ? out_count : 0);
-            auto allocated = where == memory::allocated ? world_->allocate<float>(out_count) : tutti::shared_buffer<float>();
+            auto allocated =
+                where == memory::allocated ? world_->allocate<float>(out_count) : tutti::shared_buffer<float>();
             const task work{kind, in, where == memory::ordinary ? std::span(ordinary) : std::span(allocated)};
             const call once = who.prepare(work);
             fill(work);
             once();
             if (!world_->all_reduce(check == checked::no || is_right(work), tutti::min))
-                throw std::runtime_error(tutti::detail::concat(who.name, " got ", title, " of ", bytes, " bytes wrong"));
+                throw std::runtime_error(
+                    tutti::detail::concat(who.name, " got ", title, " of ", bytes, " bytes wrong"));
             for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(median_time(once));
             if (who.name == "tutti") state.SetLabel(world_->plan(*count * sizeof(float), title).algorithm);
         };
@@ -73,7 +77,8 @@ private:
     }
 
     void fill(const task& work) const {
-        for (const std::span<float> data : {work.in, work.out}) std::ranges::fill(data, static_cast<float>(world_->rank() + 1));
+        for (const std::span<float> data : {work.in, work.out})
+            std::ranges::fill(data, static_cast<float>(world_->rank() + 1));
     }
 
     [[nodiscard]] bool is_right(const task& work) const {
@@ -121,11 +126,14 @@ void run(double seconds, std::size_t largest, tutti::communicator& world) {
     for (const contender& who : libraries) cases.add(collective::barrier, 0, who);
     for (const std::size_t bytes : sizes) {
         if (bytes > largest) break;
-        for (const contender& who : with_other_arithmetic(world)) cases.add(collective::all_reduce, bytes, who, checked::no);
+        for (const contender& who : with_other_arithmetic(world))
+            cases.add(collective::all_reduce, bytes, who, checked::no);
         for (const contender& who : libraries) cases.add(collective::all_reduce, bytes, who);
         cases.add(collective::all_reduce, bytes, allocating, checked::yes, memory::allocated);
+        for (const contender& who : with_each_wire(world)) cases.add(collective::all_reduce, bytes, who, checked::no);
         for (const contender& who : with_each_algorithm(world)) cases.add(collective::all_reduce, bytes, who);
-        for (const auto kind : {collective::broadcast, collective::all_gather, collective::reduce_scatter, collective::all_to_all}) {
+        for (const auto kind :
+             {collective::broadcast, collective::all_gather, collective::reduce_scatter, collective::all_to_all}) {
             for (const contender& who : libraries) cases.add(kind, bytes, who);
         }
     }
@@ -143,7 +151,8 @@ int main(int argc, char** argv) try {
     auto world = tutti::init();
     std::vector<char*> arguments(argv, argv + argc);
     // Only rank 0 writes the file.
-    std::erase_if(arguments, [&](std::string_view each) { return world.rank() != 0 && each.starts_with("--benchmark_out"); });
+    std::erase_if(arguments,
+                  [&](std::string_view each) { return world.rank() != 0 && each.starts_with("--benchmark_out"); });
     argc = static_cast<int>(arguments.size());
     benchmark::Initialize(&argc, arguments.data());
 

@@ -35,7 +35,7 @@ public:
 private:
     std::vector<std::vector<char>> from_every_rank(std::span<const char> own) {
         std::vector<std::vector<char>> all(static_cast<std::size_t>(world_->size()), {own.begin(), own.end()});
-        for (int rank = 0; std::vector<char>& each : all) {
+        for (int rank = 0; std::vector<char> & each : all) {
             each.resize(world_->all_reduce(rank == world_->rank() ? own.size() : 0, tutti::sum));
             world_->broadcast(each, rank++);
         }
@@ -56,7 +56,8 @@ call gloo_call(const std::shared_ptr<gloo::Context>& context, const task& work) 
             return [context, work] {
                 gloo::AllreduceOptions options(context);
                 options.setOutput(work.out.data(), work.out.size());
-                options.setReduceFunction(static_cast<void (*)(void*, const void*, const void*, std::size_t)>(&gloo::sum<float>));
+                options.setReduceFunction(
+                    static_cast<void (*)(void*, const void*, const void*, std::size_t)>(&gloo::sum<float>));
                 gloo::allreduce(options);
             };
         case collective::broadcast:
@@ -76,12 +77,11 @@ call gloo_call(const std::shared_ptr<gloo::Context>& context, const task& work) 
                 gloo::AlltoallOptions options = with_both(gloo::AlltoallOptions(context));
                 gloo::alltoall(options);
             };
-        case collective::barrier:
+        default:
             return [context] {
                 gloo::BarrierOptions options(context);
                 gloo::barrier(options);
             };
-        default: return nullptr;
     }
 }
 
@@ -97,7 +97,7 @@ std::vector<contender> with_gloo(tutti::communicator& world) {
     const auto context = std::make_shared<gloo::rendezvous::Context>(world.rank(), world.size());
     gathered_store store(world);
     context->connectFullMesh(store, device);
-    return {{"Gloo", [context](const task& work) { return gloo_call(context, work); }}};
+    return {{"Gloo", [context](const task& work) { return gloo_call(context, work); }, false}};
 }
 
 #else

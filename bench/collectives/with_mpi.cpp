@@ -25,11 +25,15 @@ call mpi_call(const task& work, int ranks) {
     const auto count = static_cast<int>(work.out.size());
     const int block = count / ranks;
     switch (work.kind) {
-        case collective::all_reduce: return [=] { MPI_Allreduce(MPI_IN_PLACE, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); };
+        case collective::all_reduce:
+            return [=] { MPI_Allreduce(MPI_IN_PLACE, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); };
         case collective::broadcast: return [=] { MPI_Bcast(out, count, MPI_FLOAT, 0, MPI_COMM_WORLD); };
-        case collective::all_gather: return [=] { MPI_Allgather(in, block, MPI_FLOAT, out, block, MPI_FLOAT, MPI_COMM_WORLD); };
-        case collective::reduce_scatter: return [=] { MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); };
-        case collective::all_to_all: return [=] { MPI_Alltoall(in, block, MPI_FLOAT, out, block, MPI_FLOAT, MPI_COMM_WORLD); };
+        case collective::all_gather:
+            return [=] { MPI_Allgather(in, block, MPI_FLOAT, out, block, MPI_FLOAT, MPI_COMM_WORLD); };
+        case collective::reduce_scatter:
+            return [=] { MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); };
+        case collective::all_to_all:
+            return [=] { MPI_Alltoall(in, block, MPI_FLOAT, out, block, MPI_FLOAT, MPI_COMM_WORLD); };
         default: return [] { MPI_Barrier(MPI_COMM_WORLD); };
     }
 }

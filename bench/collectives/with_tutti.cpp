@@ -1,3 +1,6 @@
+#include <memory>
+#include <tutti/training.hpp>
+
 #include "contender.hpp"
 
 namespace bench {
@@ -11,6 +14,18 @@ contender all_reducer(tutti::communicator& world, const char* name, Op op) {
             }};
 }
 
+contender averager(tutti::communicator& world, const char* name, tutti::gradient_options settings) {
+    return {name, [&world, settings](const task& work) -> call {
+                const auto gradients =
+                    std::make_shared<tutti::gradient_averager>(world, std::array{work.out}, settings);
+                return [gradients] {
+                    if (!gradients->begin_step(1)) return;
+                    gradients->ready(0);
+                    static_cast<void>(gradients->finish_step());
+                };
+            }};
+}
+
 }  // namespace
 
 contender with_tutti(tutti::communicator& world) {
@@ -21,7 +36,8 @@ contender with_tutti(tutti::communicator& world) {
                     case collective::all_reduce: return [&world, out] { world.all_reduce(out, tutti::sum); };
                     case collective::broadcast: return [&world, out] { world.broadcast(out, 0); };
                     case collective::all_gather: return [&world, in, out] { world.all_gather(in, out); };
-                    case collective::reduce_scatter: return [&world, in, out] { world.reduce_scatter(in, out, tutti::sum); };
+                    case collective::reduce_scatter:
+                        return [&world, in, out] { world.reduce_scatter(in, out, tutti::sum); };
                     case collective::all_to_all: return [&world, in, out] { world.all_to_all(in, out); };
                     default: return [&world] { world.barrier(); };
                 }
@@ -42,6 +58,12 @@ std::vector<contender> with_other_arithmetic(tutti::communicator& world) {
     using namespace tutti;
     return {all_reducer<automatic, bfloat16>(world, "bfloat16", sum),
             all_reducer<automatic, float16>(world, "float16", sum), all_reducer<automatic>(world, "avg", avg)};
+}
+
+std::vector<contender> with_each_wire(tutti::communicator& world) {
+    constexpr auto narrow = tutti::wire_format::bfloat16;
+    return {averager(world, "gradients", {}), averager(world, "gradients_bfloat16", {.wire = narrow}),
+            averager(world, "gradients_bfloat16_between_hosts", {.wire = narrow, .only_between_hosts = true})};
 }
 
 }  // namespace bench
