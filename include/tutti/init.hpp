@@ -32,7 +32,7 @@ inline communicator communicator_of(native_world world) {
     if (size < 1 || size > most_ranks || rank < 0 || rank >= size)
         fail("init: there is no rank ", rank, " in a world of ", size, "; ranks count from 0");
     if (!exchange && size > 1) fail("init: the exchange function is empty");
-    const placement self{.rank = rank, .size = size, .launcher = concat(launcher), .meeting = {venue::exchange}};
+    const placement self{.rank = rank, .size = size, .launcher = launcher, .meeting = {venue::exchange}};
     return join_world(self, effective_options(given, environment::of_this_process()), std::move(exchange));
 }
 

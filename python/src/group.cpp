@@ -1,5 +1,6 @@
 #include "group.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 #include <utility>
@@ -57,12 +58,13 @@ std::shared_ptr<group> group::open(communicator ranks) {
 }
 
 void group::close_all() {
-    const std::vector<std::shared_ptr<group>> all = open_groups();
+    std::vector<std::shared_ptr<group>> all = open_groups();
+    std::reverse(all.begin(), all.end());
     std::exception_ptr interruption;
-    for (auto each = all.rbegin(); each != all.rend(); ++each) {
+    for (const std::shared_ptr<group>& each : all) {
         try {
-            if (interruption) (*each)->give_up("was interrupted by a signal");
-            (*each)->close(patience_at_exit);
+            if (interruption) each->give_up("was interrupted by a signal");
+            each->close(patience_at_exit);
         } catch (...) {
             interruption = std::current_exception();
         }

@@ -39,7 +39,8 @@ public:
 
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
         if (parts_.size() == 1) return parts_.front()->getFuture();
-        c10::List<c10::intrusive_ptr<c10::ivalue::Future>> each(c10::FutureType::create(c10::ListType::ofTensors()));
+        const c10::List<c10::intrusive_ptr<c10::ivalue::Future>> each(
+            c10::FutureType::create(c10::ListType::ofTensors()));
         for (const auto& part : parts_) each.push_back(part->getFuture());
         const auto join = [each](c10::ivalue::Future& /*all*/) {
             std::vector<at::Tensor> all;

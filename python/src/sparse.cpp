@@ -52,7 +52,7 @@ void all_reduce_sparse(job& into, const at::Tensor& tensor, const c10d::ReduceOp
     const at::Tensor indices = gather_rows(own._indices().t());
     const at::Tensor values = gather_rows(own._values());
     into.afterwards.emplace_back([=, divisor = averages ? ranks.size() : 1] {
-        at::Tensor total =
+        const at::Tensor total =
             at::_sparse_coo_tensor_unsafe(indices.t(), values, tensor.sizes(), tensor.options()).coalesce();
         if (divisor != 1) total._values().div_(divisor);
         tensor.copy_(total);

@@ -36,7 +36,7 @@ inline constexpr std::size_t width = 32;
 
 template <class Vector>
 TUTTI_TARGET inline bool may_hold_nan(Vector a, Vector b) {
-    unsigned signs = 0;
+    unsigned signs = 0;  // NOLINT(misc-const-correctness): the assembly writes it
     if constexpr (sizeof a[0] == 4) {
         asm("vcmpunordps {%2, %1, %1|%1, %1, %2}\n\tvmovmskps {%1, %0|%0, %1}" : "=r"(signs), "+x"(a) : "x"(b));
     } else {

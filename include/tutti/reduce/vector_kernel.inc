@@ -122,6 +122,27 @@ TUTTI_TARGET inline wide<T> operand(const std::byte* from, std::size_t v, accumu
     return value;
 }
 
+/// As `operand` has laid them out.
+template <class T, std::size_t Vectors>
+[[gnu::always_inline]] TUTTI_TARGET inline void store_totals(std::byte* to, wide<T>* totals) {
+    constexpr std::size_t stride = lanes<T> * sizeof(T);
+    if constexpr (real_float<T>) {
+        if (may_hold_nan(totals[0], totals[1]) ||
+            (Vectors > 2 && may_hold_nan(totals[Vectors - 2], totals[Vectors - 1]))) {
+            TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = with_one_nan<T>(totals[v]);
+        }
+    }
+    TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
+        if constexpr (!std::same_as<T, bfloat16>) {
+            store_as_it_is<T>(to + (v * stride), totals[v]);
+        } else if (v % 2 == 0) {
+            const words pairs =
+                round_to_upper_halves(totals[v]) >> 16 | (round_to_upper_halves(totals[v + 1]) & 0xffff0000);
+            std::memcpy(to + (v * stride), &pairs, sizeof pairs);
+        }
+    }
+}
+
 /// Reduces two or four registers at a time from `at` on, and returns where it stopped. Several independent chains
 /// of additions hide each other's latency. `job` is a copy, which tells the compiler that no store changes it.
 template <class T, operation Op, std::size_t Vectors>
@@ -150,21 +171,7 @@ TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t
                     divide(total, wide<T>{} + static_cast<real>(job.divisor));
             }
         }
-        if constexpr (real_float<T>) {
-            if (may_hold_nan(totals[0], totals[1]) ||
-                (Vectors > 2 && may_hold_nan(totals[Vectors - 2], totals[Vectors - 1]))) {
-                TUTTI_UNROLL for (wide<T>& total : totals) total = with_one_nan<T>(total);
-            }
-        }
-        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
-            if constexpr (!std::same_as<T, bfloat16>) {
-                store_as_it_is<T>(job.target + at + (v * stride), totals[v]);
-            } else if (v % 2 == 0) {
-                const words pairs =
-                    round_to_upper_halves(totals[v]) >> 16 | (round_to_upper_halves(totals[v + 1]) & 0xffff0000);
-                std::memcpy(job.target + at + (v * stride), &pairs, sizeof pairs);
-            }
-        }
+        store_totals<T, Vectors>(job.target + at, totals);
     }
     return at;
 }

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "gpu/doubles.hpp"
@@ -25,14 +26,12 @@ thread_local c10::DeviceIndex current_device = 0;
 thread_local std::array<c10::StreamId, 8> current_streams{};
 
 /// A stream's number is its handle.
-stream_handle handle_of(c10::StreamId id) {
-    return reinterpret_cast<stream_handle>(id);
-}  // NOLINT(performance-no-int-to-ptr)
+stream_handle handle_of(c10::StreamId id) { return std::bit_cast<stream_handle>(id); }
 c10::StreamId& current_stream(c10::DeviceIndex device) { return current_streams.at(static_cast<std::size_t>(device)); }
 
 /// Calls CUDA, with the device current.
 template <class Call>
-int on(c10::DeviceIndex device, Call call) {
+int on(c10::DeviceIndex device, const Call& call) {
     const tutti::detail::device gpu(device);
     const tutti::detail::device::scope current(gpu);
     const int code = call(gpu.cuda());
