@@ -10,7 +10,9 @@
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <gloo/transport/tcp/device.h>
+#include <sched.h>
 
+#include <cstring>
 #include <memory>
 #endif
 
@@ -19,6 +21,24 @@ namespace bench {
 #if defined(TUTTI_BENCH_GLOO)
 
 namespace {
+
+/// Gloo moves its data on a second thread, so it is far slower in a rank that is bound to one core.
+class unbound {
+public:
+    unbound() {
+        cpu_set_t all;
+        std::memset(&all, 0xff, sizeof all);
+        sched_getaffinity(0, sizeof before_, &before_);
+        sched_setaffinity(0, sizeof all, &all);
+    }
+
+    unbound(const unbound&) = delete;
+    unbound& operator=(const unbound&) = delete;
+    ~unbound() { sched_setaffinity(0, sizeof before_, &before_); }
+
+private:
+    cpu_set_t before_{};
+};
 
 /// Every rank sets the same number of keys as Gloo connects, so each `set` can be an all-gather.
 class gathered_store final : public gloo::rendezvous::HashStore {
@@ -93,11 +113,16 @@ std::vector<contender> with_gloo(tutti::communicator& world) {
     where.iface = tutti::detail::environment::of_this_process().get("GLOO_SOCKET_IFNAME");
     if (where.iface.empty() && world.local_size() == world.size()) where.iface = "lo";
     if (!world.all_reduce(!where.iface.empty(), tutti::min)) return {};
+    const unbound for_its_thread;
     auto device = gloo::transport::tcp::CreateDevice(where);
     const auto context = std::make_shared<gloo::rendezvous::Context>(world.rank(), world.size());
     gathered_store store(world);
     context->connectFullMesh(store, device);
-    return {{"Gloo", [context](const task& work) { return gloo_call(context, work); }, false}};
+    return {{"Gloo",
+             [context](const task& work) -> call {
+                 return [free = std::make_shared<unbound>(), once = gloo_call(context, work)] { once(); };
+             },
+             false}};
 }
 
 #else

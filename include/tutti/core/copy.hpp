@@ -45,11 +45,15 @@ inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes
 /// Waits until the stores so far have left this core, for the sake of timing them.
 inline void finish_stores() { asm volatile("mfence" ::: "memory"); }
 
+/// The compiler's built-in would only fetch the line for reading, unless told of the processor.
+inline void prefetch_to_write(const void* line) { asm volatile("prefetchw %0" ::"m"(*static_cast<const char*>(line))); }
+
 #else
 
 inline constexpr bool can_stream = false;
 inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) { copy_bytes(to, from, bytes); }
 inline void finish_stores() {}
+inline void prefetch_to_write(const void* line) { __builtin_prefetch(line, 1); }
 
 #endif
 

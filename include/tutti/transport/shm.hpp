@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/transport/shm_allocations.hpp"
@@ -105,6 +106,7 @@ public:
             taken_back(from.peer);
         }
         source.read_count->store(++source.read, std::memory_order_release);
+        __builtin_prefetch(&source.slots[source.read & (segment_.depth() - 1)]);
         source.bell->ring();
     }
 
@@ -192,6 +194,8 @@ private:
             } else if (!beside_stamp) {
                 outbox.held(to);
             }
+            // Not the next slot, which its reader may be watching already.
+            prefetch_to_write(&to.slots[(to.written + 1) & (segment_.depth() - 1)]);
             to.bell->ring();
         }
         return true;
