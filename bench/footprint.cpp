@@ -22,7 +22,8 @@ double memory_called(std::string_view name) {
 std::ptrdiff_t descriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
 double mapped_for_each_of(std::size_t ranks) {
-    return static_cast<double>((shm_segment::bytes_for(ranks) + session::bell_bytes(ranks)) / ranks) / mebibyte;
+    return static_cast<double>(shm_segment::bytes_for(ranks) + session::bell_bytes(ranks)) /
+           static_cast<double>(ranks * mebibyte);
 }
 
 /// Of the processor, on all threads.

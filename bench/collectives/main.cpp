@@ -48,7 +48,8 @@ public:
             const std::size_t block = *count / static_cast<std::size_t>(world_->size());
             const bool in_place = kind == collective::all_reduce || kind == collective::broadcast;
             const std::size_t out_count = kind == collective::reduce_scatter ? block : *count;
-            std::vector<float> in(in_place ? 0 : kind == collective::all_gather ? block : *count);
+            const std::size_t in_count = kind == collective::all_gather ? block : *count;
+            std::vector<float> in(in_place ? 0 : in_count);
             std::vector<float> ordinary(where == memory::ordinary ? out_count : 0);
             auto allocated =
                 where == memory::allocated ? world_->allocate<float>(out_count) : tutti::shared_buffer<float>();

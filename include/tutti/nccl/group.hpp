@@ -87,7 +87,7 @@ public:
 
     /// Inside `under_watch`.
     template <class Condition>
-    void await(Condition met) {
+    void await(const Condition& met) {
         if (met()) return;
         const deadline limit(timeout());
         deadline next_look(std::min<duration>(timeout() / 4, std::chrono::seconds(1)));
