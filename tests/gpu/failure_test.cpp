@@ -60,6 +60,20 @@ TEST_CASE("an error that NCCL reports in the middle of a call fails every rank")
     });
 }
 
+TEST_CASE("a call that fails while NCCL is still launching it leaves its stream and its buffer free to go") {
+    on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
+        if (gpu.rank() == 0) {
+            const auto own = stream_on(gpu.device());
+            const buffer<float> data(gpu.device(), std::vector<float>(8), own.get());
+            // Start-up connects only neighbours, so this launch waits for rank 2.
+            expect_error([&] { gpu.send(data.span(), 2, own.get()); }, "called abort()", {2});
+            stall(own.get(), 0ms);
+        }
+        if (gpu.rank() == 2) std::this_thread::sleep_for(300ms), gpu.abort();
+        expect_failure(gpu, stream, [&] { gpu.broadcast(device_span<float>(), 2, stream); }, "called abort()", {2});
+    });
+}
+
 TEST_CASE("a call that NCCL never ends stops at the timeout") {
     on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         gpu.set_timeout(500ms);

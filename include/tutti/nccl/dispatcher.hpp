@@ -82,17 +82,24 @@ private:
         const nccl_table& nccl = comm_of(involved_.front()).nccl();
         int result = nccl.group_start();
         if (nccl_handle::is_failure(result)) return result;
+
         try {
             for (const batch* each : involved_) {
                 const device::scope current(each->group().gpu());  // which says whose the default stream is
                 if (!nccl_handle::is_failure(result)) result = (each->*add)(comm_of(each));
             }
         } catch (...) {
-            nccl.group_end();
+            end_group(nccl);
             throw;
         }
-        const int ended = nccl.group_end();
+        const int ended = end_group(nccl);
         return nccl_handle::is_failure(result) ? result : ended;
+    }
+
+    int end_group(const nccl_table& nccl) {
+        const int result = nccl.group_end();
+        for (const batch* each : involved_) comm_of(each).note_group(result);
+        return result;
     }
 
     static nccl_handle& comm_of(const batch* one) { return *one->group().held().comm; }

@@ -75,7 +75,10 @@ public:
         for (device_group* each : groups) {
             if (each->books().failed()) each->watchdog_->condemn();
         }
-        if (thrown) std::rethrow_exception(thrown);
+        if (thrown) {
+            outlast_launches(groups);
+            std::rethrow_exception(thrown);
+        }
         for (device_group* each : groups) each->require_usable();
     }
 
@@ -176,6 +179,16 @@ private:
         return error(concat("waited ", name_duration(timeout()), " for GPU work, though every rank has made the calls",
                             "\nNCCL is stuck, or some GPU is on work of its own. NCCL_DEBUG=INFO may tell which."),
                      counting(size()));
+    }
+
+    /// A program that gets an error may destroy its streams and buffers at once, so NCCL must be done launching on
+    /// them. An abort sees to that first, and may then wait long for other ranks: hence the limit.
+    [[gnu::cold]] static void outlast_launches(std::span<device_group* const> groups) {
+        const deadline limit(watchdog::time_for_farewells + std::chrono::seconds(1));
+        for (const device_group* each : groups) {
+            const std::shared_ptr<nccl_handle>& comm = each->held_->comm;
+            for (const backoff waited; comm && comm->is_launching() && !limit.passed();) waited.pause();
+        }
     }
 
     /// A group that has its verdict keeps it, and is the one that speaks.

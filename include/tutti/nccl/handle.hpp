@@ -42,8 +42,17 @@ public:
     [[nodiscard]] bool has_launched() {
         const std::lock_guard lock(turn);
         int ranks = 0;
-        return ask() == nccl_table::success && nccl_.count(comm_, &ranks) == nccl_table::success;
+        const bool launched = ask() == nccl_table::success && nccl_.count(comm_, &ranks) == nccl_table::success;
+        if (launched) launching_ = false;
+        return launched;
     }
+
+    /// Takes what ending a group of its calls returned.
+    void note_group(int result) { launching_ = result == nccl_table::in_progress; }
+
+    /// For the thread that makes the calls: whether a thread of NCCL's may still use their streams and buffers.
+    /// Ending the communicator ends that too.
+    [[nodiscard]] bool is_launching() { return launching_ && !has_launched(); }
 
     /// For any other thread. Asking NCCL may free what its last group left, so it is not asked beside a thread that is
     /// inside, nor beside a program that has the communicator.
@@ -87,6 +96,7 @@ public:
             state == nccl_table::success ? nccl_.destroy(comm) : nccl_.abort(comm);
         } catch (const error&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, and NCCL's work with it
         }
+        launching_ = false;
     }
 
     std::mutex turn;
@@ -103,6 +113,7 @@ private:
     device gpu_;
     ncclComm* comm_ = nullptr;
     std::atomic<bool> lent_ = false;
+    std::atomic<bool> launching_ = false;
     std::atomic<int> last_state_ = nccl_table::success;
 };
 

@@ -46,6 +46,9 @@ struct kinship {
 
 class watchdog {
 public:
+    /// How long it puts off an abort for ranks that have not yet said that they know.
+    static constexpr std::chrono::seconds time_for_farewells{2};
+
     /// `comm` may be null. `books` and `carrier` must outlive the watchdog.
     [[gnu::cold]] watchdog(ledger& books, errands& carrier, std::shared_ptr<nccl_handle> comm, kinship kin,
                            const options& settings)
@@ -105,7 +108,7 @@ private:
             if (unconfirmed && quiet.passed()) warn(quiet);
             return caller_inside || kin_.program_knows() || given_up.passed();
         });
-        const deadline limit(std::chrono::seconds(2));
+        const deadline limit(time_for_farewells);
         for (const backoff waited; comm_ && !all_have_spoken() && !limit.passed();) waited.pause();
         if (comm_) kin_.ends->take([comm = comm_] { comm->abort(); });
         carrier_->release_stream();
