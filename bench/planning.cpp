@@ -1,9 +1,9 @@
 // How long a rank of a large job takes to plan: from the others' reports to a program that can run.
 #include <benchmark/benchmark.h>
 
-#include <tutti/engine/census.hpp>
 #include <tutti/plan/device_fabric.hpp>
-#include <tutti/plan/explain.hpp>
+#include <tutti/plan/report.hpp>
+#include <tutti/world/census.hpp>
 
 namespace {
 

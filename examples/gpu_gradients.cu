@@ -59,7 +59,7 @@ __global__ void backward(const float* samples, const float* weights, const float
 }
 
 __global__ void descend(float* parameters, const float* gradient, const tutti::gradient_summary* summary) {
-    if (!summary->not_finite) parameters[threadIdx.x] -= 0.2F * gradient[threadIdx.x];
+    if (summary->finite) parameters[threadIdx.x] -= 0.2F * gradient[threadIdx.x];
 }
 
 /// Keeps a value only if every rank has it.

@@ -1,10 +1,10 @@
 // Whole messages from another rank, each parsed and then used as its receiver uses it.
 #include <array>
-#include <tutti/engine/census.hpp>
 #include <tutti/health/blame.hpp>
 #include <tutti/health/council.hpp>
 #include <tutti/launch/contact.hpp>
 #include <tutti/launch/routes.hpp>
+#include <tutti/world/census.hpp>
 
 #include "harness.hpp"
 
@@ -64,7 +64,7 @@ void contact_lines(std::string_view input) {
 /// Each piece is a subject, a sender and the content: a farewell, an inquiry, a testimony or a proposal.
 void notices(std::string_view input) {
     mailroom room(ranks, std::make_shared<doorbell>());
-    const group_links links{nullptr, room.open_inbox().box, lean_vector<member>(ranks), 0};
+    const group_links links{room.open_inbox().box, lean_vector<member>(ranks), 0};
     for (const std::string& piece : pieces_of(input)) {
         std::string_view rest = piece;
         const auto about = static_cast<notice::subject>(fuzz::choose(rest, 6));

@@ -62,6 +62,11 @@ function(tutti_script_test name script)
 endfunction()
 
 tutti_script_test("misuse that types rule out is refused in plain words" compile/refusals.sh)
+list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_headers)
+add_test(NAME "a program that uses every public name compiles"
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${mpi_headers}
+                 ${CMAKE_CURRENT_SOURCE_DIR}/compile/public_names.cpp)
+set_tests_properties("a program that uses every public name compiles" PROPERTIES ${tutti_test_properties})
 tutti_script_test("no compiler flag changes a result" reduce/flags.sh)
 tutti_script_test("the package works installed and fetched with git" package/consume.sh ${PROJECT_BINARY_DIR})
 

@@ -8,12 +8,12 @@
 #include "tutti/core/operators.hpp"
 #include "tutti/cuda/gradient_store.hpp"
 #include "tutti/cuda/span.hpp"
-#include "tutti/training/device_workshop.hpp"  // what training.hpp needs for tensors on a GPU
 
 namespace tutti {
 
-/// The result is the sum over ranks of `weight * gradient`, divided by `total_weight` and by the loss scale.
-struct averaging {
+/// For `gradient_bucket::average`. The result is the sum over ranks of `weight * gradient`, divided by `total_weight`
+/// and by the loss scale.
+struct bucket_options {
     float weight = 1;        ///< this rank's, such as its number of samples; with 0 even its NaNs count for nothing
     float total_weight = 0;  ///< of all ranks; leave it at 0 if each has weight 1
     float loss_scale = 1;
@@ -32,6 +32,7 @@ class gradient_bucket {
                   "tutti: gradients travel as float, bfloat16 or float16, or as __nv_bfloat16 or __half");
 
 public:
+    /// `device` is as CUDA numbers it. Throws if a tensor is elsewhere, or if two overlap.
     gradient_bucket(int device, std::span<const device_span<float>> tensors)
         : store_(device, detail::element_of<wire>(), tensors) {}
 
@@ -40,7 +41,7 @@ public:
 
     /// Replaces each tensor by its mean over the ranks of `gpu`: `pack`, one all-reduce and `unpack`.
     template <class Communicator>
-    void average(Communicator& gpu, stream_handle stream, const averaging& settings = {}) {
+    void average(Communicator& gpu, stream_handle stream, const bucket_options& settings = {}) {
         const detail::mean_factors factors =
             detail::weigh_gradients(detail::element_of<wire>(), settings.weight, settings.total_weight, gpu.size());
         const float divisor = factors.divisor * settings.loss_scale;

@@ -10,7 +10,7 @@
 namespace tutti::mpi {
 
 /// Shared memory to the ranks of this host, and MPI to the rest; with TUTTI_TRANSPORT=mpi, MPI to all.
-using communicator = basic_communicator<composed_transport<native_transport, detail::mpi_transport>>;
+using communicator = basic_communicator<detail::composed_transport<detail::native_transport, detail::mpi_transport>>;
 
 /// As a call's algorithm: the MPI library's own collective, where it has one that means the same.
 using collective = detail::library_collective;

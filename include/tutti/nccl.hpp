@@ -12,14 +12,15 @@
 #include <vector>
 
 #include "tutti/cuda.hpp"
-#include "tutti/gpu_communicator.hpp"
+#include "tutti/front/gpu_communicator.hpp"
 #include "tutti/nccl/siblings.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti {
 namespace nccl {
 
-using communicator = basic_communicator<native_transport, gpu_memory>;
+/// What `attach` makes of a `tutti::communicator`.
+using communicator = basic_communicator<detail::native_transport, detail::gpu_memory>;
 
 /// As a call's algorithm: NCCL's own collective, wherever it has one that means the same.
 using collective = detail::nccl_collective;

@@ -6,6 +6,6 @@
 #elif !defined(__linux__)
 #error "tutti runs on Linux only"
 #else
-#include "tutti/communicator.hpp"
-#include "tutti/init.hpp"
+#include "tutti/front/communicator.hpp"
+#include "tutti/front/init.hpp"
 #endif

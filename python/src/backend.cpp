@@ -7,6 +7,7 @@
 
 #include "errors.hpp"
 #include "sparse.hpp"
+#include "timeout.hpp"
 
 namespace tutti::pytorch {
 
@@ -36,8 +37,6 @@ void require_pairs(const backend::tensors& out, const backend::tensors& in, cons
 
 }  // namespace
 
-duration limit_of(std::chrono::milliseconds timeout) { return timeout > kNoTimeout ? timeout : forever; }
-
 backend::backend(std::shared_ptr<group> ranks, std::chrono::milliseconds timeout, bool sees_gpus)
     : Backend(ranks->host().rank(), ranks->host().size()),
       group_(std::move(ranks)),
@@ -55,10 +54,8 @@ backend::~backend() {
 
 c10::intrusive_ptr<backend> backend::subgroup(const std::vector<int>& ranks, std::chrono::milliseconds timeout) {
     return for_pytorch(group_->footnote(), [&] {
-        options settings;
-        settings.timeout = limit_of(timeout);
-        const duration limit = detail::with_variables(settings, detail::environment::of_this_process()).timeout;
-        return c10::make_intrusive<backend>(group_->subgroup(ranks, limit), timeout, sees_gpus_);
+        return c10::make_intrusive<backend>(group_->subgroup(ranks, settings_for(timeout).timeout), timeout,
+                                            sees_gpus_);
     });
 }
 

@@ -12,9 +12,6 @@
 
 namespace tutti::pytorch {
 
-/// PyTorch's 0 means no limit.
-duration limit_of(std::chrono::milliseconds timeout);
-
 class backend final : public c10d::Backend {
 public:
     using tensors = std::vector<at::Tensor>;

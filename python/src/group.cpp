@@ -16,19 +16,34 @@
 namespace tutti::pytorch {
 namespace {
 
-/// The groups that are open, oldest first, after adding one if it is given.
-std::vector<std::shared_ptr<group>> open_groups(const std::shared_ptr<group>& another = nullptr) {
-    static std::mutex mutex;
-    static auto& known = *new std::vector<std::weak_ptr<group>>;  // the watcher of Ctrl-C outlasts static objects
-    std::vector<std::shared_ptr<group>> alive;
-    const std::lock_guard lock(mutex);
-    std::erase_if(known, [](const auto& each) { return each.expired(); });
-    if (another) known.push_back(another);
-    for (const auto& each : known) {
-        if (auto held = each.lock(); held && !held->host().in_forked_child()) alive.push_back(std::move(held));
+/// The groups of this process, oldest first.
+class registry {
+public:
+    /// Never destroyed: the watcher of Ctrl-C outlasts static objects.
+    static registry& get() {
+        static auto* const one = new registry;
+        return *one;
     }
-    return alive;
-}
+
+    void add(const std::shared_ptr<group>& made) {
+        const std::lock_guard lock(mutex_);
+        std::erase_if(known_, [](const auto& each) { return each.expired(); });
+        known_.push_back(made);
+    }
+
+    std::vector<std::shared_ptr<group>> alive() {
+        std::vector<std::shared_ptr<group>> found;
+        const std::lock_guard lock(mutex_);
+        for (const auto& each : known_) {
+            if (auto held = each.lock(); held && !held->host().in_forked_child()) found.push_back(std::move(held));
+        }
+        return found;
+    }
+
+private:
+    std::mutex mutex_;
+    std::vector<std::weak_ptr<group>> known_;
+};
 
 std::string footnote_for(host_path& path) {
     constexpr int most_listed = 16;
@@ -53,29 +68,32 @@ std::shared_ptr<group> group::open(communicator ranks) {
     const std::shared_ptr<group> made(new group(std::move(ranks)), [](group* ended) {
         if (!ended->host().in_forked_child()) delete ended;
     });
-    open_groups(made);
+    registry::get().add(made);
     return made;
 }
 
 void group::close_all() {
-    std::vector<std::shared_ptr<group>> all = open_groups();
+    std::vector<std::shared_ptr<group>> all = registry::get().alive();
     std::reverse(all.begin(), all.end());
+    std::exception_ptr failure;
     std::exception_ptr interruption;
     for (const std::shared_ptr<group>& each : all) {
         try {
             if (interruption) each->give_up("was interrupted by a signal");
             each->close(patience_at_exit);
-        } catch (...) {
+        } catch (const error&) {
+            if (!failure) failure = std::current_exception();
+        } catch (...) {  // what a signal's handler raised
             interruption = std::current_exception();
         }
     }
     finisher::drain();
-    if (interruption) std::rethrow_exception(for_pytorch(interruption, ""));
+    if (interruption || failure) std::rethrow_exception(for_pytorch(interruption ? interruption : failure, ""));
 }
 
 void group::heed_ctrl_c() {
     watch_for_ctrl_c([] {
-        for (const std::shared_ptr<group>& each : open_groups()) {
+        for (const std::shared_ptr<group>& each : registry::get().alive()) {
             each->gpu().give_up_if_busy("was interrupted by Ctrl-C");
             if (each->host().has_calls_under_way()) each->host().give_up("was interrupted by Ctrl-C");
         }
@@ -96,15 +114,16 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
     const bool waits = !in_background || finisher::is_this_thread();
     const c10::intrusive_ptr<host_work> work = host_work::open(std::move(collective), host_, footnote_);
     std::exception_ptr refusal;
-    std::size_t started = 0;
+
     for (const transfer& each : work->transfers()) {
         try {
             if (!refusal)
                 host_->start(each, [it = work.get()](const auto& failure) { it->end_part(failure); }, timeout, waits);
-            ++started;
+
         } catch (const std::exception& cause) {
             refusal = std::current_exception();
-            if (started > 0) host_->give_up(detail::concat("could make only part of a call: ", cause.what()));
+            if (&each != work->transfers().data())
+                host_->give_up(detail::concat("could make only part of a call: ", cause.what()));
         }
         if (refusal) work->end_part(refusal);
     }

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "transfer.hpp"
-#include "tutti/communicator.hpp"
+#include "tutti/front/communicator.hpp"
 
 namespace tutti::pytorch {
 

@@ -6,6 +6,7 @@
 #include "finisher.hpp"
 #include "group.hpp"
 #include "interpreter.hpp"
+#include "timeout.hpp"
 
 namespace tutti::pytorch {
 
@@ -68,9 +69,7 @@ void host_work::conclude() noexcept {
 
 bool host_work::wait(std::chrono::milliseconds timeout) {
     for_pytorch(footnote_, [&] {
-        if (ended_ ||
-            path_->await([&] { return ended_.load(); }, timeout > kNoTimeout ? deadline(timeout) : deadline()))
-            return;
+        if (ended_ || path_->await([&] { return ended_.load(); }, deadline(limit_of(timeout)))) return;
         job_.refuse("rank ", rank_, " has waited ", detail::name_duration(timeout),
                     ", which is the timeout that wait() was given. The call goes on.");
     });

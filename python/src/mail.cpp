@@ -194,9 +194,9 @@ void mail::require_hope(deadline& last_chance) {
         detail::ledger& books = door.group().books();
         const detail::group_links& links = books.links();
         books.throw_if_failed();
-        if (const std::optional<error> verdict = links.verdict_heard()) throw books.fail(*verdict);
+        if (const std::optional<error> verdict = links.box->verdict_heard()) throw books.fail(*verdict);
         const std::vector<int> dead = links.dead();
-        const bool alone = std::ssize(links.farewells()) + 1 == links.size();
+        const bool alone = links.box->farewell_count() + 1 == links.members.size();
         if ((alone || !dead.empty()) && last_chance.endless()) last_chance = deadline(std::chrono::milliseconds(500));
         if (last_chance.passed() && !dead.empty()) throw books.fail(books.death_of(dead, call));
         if (last_chance.passed()) throw books.fail_here(concat("is in ", call, ", but every other rank has left"));

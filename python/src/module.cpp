@@ -9,6 +9,7 @@
 
 #include "backend.hpp"
 #include "errors.hpp"
+#include "timeout.hpp"
 #include "world.hpp"
 
 namespace {
@@ -28,8 +29,7 @@ c10::intrusive_ptr<backend> start(int rank, int size, const tutti::exchange_func
 /// In seconds, after TUTTI_TIMEOUT has had its say, and whether warnings are wanted.
 std::pair<double, bool> patience(milliseconds timeout) {
     return for_pytorch("", [&] {
-        const tutti::options settings = tutti::detail::with_variables({.timeout = limit_of(timeout)},
-                                                                      tutti::detail::environment::of_this_process());
+        const tutti::options settings = settings_for(timeout);
         return std::pair(settings.timeout.count(), settings.log >= tutti::log_level::warn);
     });
 }
@@ -59,5 +59,6 @@ PYBIND11_MODULE(_native, module) {
     module.def("start", start, waits);
     module.def("patience", patience);
     module.attr("has_device_path") = gpu_line::is_built();
-    py::module_::import("atexit").attr("register")(py::cpp_function(group::close_all));
+    module.def("close_all", group::close_all);
+    py::module_::import("atexit").attr("register")(module.attr("close_all"));
 }

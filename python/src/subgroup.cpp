@@ -94,16 +94,11 @@ communicator make_subgroup(host_path& parent, mail& post, const std::vector<int>
         for (std::size_t i = 0; i < numbers.size(); ++i) members[i].group_number = numbers[i];
 
         detail::group_draft draft(home, std::move(members), box);
-        const int maker = draft.neighbours().front().rank;
-        detail::memory_offer segment;
-        if (maker == draft.rank()) segment = detail::make_shared_memory(draft.segment_bytes());
-        for (const auto& other : draft.neighbours()) {
-            if (segment.mapping && other.rank != maker)
-                draft.links().send(other.rank, detail::notice::subject::memory, "", segment);
-        }
+        draft.offer_segment();
         everyone.all_gather(0);  // nobody may send before all have opened their streams
-        auto memory = segment.mapping ? segment.mapping : detail::await_memory(draft.links(), maker, parent.timeout);
-        return communicator(detail::front_door<native_transport>(home, draft.finish(std::move(memory), timeout)));
+        auto memory = draft.await_segment(ranks, parent.timeout);
+        return communicator(
+            detail::front_door<detail::native_transport>(home, draft.finish(std::move(memory), timeout)));
     } catch (const error& failure) {
         parent.give_up(detail::concat("could not make a new group: ", detail::cause_of(failure)));
         throw error(detail::concat(detail::cause_of(failure), "\nThis was in ", purpose), failure.ranks());

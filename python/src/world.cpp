@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tutti/init.hpp"
+#include "tutti/front/init.hpp"
 
 namespace tutti::pytorch {
 

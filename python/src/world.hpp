@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tutti/communicator.hpp"
+#include "tutti/front/communicator.hpp"
 #include "tutti/launch/pinboard.hpp"
 
 namespace tutti::pytorch {

@@ -317,3 +317,23 @@ def test_a_failure_that_only_spoilt_a_tensor_is_raised_at_the_end_of_the_group()
             dist.destroy_process_group()
 
     on_gpus(2, body, timeout=2, killed=[1])
+
+
+def test_a_failure_that_one_group_raises_at_exit_is_no_signal_to_the_others():
+    def body(rank, gpu):
+        alive, doomed = dist.new_group([0, 1]), dist.new_group([0, 2])
+        if rank == 1:
+            with fails("left before"):
+                dist.all_reduce(torch.ones(1), group=alive)
+            return
+        data = torch.ones(1).to(gpu)
+        dist.all_reduce(data, group=doomed)
+        dist.barrier(doomed)
+        if rank == 2:
+            time.sleep(0.2)
+            die()
+        dist.all_reduce(data, group=doomed)
+        with fails("went away"):
+            _native.close_all()
+
+    on_gpus(3, body, killed=[2])

@@ -33,10 +33,10 @@ def create(options: _DistributedBackendOptions, _backend_options: object) -> _na
     world = backend_of(dist.group.WORLD) if ranks and dist.group.WORLD else None
     if world is not None:
         return world.subgroup(ranks, options.timeout)
-    _, warns = _native.patience(options.timeout)
+    timeout, warns = _native.patience(options.timeout)
     if warns and not ranks and options.group_size == 1 and torch.cuda.device_count() > 1:
         warn_of_idle_gpus()
-    return start(options)
+    return start(options, RollCall(options.store, options.group_rank, options.group_size, timeout, warns))
 
 
 @functools.cache
@@ -49,10 +49,9 @@ def warn_of_idle_gpus() -> None:
     )
 
 
-def start(options: _DistributedBackendOptions) -> _native.Backend:
+def start(options: _DistributedBackendOptions, roll_call: RollCall) -> _native.Backend:
     """Start-up looks at no signals, so it runs on a thread that Ctrl-C can leave behind."""
     rank, size = options.group_rank, options.group_size
-    roll_call = RollCall(options.store, rank, size, *_native.patience(options.timeout))
     sees_gpus = torch.cuda.device_count() > 0
     started: Future[_native.Backend] = Future()
 

@@ -24,10 +24,8 @@ struct forgetful {
     }
 };
 
-using composed = tutti::basic_communicator<tutti::composed_transport<tutti::native_transport, tutti::native_transport>>;
-
 /// Even and odd ranks, each in reverse order.
-composed by_parity(communicator& world) {
+auto by_parity(communicator& world) {
     auto inner = world.split(world.rank() % 2, -world.rank());
     return tutti::compose(std::move(inner), std::move(world));
 }
@@ -58,6 +56,23 @@ TEST_CASE("the user's own algorithm is refused if it is wrong") {
                      "ends without the input of rank", {});
         EXPECT(world.all_reduce<spendthrift>(1, tutti::sum) == 3);
     });
+}
+
+TEST_CASE("the user's own algorithm, operator and transport work together") {
+    /// x -> scale * x + shift. These do not commute, so the result shows the order too.
+    struct step {
+        int scale;
+        int shift;
+    };
+    const auto then = [](step a, step b) { return step{a.scale * b.scale, (a.shift * b.scale) + b.shift}; };
+    handshake_transport::board board;
+    on_ranks(threads(4), [&](communicator& native) {
+        tutti::basic_communicator world(handshake_transport(board, native.rank(), native.size()));
+        std::vector<step> steps(50'000, {2, world.rank() + 1});
+        world.all_reduce<spendthrift>(steps, then);
+        EXPECT(std::ranges::all_of(steps, [](step all) { return all.scale == 16 && all.shift == 8 + 8 + 6 + 4; }));
+    });
+    CHECK(board.carried >= 4 * 3);
 }
 
 TEST_CASE("inner groups inside a host are its islands") {

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 #include <tuple>
-#include <tutti/transport/transport.hpp>
+#include <tutti/tutti.hpp>
 #include <utility>
 #include <vector>
 

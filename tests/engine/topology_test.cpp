@@ -3,6 +3,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "plan/groups.hpp"
 #include "support/data.hpp"
 #include "support/ranks.hpp"
 #include "support/shell.hpp"
@@ -133,4 +134,9 @@ TEST_CASE("a topology that does not fit fails the start on every rank") {
                        {"TUTTI_TOPOLOGY", gpus.folder / "matrix"}});
         expect_error([] { start(); }, "more ranks than GPUs", {4});
     });
+}
+
+TEST_CASE("the summary of a group has the hosts that it is on, and no others") {
+    const auto second_host = part_of(on_hosts(3, 2, 2), std::array{2, 3});
+    CHECK(summary_of(second_host, "here", {}) == "2 ranks on 1 host, from here; transport shm\n  : ranks 0-1, no GPU");
 }

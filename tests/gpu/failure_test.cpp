@@ -62,6 +62,7 @@ TEST_CASE("an error that NCCL reports in the middle of a call fails every rank")
 
 TEST_CASE("a call that fails while NCCL is still launching it leaves its stream and its buffer free to go") {
     on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
+        gpu.barrier();
         if (gpu.rank() == 0) {
             const auto own = stream_on(gpu.device());
             const buffer<float> data(gpu.device(), std::vector<float>(8), own.get());
@@ -70,6 +71,7 @@ TEST_CASE("a call that fails while NCCL is still launching it leaves its stream 
             stall(own.get(), 0ms);
         }
         if (gpu.rank() == 2) std::this_thread::sleep_for(300ms), gpu.abort();
+        if (gpu.rank() == 3) freeze_for(1s);  // which puts off rank 0's abort of NCCL
         expect_failure(gpu, stream, [&] { gpu.broadcast(device_span<float>(), 2, stream); }, "called abort()", {2});
     });
 }

@@ -48,7 +48,7 @@ void pack_and_unpack(const workbench& bench) {
             bucket.unpack(bench.stream(), 3);
             const tutti::gradient_summary summary = summary_of(bench, bucket);
             EXPECT(model.read() == after);
-            EXPECT(!summary.not_finite && std::abs((summary.squared_norm / squares) - 1) < 1e-11);
+            EXPECT(summary.finite && std::abs((summary.squared_norm / squares) - 1) < 1e-11);
             EXPECT(summary.norm == std::sqrt(summary.squared_norm));
             norms.push_back(summary.squared_norm);
         }
@@ -58,7 +58,8 @@ void pack_and_unpack(const workbench& bench) {
 
 /// The mean of one value, which the other ranks pack as `theirs` says.
 template <class Wire>
-float mean_of(const workbench& bench, float value, int ranks, const tutti::averaging& settings = {}, float theirs = 1) {
+float mean_of(const workbench& bench, float value, int ranks, const tutti::bucket_options& settings = {},
+              float theirs = 1) {
     const gradient_model model(bench, {{value}});
     gradient_bucket<Wire> bucket(bench.gpu().ordinal(), model.tensors());
     like_minded_ranks others{bench, ranks, theirs};
@@ -101,7 +102,7 @@ TEST_CASE("gradients are flagged when one is not finite, and never for a large n
             model.write(values);
             bucket.pack(bench.stream());
             bucket.unpack(bench.stream());
-            return summary_of(bench, bucket).not_finite;
+            return !summary_of(bench, bucket).finite;
         };
         EXPECT(flagged(exact, -float_infinity) && flagged(exact, std::nanf("")));
         EXPECT(!flagged(exact, std::numeric_limits<float>::max()));
@@ -182,7 +183,7 @@ TEST_CASE("a bucket refuses what would fault or give a wrong mean", "[gpu][kerne
 
         bucket_of_floats bucket(ordinal, {good.subspan(0, 1), good.subspan(1, 2)});
         like_minded_ranks others{bench, 2, 1};
-        const auto refused = [&](const tutti::averaging& settings, const char* words) {
+        const auto refused = [&](const tutti::bucket_options& settings, const char* words) {
             expect_error([&] { bucket.average(others, bench.stream(), settings); }, words, {});
         };
         refused({.weight = 2}, "needs `total_weight`");

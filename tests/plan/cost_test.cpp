@@ -1,6 +1,6 @@
 #include <tutti/plan/device_fabric.hpp>
-#include <tutti/plan/explain.hpp>
 #include <tutti/plan/imagine.hpp>
+#include <tutti/plan/report.hpp>
 
 #include "plan/groups.hpp"
 #include "support/catch.hpp"

@@ -63,7 +63,7 @@ TEST_CASE("a program and its memory do not grow with the data") {
 TEST_CASE("plans are reused and their cache is bounded") {
     planner plans(on_hosts(4, 1), {});
     const std::weak_ptr<const program> first = plans.plan_for(all_reduce_of(0), {}).steps;
-    for (std::size_t i = 1; i < planner::capacity; ++i) plans.plan_for(all_reduce_of(4 * i), {});
+    for (std::size_t i = 1; i < recent<plan>::capacity; ++i) plans.plan_for(all_reduce_of(4 * i), {});
     CHECK(plans.plan_for(all_reduce_of(0), {}).steps == first.lock());
     plans.plan_for(all_reduce_of(mebibyte), {});
     CHECK(first.expired());

@@ -5,8 +5,8 @@
 #include <set>
 #include <tutti/plan/check.hpp>
 #include <tutti/plan/device_fabric.hpp>
-#include <tutti/plan/explain.hpp>
 #include <tutti/plan/imagine.hpp>
+#include <tutti/plan/report.hpp>
 
 #include "support/catch.hpp"
 #include "support/shell.hpp"

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <tutti/os/files.hpp>
 #include <tutti/os/process.hpp>
-#include <tutti/plan/explain.hpp>
+#include <tutti/plan/report.hpp>
 
 namespace tutti::tools {
 namespace {

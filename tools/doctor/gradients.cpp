@@ -30,8 +30,7 @@ public:
             require(static_cast<float>(seen_->packed[place]) == 2 * gradient(i), "pack gave wrong values");
         }
         require(values_are_scaled_by(0.5), "unpack gave wrong values");
-        require(is_near(seen_->summary.norm, std::sqrt(squares)) && !seen_->summary.not_finite,
-                "unpack gave a wrong norm");
+        require(is_near(seen_->summary.norm, std::sqrt(squares)) && seen_->summary.finite, "unpack gave a wrong norm");
 
         bucket_.clip(1, memory_.stream());
         read_back();
@@ -39,7 +38,7 @@ public:
 
         seen_->values.back() = std::numeric_limits<float>::infinity();
         pack_and_unpack();
-        require(seen_->summary.not_finite, "unpack missed an infinity");
+        require(!seen_->summary.finite, "unpack missed an infinity");
     }
 
 private:

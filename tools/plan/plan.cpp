@@ -8,9 +8,9 @@
 #include <thread>
 #include <tutti/nccl/own_collective.hpp>
 #include <tutti/plan/device_fabric.hpp>
-#include <tutti/plan/explain.hpp>
 #include <tutti/plan/imagine.hpp>
 #include <tutti/plan/islands_pay.hpp>
+#include <tutti/plan/report.hpp>
 
 #include "topo/load.hpp"
 

@@ -58,8 +58,6 @@ consteval form form_of(call_kind kind) {
     return {};
 }
 
-inline constexpr std::size_t collective_kinds = static_cast<std::size_t>(call_kind::barrier) + 1;
-
 inline constexpr std::uint8_t own_algorithm_id = 15;
 
 struct algorithm_entry {

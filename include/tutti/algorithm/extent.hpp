@@ -14,6 +14,8 @@ constexpr int wrap(int index, int count) { return ((index % count) + count) % co
 
 }  // namespace detail
 
+/// A stretch of a call's data. Its ends are in units that stand for fractions of it, and not for elements, so an
+/// algorithm cuts it with `part` and `parts`.
 struct extent {
     std::uint64_t begin = 0;
     std::uint64_t end = 0;

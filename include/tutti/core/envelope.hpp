@@ -5,58 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "tutti/core/call_kind.hpp"
 #include "tutti/core/element.hpp"
 #include "tutti/core/operators.hpp"
 #include "tutti/core/text.hpp"
 
 namespace tutti {
 namespace detail {
-
-enum class call_kind : std::uint8_t {
-    all_reduce,
-    reduce,
-    reduce_scatter,
-    broadcast,
-    all_gather,
-    gather,
-    scatter,
-    all_to_all,
-    barrier,
-    send,
-    recv,
-    split,
-    allocate,
-    attach,
-};
-
-constexpr std::string_view name_of(call_kind kind) {
-    constexpr std::array names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
-                               "gather",     "scatter", "all_to_all",     "barrier",   "send",
-                               "recv",       "split",   "allocate",       "attach"};
-    return name_in(names, kind);
-}
-
-constexpr bool is_pair(call_kind kind) { return kind == call_kind::send || kind == call_kind::recv; }
-
-constexpr bool reduces(call_kind kind) {
-    return kind == call_kind::all_reduce || kind == call_kind::reduce || kind == call_kind::reduce_scatter;
-}
-
-constexpr bool has_root(call_kind kind) {
-    using enum call_kind;
-    return kind == reduce || kind == broadcast || kind == gather || kind == scatter;
-}
-
-/// Whether the data is one block for each rank, and not a single block.
-constexpr bool has_blocks(call_kind kind) {
-    using enum call_kind;
-    return kind == reduce_scatter || kind == all_gather || kind == gather || kind == scatter || kind == all_to_all;
-}
-
-/// Every algorithm has the same form of these, and their counts may be known only pair by pair.
-constexpr bool is_direct_move(call_kind kind) {
-    return kind == call_kind::gather || kind == call_kind::scatter || kind == call_kind::all_to_all;
-}
 
 /// What two ranks must agree on before one uses the other's data. The fields, not a hash, so that errors can quote it.
 struct fingerprint {
@@ -81,13 +36,16 @@ struct fingerprint {
     return text;
 }
 
-}  // namespace detail
-
-/// The label on a piece of data. A transport carries it as plain bytes and need not look inside.
 struct envelope {
-    detail::fingerprint call{};
+    fingerprint call{};
     std::uint32_t weight = 0;       ///< how many ranks' values the piece is a reduction of
     std::uint64_t block_bytes = 0;  ///< the length of the block that it was cut from
 };
+
+}  // namespace detail
+
+/// The label on a piece of data. It is trivially copyable, and a transport carries its bytes. Its members and its
+/// size may change between releases.
+using envelope = detail::envelope;
 
 }  // namespace tutti

@@ -33,10 +33,20 @@ inline std::string_view cause_of(const error& failure) {
     return std::string_view(failure.what()).substr(std::string_view("tutti: ").size());
 }
 
+/// The cause of an error that `reported_by` may have made.
+inline std::string_view cause_of(const error& failure, int reporter) {
+    const std::string name = concat("rank ", reporter, ": ");
+    const std::string_view cause = cause_of(failure);
+    return cause.substr(cause.starts_with(name) ? name.size() : 0);
+}
+
 /// Lower layers do not know which rank they serve; the front door adds it with this.
 [[gnu::cold]] inline error reported_by(int rank, const error& failure) {
     return error(concat("rank ", rank, ": ", cause_of(failure)), failure.ranks());
 }
+
+/// For a rank's own misuse.
+[[gnu::cold]] inline error refusal(int rank, std::string_view cause) { return reported_by(rank, error(cause, {rank})); }
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise(std::initializer_list<phrase> cause) {
     throw error(join_phrases(cause));

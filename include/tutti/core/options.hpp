@@ -16,6 +16,7 @@
 
 namespace tutti {
 
+/// What carries data in host memory.
 enum class transport_choice : std::uint8_t {
     automatic,  ///< shared memory inside a host, TCP between hosts
     tcp,        ///< no shared memory: TCP everywhere, or MPI in a communicator over MPI

@@ -105,6 +105,12 @@ std::optional<Number> parse_number(std::string_view text) {
     return shift < 0 ? static_cast<double>(*whole) / scale : static_cast<double>(*whole) * scale;
 }
 
+/// With at least one blank after it.
+[[gnu::cold]] inline std::string padded(std::string text, std::size_t width) {
+    text.resize(std::max(text.size() + 1, width), ' ');
+    return text;
+}
+
 /// "1 host" or "2 hosts"
 inline std::string counted(int count, std::string_view noun) { return concat(count, " ", noun, count == 1 ? "" : "s"); }
 
@@ -139,6 +145,12 @@ inline std::uint64_t digest(std::string_view text) {
     std::uint64_t hash = 0xcbf29ce484222325;
     for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
     return hash;
+}
+
+/// The same in 32 bits, and never 0.
+inline std::uint32_t short_digest(std::string_view text) {
+    const std::uint64_t hash = digest(text);
+    return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
 }
 
 }  // namespace tutti::detail

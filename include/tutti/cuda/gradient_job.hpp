@@ -12,7 +12,7 @@ namespace tutti {
 struct gradient_summary {
     double squared_norm = 0;
     double norm = 0;
-    bool not_finite = false;  ///< some gradient is infinite or NaN, and so is the norm
+    bool finite = true;  ///< if not, some gradient is infinite or NaN, and so is the norm
 };
 
 namespace detail {

@@ -145,7 +145,7 @@ struct unpack {
         if (job.continues) squares = plus(job.summary->squared_norm, squares);
         job.summary->squared_norm = squares;
         job.summary->norm = root(squares);
-        job.summary->not_finite = (same_bits<std::uint64_t>(squares) & exponent) == exponent;
+        job.summary->finite = (same_bits<std::uint64_t>(squares) & exponent) != exponent;
     }
 };
 
@@ -156,7 +156,7 @@ struct clip {
     float max_norm;
 
     TUTTI_HOST_DEVICE void operator()(thread_place place) const {
-        if (job.summary->not_finite || job.summary->norm <= max_norm) return;
+        if (!job.summary->finite || job.summary->norm <= max_norm) return;
         const auto factor = static_cast<float>(over(static_cast<double>(max_norm), job.summary->norm));
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
             const share mine(job, piece, place.thread);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <span>
 #include <thread>
 #include <vector>
@@ -27,6 +28,8 @@ public:
     [[gnu::cold]] piece_table(const device& gpu, std::span<const gradient_piece> pieces)
         : count_(pieces.size()), memory_(gpu, sizeof(tallies) + pieces.size_bytes()) {
         std::vector<std::byte> image(sizeof(tallies) + pieces.size_bytes());
+        const gradient_summary of_nothing;
+        std::memcpy(&image[offsetof(tallies, summary)], &of_nothing, sizeof of_nothing);
         std::copy_n(std::as_bytes(pieces).begin(), pieces.size_bytes(), image.begin() + sizeof(tallies));
 
         const device_stream stream(gpu);

@@ -63,8 +63,10 @@ public:
     /// Calls `visit(pointer)` for each buffer that has elements and is not ignored on this rank.
     template <class Visit>
     void for_each_used(std::span<const std::byte> in, std::span<const std::byte> out, Visit visit) const {
-        if (!in.empty() && (kind() != call_kind::scatter || at_root())) visit(in.data());
-        if (!out.empty() && (kind() != call_kind::gather || at_root())) visit(out.data());
+        const bool reads = !in.empty() && (kind() != call_kind::scatter || at_root());
+        const bool writes = !out.empty() && (kind() != call_kind::gather || at_root());
+        if (reads) visit(in.data());
+        if (writes && !(reads && in.data() == out.data())) visit(out.data());
     }
 
     template <class... Parts>
@@ -78,7 +80,7 @@ private:
     [[nodiscard]] std::size_t elements(std::size_t bytes) const { return bytes / call_->element_bytes; }
 
     [[noreturn, gnu::cold, gnu::noinline]] void refuse_with(std::initializer_list<phrase> cause) const {
-        throw error(concat("rank ", rank_, ": ", name_of(kind()), ": ", join_phrases(cause)), {rank_});
+        throw refusal(rank_, concat(name_of(kind()), ": ", join_phrases(cause)));
     }
 
     template <class Counts>

@@ -19,7 +19,7 @@ public:
     [[nodiscard]] std::int64_t turn() const { return turn_; }
     [[nodiscard]] const task& current() const { return *at_; }
     [[nodiscard]] std::int64_t slice() const { return turn_ - at_->delay; }
-    [[nodiscard]] piece part() const { return slice() + 1 == at_->slices ? at_->last : at_->full; }
+    [[nodiscard]] piece part() const { return at_->piece_in(slice()); }
 
     /// How many tasks lie behind, over all turns.
     [[nodiscard]] std::int64_t position() const { return position_of(turn_, at_ - first_); }

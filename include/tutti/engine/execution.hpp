@@ -10,11 +10,11 @@
 #include "tutti/core/copy.hpp"
 #include "tutti/core/time.hpp"
 #include "tutti/engine/call.hpp"
-#include "tutti/engine/coroner.hpp"
 #include "tutti/engine/cursor.hpp"
-#include "tutti/engine/mismatch.hpp"
 #include "tutti/engine/order.hpp"
 #include "tutti/engine/workspace.hpp"
+#include "tutti/health/coroner.hpp"
+#include "tutti/health/mismatch.hpp"
 #include "tutti/plan/planner.hpp"
 #include "tutti/reduce/mean.hpp"
 #include "tutti/transport/transport.hpp"
@@ -120,8 +120,7 @@ private:
     }
 
     [[nodiscard]] std::byte* address(const cursor& at, space place) const {
-        const std::size_t start = at.current().origin[index_of(place)] + steps_->slice_start(place, at.slice());
-        return spaces_[index_of(place)] + start + at.part().offset;
+        return spaces_[index_of(place)] + steps_->start_of(at.current(), place, at.slice()) + at.part().offset;
     }
 
     [[nodiscard]] std::uint32_t weight_read_by(const task& reader) const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
 
 #include "tutti/engine/call.hpp"
@@ -19,15 +17,8 @@ struct order {
     fingerprint print;
 };
 
-/// Of all the counts that a call was given rank by rank; never 0.
-inline std::uint32_t digest_of(const lean_vector<std::size_t>& counts) {
-    const std::uint64_t hash =
-        digest({reinterpret_cast<const char*>(counts.data()), counts.size() * sizeof(std::size_t)});
-    return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
-}
-
 inline std::uint32_t counts_digest_of(const call& what, const plan& how) {
-    return what.shape.counted ? digest_of(how.counts.input) : what.announces.counts_digest;
+    return what.shape.counted ? how.counts_digest : what.announces.counts_digest;
 }
 
 /// Numbers a call. A label, and counts that all ranks share, go into the fingerprint's number, where they cost no room.

@@ -17,10 +17,8 @@
 namespace tutti::detail {
 
 template <class Transport>
-tender tender_of([[maybe_unused]] Transport& wire) {
-    if constexpr (tended_transport<Transport>)
-        return {&wire, [](void* same) { static_cast<Transport*>(same)->tend(); }};
-    return {};
+tender tender_of(Transport& wire) {
+    return {&wire, [](void* same) { detail::tend(*static_cast<Transport*>(same)); }};
 }
 
 /// What a thread does when its calls cannot move: spin, then yield, then sleep. Before each sleep it asks whether
@@ -64,7 +62,7 @@ private:
     static constexpr std::chrono::seconds grace{1};
 
     [[gnu::noinline]] void wait_longer(calls stalled, const deadline& wake) {
-        if constexpr (tended_transport<Transport>) nap_ = wire_->tend();
+        nap_ = detail::tend(*wire_);
         if (stage_ == stage::awake) {
             stage_ = stage::yielding;
             yield_until_ = deadline(longest_yield);
@@ -163,7 +161,7 @@ private:
     bool fresh_ticket_ = false;
     bool program_waits_ = true;
     std::uint32_t ticket_ = 0;
-    std::chrono::nanoseconds nap_ = unattended_time<Transport>;
+    std::chrono::nanoseconds nap_{};
     deadline yield_until_;
     deadline broken_by_;
     deadline long_stall_;

@@ -29,10 +29,8 @@ inline void add_in_order(std::vector<int>& ranks, int rank) {
     }
     std::string lines;
     for (std::size_t i = 0; i < std::min(ranks.size(), most_lines); ++i) {
-        testimony said = links.testimony_of(ranks[i]);
-        for (const farewell& last : links.farewells()) {
-            if (last.from == ranks[i]) said = testimony::decode(last.last_testimony);
-        }
+        testimony said = links.last_testimony_of(ranks[i]);
+        if (said.serial == 0) said = links.testimony_of(ranks[i]);
         const call_record& known = said.has_group && said.reached >= by_all.number ? said.last : by_all;
         lines += ranks.size() == 1 ? "\n  its" : concat("\n  ", links.name({ranks[i]}), ":");
         lines += known.number == 0

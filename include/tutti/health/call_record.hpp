@@ -21,8 +21,7 @@ struct call_label {
     std::array<char, 28> start{};
 
     static call_label of(std::string_view text) {
-        const std::uint64_t hash = detail::digest(text);
-        call_label made{text.empty() ? 0 : std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U)};
+        call_label made{text.empty() ? 0 : short_digest(text)};
         text.copy(made.start.data(), made.start.size());
         return made;
     }

@@ -62,7 +62,7 @@ public:
         heard_.assign(own_.ranks.size(), {});
         for (const int rank : members()) hear(rank);
         const std::vector<int> waited_for = awaited();
-        for (const int rank : vigil_.silent_among(links_, waited_for, 0, std::min<duration>(timeout_, longest_silence)))
+        for (const int rank : vigil_.silent_among(links_, waited_for, 0, longest_silence(timeout_)))
             lower(rank, standing::unheard);
         for (const int rank : waited_for) {
             if (patience_with(rank).passed()) lower(rank, standing::unheard);

@@ -1,6 +1,7 @@
 // One rank's desk for one group: the notices that wait to be read, and what it says when it is asked.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -24,17 +25,14 @@ public:
     [[gnu::cold]] void deliver(const notice& news) {
         if (news.from < 0 || news.about > notice::subject::proposal) fail("a notice from another rank is damaged");
         const std::lock_guard lock(mutex_);
-        if (news.about == notice::subject::farewell) {
-            for (const farewell& earlier : farewells_) {
-                if (earlier.from == news.from) return;
-            }
+        if (news.about == notice::subject::memory) {
+            memory_.push_back({news.from, news.memory.mapping});
+        } else if (news.about != notice::subject::farewell) {
+            keep({key_of(news.about, news.from), news.content});
+        } else if (find_farewell(news.from) == nullptr) {
             farewells_.push_back(farewell::decode(news.from, news.content));
             farewell_count_ = farewells_.size();
-            return;
         }
-        notice* const earlier = news.about == notice::subject::memory ? nullptr : find(news.about, news.from);
-        notice& kept = earlier != nullptr ? *earlier : others_.push_back({});
-        kept = {news.group, news.from, news.about, news.content, {nullptr, news.memory.mapping}};
     }
 
     /// Brings `seen` up to date. Takes no lock unless there is news.
@@ -44,21 +42,46 @@ public:
         seen = farewells_;
     }
 
+    [[nodiscard]] std::size_t farewell_count() const { return farewell_count_.load(); }
+
+    /// Encoded; empty unless the rank has said farewell.
+    [[nodiscard, gnu::cold]] std::string last_testimony_of(int from) {
+        const std::lock_guard lock(mutex_);
+        const farewell* const last = find_farewell(from);
+        return last != nullptr ? last->last_testimony : "";
+    }
+
+    [[nodiscard, gnu::cold]] bool has_farewell_from(int from) {
+        const std::lock_guard lock(mutex_);
+        return find_farewell(from) != nullptr;
+    }
+
+    /// That of the first rank to have said that it failed.
+    [[nodiscard, gnu::cold]] std::optional<error> verdict_heard() {
+        const std::lock_guard lock(mutex_);
+        for (const farewell& last : farewells_) {
+            if (last.failure) return last.failure;
+        }
+        return std::nullopt;
+    }
+
     /// The next memory from a rank, if it has come: null where this process could not map it.
     [[gnu::cold]] std::optional<std::shared_ptr<shared_memory>> take_memory(int from) {
         const std::lock_guard lock(mutex_);
-        notice* const offer = find(notice::subject::memory, from);
-        if (offer == nullptr) return std::nullopt;
-        std::shared_ptr<shared_memory> found = std::move(offer->memory.mapping);
-        others_.erase(offer);
-        return found;
+        for (gift& each : memory_) {
+            if (each.from != from) continue;
+            std::shared_ptr<shared_memory> found = std::move(each.mapping);
+            memory_.erase(&each);
+            return found;
+        }
+        return std::nullopt;
     }
 
     /// Empty if none has come.
     [[nodiscard, gnu::cold]] std::string latest(notice::subject about, int from) {
         const std::lock_guard lock(mutex_);
-        const notice* const found = find(about, from);
-        return found != nullptr ? found->content : "";
+        const word* const found = place_of(key_of(about, from));
+        return found != latest_.end() && found->key == key_of(about, from) ? found->content : "";
     }
 
     /// With no ranks, the rank no longer sleeps.
@@ -95,9 +118,35 @@ public:
     std::atomic<int> disputes = -1;  ///< as in `testimony`
 
 private:
-    notice* find(notice::subject about, int from) {
-        for (notice& each : others_) {
-            if (each.about == about && each.from == from) return &each;
+    struct gift {
+        int from;
+        std::shared_ptr<shared_memory> mapping;
+    };
+    struct word {
+        std::uint64_t key;
+        std::string content;
+    };
+
+    static std::uint64_t key_of(notice::subject about, int from) {
+        return static_cast<std::uint64_t>(about) << 32 | static_cast<std::uint32_t>(from);
+    }
+
+    word* place_of(std::uint64_t key) {
+        return std::partition_point(latest_.begin(), latest_.end(), [&](const word& each) { return each.key < key; });
+    }
+
+    void keep(word said) {
+        const std::ptrdiff_t at = place_of(said.key) - latest_.begin();
+        if (at == std::ssize(latest_) || latest_.begin()[at].key != said.key) {
+            latest_.push_back({});
+            std::move_backward(latest_.begin() + at, latest_.end() - 1, latest_.end());
+        }
+        latest_.begin()[at] = std::move(said);
+    }
+
+    const farewell* find_farewell(int from) const {
+        for (const farewell& each : farewells_) {
+            if (each.from == from) return &each;
         }
         return nullptr;
     }
@@ -105,7 +154,8 @@ private:
     std::mutex mutex_;
     lean_vector<farewell> farewells_;
     std::atomic<std::size_t> farewell_count_ = 0;
-    lean_vector<notice> others_;
+    lean_vector<gift> memory_;
+    lean_vector<word> latest_;  // by key, since a rank that waits looks up every rank that it waits for
     std::uint64_t stalled_in_ = 0;
     std::vector<int> awaited_;
     testimony sworn_;

@@ -14,8 +14,8 @@ namespace tutti::detail {
 
 /// Keeps a transport moving that takes in notices only while it is called.
 struct tender {
-    void* wire = nullptr;
-    void (*tend)(void* wire) = nullptr;
+    void* wire;
+    void (*tend)(void* wire);
 };
 
 class inquest {
@@ -54,9 +54,9 @@ public:
 private:
     std::uint32_t listen() {
         const std::uint32_t ticket = books_->bell().take_ticket();
-        if (keep_moving_.tend != nullptr) keep_moving_.tend(keep_moving_.wire);
+        keep_moving_.tend(keep_moving_.wire);
         books_->throw_if_failed();
-        if (const std::optional<error> verdict = links_->verdict_heard()) throw books_->fail(*verdict);
+        if (const std::optional<error> verdict = links_->box->verdict_heard()) throw books_->fail(*verdict);
         return ticket;
     }
 
@@ -64,12 +64,8 @@ private:
 
     /// For a rank that has left, its farewell speaks.
     [[nodiscard]] testimony answer_of(int peer, std::uint64_t serial) const {
-        testimony said = links_->testimony_of(peer);
-        if (said.serial >= serial && said.has_group) return said;
-        for (const farewell& last : links_->farewells()) {
-            if (last.from == peer) return testimony::decode(last.last_testimony);
-        }
-        return {};
+        const testimony said = links_->testimony_of(peer);
+        return said.serial >= serial && said.has_group ? said : links_->last_testimony_of(peer);
     }
 
     ledger* books_;

@@ -46,9 +46,7 @@ public:
           finished_(issued_.size()) {
         links_.self = rank;
         while (links_.size() < size) links_.members.push_back({});
-        for (member& each : links_.members) {
-            if (links_.control) each.control = links_.control;
-        }
+
         if (const auto& own = links_.at(rank).control) bell_ = &own->room().bell();
     }
 
@@ -148,8 +146,6 @@ public:
     [[gnu::cold]] void warn(const error& finding) const {
         log(log_, log_level::warn, cause_of(reported_by(links_.self, finding)));
     }
-
-    void offer(int peer, const memory_offer& memory) const { links_.send(peer, notice::subject::memory, "", memory); }
 
     [[nodiscard]] const group_links& links() const { return links_; }
     doorbell& bell() { return *bell_; }

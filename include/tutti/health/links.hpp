@@ -21,7 +21,6 @@ struct member {
 
 /// The control side of a group. A member with no courier, as over a user's own transport, can be told nothing.
 struct group_links {
-    std::shared_ptr<courier> control;  ///< if one reaches all members
     std::shared_ptr<inbox> box = share<inbox>();
     lean_vector<member> members;
     int self = 0;
@@ -35,6 +34,10 @@ struct group_links {
         if (to.control) to.control->send(to.world_rank, {to.group_number, self, about, content, memory});
     }
 
+    [[gnu::cold]] void offer(int peer, const memory_offer& memory) const {
+        send(peer, notice::subject::memory, "", memory);
+    }
+
     [[gnu::cold]] void inquire(int peer, std::uint64_t serial, std::uint64_t up_to, bool binding) const {
         send(peer, notice::subject::inquiry,
              concat(bytes_of(inquiry{serial, up_to, at(self).group_number, peer, binding ? 1 : 0})));
@@ -42,15 +45,11 @@ struct group_links {
 
     /// A rank's latest answer; its serial is 0 if there is none.
     [[nodiscard, gnu::cold]] testimony testimony_of(int peer) const {
-        const std::string bytes = box->latest(notice::subject::testimony, peer);
-        return bytes.empty() ? testimony{} : testimony::decode(bytes);
+        return read(box->latest(notice::subject::testimony, peer));
     }
 
-    [[nodiscard, gnu::cold]] lean_vector<farewell> farewells() const {
-        lean_vector<farewell> all;
-        box->read_farewells(all);
-        return all;
-    }
+    /// What a rank said as it left; its serial is 0 if it has not left.
+    [[nodiscard, gnu::cold]] testimony last_testimony_of(int peer) const { return read(box->last_testimony_of(peer)); }
 
     /// Whether it answers an inquiry whatever it is doing, so that no answer means something.
     [[nodiscard]] bool is_prompt(int peer) const { return at(peer).control && at(peer).control->has_thread(); }
@@ -63,19 +62,9 @@ struct group_links {
     [[nodiscard, gnu::cold]] std::vector<int> dead() const {
         std::vector<int> ranks;
         for (int peer = 0; peer < size(); ++peer) {
-            if (has_ended(peer)) ranks.push_back(peer);
+            if (has_ended(peer) && !box->has_farewell_from(peer)) ranks.push_back(peer);
         }
-        if (ranks.empty()) return ranks;
-        for (const farewell& last : farewells()) std::erase(ranks, last.from);
         return ranks;
-    }
-
-    /// That of the first rank to have said that it failed.
-    [[nodiscard, gnu::cold]] std::optional<error> verdict_heard() const {
-        for (const farewell& last : farewells()) {
-            if (last.failure) return last.failure;
-        }
-        return std::nullopt;
     }
 
     /// "rank 2 (h1, pid 4242)", or "ranks 2-3".
@@ -83,6 +72,9 @@ struct group_links {
         if (ranks.size() != 1 || at(ranks[0]).whereabouts.empty()) return name_ranks(ranks);
         return concat("rank ", ranks[0], " (", at(ranks[0]).whereabouts, ")");
     }
+
+private:
+    static testimony read(std::string_view bytes) { return bytes.empty() ? testimony{} : testimony::decode(bytes); }
 };
 
 }  // namespace tutti::detail

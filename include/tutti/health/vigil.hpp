@@ -8,12 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "tutti/core/time.hpp"
+#include "tutti/core/patience.hpp"
 #include "tutti/health/links.hpp"
 
 namespace tutti::detail {
-
-inline constexpr std::chrono::seconds longest_silence{60};
 
 class vigil {
 public:
@@ -21,19 +19,19 @@ public:
     /// answered for `patience`. `up_to` is as in `inquiry`.
     [[gnu::cold]] std::vector<int> silent_among(const group_links& links, std::span<const int> peers,
                                                 std::uint64_t up_to, duration patience) {
-        const duration passed = tick();
+        const duration passed = time_.step(std::chrono::milliseconds(1200));
         const bool asks = next_question_.passed();
         if (asks)
             next_question_ =
                 deadline(period_ = std::min<duration>({2 * period_, patience / 4, std::chrono::seconds(5)}));
-        lean_vector<watched> still;
+        lean_vector<watched> still(links.members.size());
         std::vector<int> silent;
         for (const int peer : peers) {
             if (peer == links.self || !links.at(peer).control || links.has_ended(peer)) continue;
-            watched& one = still.push_back({peer});
-            for (const watched& before : watched_) one = before.peer == peer ? before : one;
+            watched& one = still[static_cast<std::size_t>(peer)];
+            if (!watched_.empty()) one = watched_[static_cast<std::size_t>(peer)];
             one.quiet += passed;
-            if (one.unanswered != 0 && links.testimony_of(peer).serial >= one.unanswered) one = {peer};
+            if (one.unanswered != 0 && links.testimony_of(peer).serial >= one.unanswered) one = {};
             if (one.unanswered != 0 && one.quiet >= patience && links.is_prompt(peer)) silent.push_back(peer);
             if (asks && one.unanswered == 0)
                 links.inquire(peer, one.unanswered = links.box->next_serial(), up_to, false);
@@ -46,19 +44,12 @@ public:
 
 private:
     struct watched {
-        int peer = 0;
         std::uint64_t unanswered = 0;  ///< the serial of the open inquiry, or 0
         duration quiet{};
     };
 
-    /// Time for which this process itself stood still, as in a suspended job, is nobody's silence.
-    duration tick() {
-        const clock::time_point before = std::exchange(last_look_, clock::now());
-        return std::min<duration>(last_look_ - before, std::chrono::milliseconds(1200));
-    }
-
-    lean_vector<watched> watched_;
-    clock::time_point last_look_ = clock::now();
+    lean_vector<watched> watched_;  // by rank
+    running_time time_;
     duration period_ = std::chrono::milliseconds(100);
     deadline next_question_{duration::zero()};
 };

@@ -1,4 +1,4 @@
-// The clocks of start-up. Neither counts time in which a rank could not have answered.
+// The clock of start-up. It counts no time in which a rank could not have answered.
 #pragma once
 
 #include <algorithm>
@@ -8,25 +8,9 @@
 #include <utility>
 
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/core/time.hpp"
+#include "tutti/core/patience.hpp"
 
 namespace tutti::detail {
-
-/// The time that this process has been running, so that a pause of the whole job is nobody's fault.
-class running_time {
-public:
-    /// Start-up sleeps for 50 ms at most, so a longer step than `longest` was a pause.
-    void step(duration longest = std::chrono::milliseconds(100)) {
-        const clock::time_point now = clock::now();
-        total_ += std::min<duration>(now - std::exchange(last_, now), longest);
-    }
-
-    [[nodiscard]] duration total() const { return total_; }
-
-private:
-    clock::time_point last_ = clock::now();
-    duration total_{};
-};
 
 /// Rank 0 calls the roll every second, or twenty times in the shortest timeout of any rank, and the others answer.
 /// A call that every rank answered is a beat. Paths are given up after a number of beats, never after a time, so a
@@ -34,9 +18,11 @@ private:
 class attendance {
 public:
     static constexpr std::uint64_t beats_for_a_path = 12;
+    /// Start-up sleeps for half of this at most.
+    static constexpr std::chrono::milliseconds longest_step{100};
 
     attendance(std::size_t seats, duration timeout)
-        : longest_silence_(std::min<duration>(timeout, std::chrono::seconds(60))), heard_(seats) {
+        : longest_silence_(detail::longest_silence(timeout)), heard_(seats) {
         suit(timeout);
     }
 

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "tutti/launch/contact.hpp"
-#include "tutti/os/descriptor.hpp"
+#include "tutti/os/files.hpp"
 
 namespace tutti::detail {
 

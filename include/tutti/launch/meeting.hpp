@@ -76,7 +76,7 @@ public:
         const std::size_t first = others.size();
         for (const place& each : seats_) others.push_back(each.link.interest());
         await_sockets(others, rank_ == 0 ? std::min(wake, roll_.next_call()) : wake);
-        roll_.time.step();
+        roll_.time.step(attendance::longest_step);
         for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
             if ((others[first + rank].revents & ~POLLOUT) != 0) roll_.hear(rank);
             if (others[first + rank].revents != 0) hear(static_cast<int>(rank));

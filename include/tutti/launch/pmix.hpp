@@ -16,7 +16,9 @@
 
 #include "tutti/core/environment.hpp"
 #include "tutti/core/time.hpp"
+#include "tutti/os/files.hpp"
 #include "tutti/os/library.hpp"
+#include "tutti/os/process.hpp"
 #include "tutti/os/thread.hpp"
 
 namespace tutti::detail {
@@ -110,16 +112,11 @@ private:
         constexpr const char* name = "libpmix.so.2";
         constexpr int for_its_plugins = RTLD_NOW | RTLD_GLOBAL;
         library found(name, for_its_plugins | RTLD_NOLOAD);
-        for (int pid = getppid(); !found && pid > 0;) {
+        for (int pid = getppid(); !found && pid > 0; pid = parent_of(pid)) {
             const std::string maps = read_file(concat("/proc/", pid, "/maps"));
             if (const std::size_t at = maps.find("/libpmix.so"); at != std::string::npos) {
                 const std::size_t start = maps.rfind(" /", at) + 1;
                 found = library(maps.substr(start, maps.find('\n', at) - start).c_str(), for_its_plugins);
-            }
-            const std::string status = read_file(concat("/proc/", pid, "/status"));
-            pid = 0;
-            for (const std::string_view line : split(status, '\n')) {
-                if (line.starts_with("PPid:")) pid = parse_number<int>(line.substr(5)).value_or(0);
             }
         }
         return found ? found : library(name, for_its_plugins);

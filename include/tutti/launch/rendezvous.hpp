@@ -67,7 +67,7 @@ public:
                 late ? give_up(attempts) : patience.note("rank 0" + attempts);
             }
             await_sockets(sockets, std::min(wake, next_look_));
-            time.step();
+            time.step(attendance::longest_step);
         }
     }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/core/camps.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/options.hpp"
 #include "tutti/core/record.hpp"
@@ -93,26 +94,15 @@ struct roster_entry {
     int host = 0;
 };
 
-/// Blames the ranks outside the largest party; on a tie, the party of the lowest rank is right.
-[[gnu::cold]] inline void require_same_settings(const lean_vector<card>& cards) {
-    const auto party_of = [&](const card& one, bool agrees) {
-        std::vector<int> ranks;
-        for (int rank = 0; rank < std::ssize(cards); ++rank) {
-            if ((cards[static_cast<std::size_t>(rank)].settings == one.settings) == agrees) ranks.push_back(rank);
-        }
-        return ranks;
-    };
-    if (party_of(cards[0], false).empty()) return;
+[[gnu::cold]] inline void require_same_settings(const job_map& job) {
+    camps ranks;
+    for (int rank = 0; rank < job.size(); ++rank)
+        ranks.add(rank, [&](int other) { return job.card_of(other).settings == job.card_of(rank).settings; });
+    if (!ranks.differ()) return;
     std::string lines;
-    const card* majority = cards.data();
-    for (const card& each : cards) {
-        const std::vector<int> party = party_of(each, true);
-        if (&cards[static_cast<std::size_t>(party[0])] != &each) continue;
-        lines += concat("\n  ", name_ranks(party), "  ", each.settings);
-        if (party.size() > party_of(*majority, true).size()) majority = &each;
-    }
-    throw error(concat("settings differ between ranks", lines, "\nGive every rank the same."),
-                party_of(*majority, false));
+    for (const std::vector<int>& each : ranks.all())
+        lines += concat("\n  ", name_ranks(each), "  ", job.card_of(each[0]).settings);
+    throw error(concat("settings differ between ranks", lines, "\nGive every rank the same."), ranks.at_fault());
 }
 
 }  // namespace tutti::detail

@@ -69,7 +69,7 @@ private:
         found_->job.rank = self_->rank;
         for (const std::string& record : all_gather(card_.encode())) found_->job.cards.push_back(card::decode(record));
         point_.withdraw();
-        require_same_settings(found_->job.cards);
+        require_same_settings(found_->job);
     }
 
     void join() {

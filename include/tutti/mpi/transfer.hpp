@@ -16,7 +16,7 @@
 
 #include "tutti/core/error.hpp"
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/engine/workspace.hpp"
+#include "tutti/core/raw_buffer.hpp"
 
 namespace tutti::detail {
 

@@ -7,11 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/engine/census.hpp"
-#include "tutti/engine/native_world.hpp"
-#include "tutti/engine/own_calls.hpp"
 #include "tutti/mpi/introduction.hpp"
 #include "tutti/mpi/transport.hpp"
+#include "tutti/world/census.hpp"
+#include "tutti/world/native_world.hpp"
+#include "tutti/world/own_calls.hpp"
+#include "tutti/world/summary.hpp"
 
 namespace tutti::detail {
 
@@ -21,9 +22,9 @@ using mpi_engine = engine<mpi_transport>;
 [[gnu::cold]] inline std::unique_ptr<mpi_engine> group_over(const std::shared_ptr<mpi_link>& link,
                                                             const std::vector<std::string>& whereabouts,
                                                             const group_shape& shape, const options& settings) {
-    group_links links{link, link->room().open_inbox().box, {}};
+    group_links links{link->room().open_inbox().box, {}};
     for (const std::string& each : whereabouts)
-        links.members.push_back({static_cast<int>(links.members.size()), 0, each});
+        links.members.push_back({static_cast<int>(links.members.size()), 0, each, link});
     return std::make_unique<mpi_engine>(mpi_transport(link), shape, std::move(links), settings);
 }
 
@@ -69,7 +70,7 @@ struct mpi_world {
         whereabouts.push_back(job.cards.push_back(card::decode(record.get_text())).whereabouts);
         secrets.push_back(concat(record.get_text()));
     }
-    require_same_settings(job.cards);
+    require_same_settings(job);
 
     const bool shares_memory = settings.transport == transport_choice::automatic;
     abode place;

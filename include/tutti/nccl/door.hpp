@@ -79,7 +79,7 @@ public:
         const call_shape& shape = made.what.shape;
         const arguments given = checker_for(made.what);
         given.take_buffers(in, out);
-        if (shape.counted) made.what.announces.counts_digest = digest_of(self.counts.input);
+        if (shape.counted) made.what.announces.counts_digest = self.counts.digest();
         made.capture = capture_of(made.stream);
         given.for_each_used(in, out, [&](const std::byte* data) {
             // Memory that a graph allocates is nowhere until the graph runs.
@@ -187,9 +187,7 @@ private:
         }
     }
 
-    [[noreturn]] void refuse(std::string_view cause) const {
-        throw error(concat("rank ", group().rank(), ": ", cause), {group().rank()});
-    }
+    [[noreturn]] void refuse(std::string_view cause) const { throw refusal(group().rank(), cause); }
 
     [[nodiscard]] std::uint64_t capture_of(stream_handle stream) const {
         const device& gpu = group().gpu();
@@ -206,11 +204,9 @@ private:
             if (other != nullptr && other->what.type == each.what.type &&
                 other->target().size() == each.target().size())
                 continue;
-            const int rank = due.group().rank();
-            throw error(concat("rank ", rank,
-                               ": a message to the rank itself needs its send and its receive, of one type and count, "
-                               "in one send_recv or `together`"),
-                        {rank});
+            throw refusal(due.group().rank(),
+                          "a message to the rank itself needs its send and its receive, of one type and count, "
+                          "in one send_recv or `together`");
         }
     }
 

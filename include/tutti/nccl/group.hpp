@@ -112,7 +112,7 @@ public:
             const beside_capture allowed(gpu().cuda());
             await([&] { return gpu().finished(gpu().cuda().query_stream(stream)) && calls_have_ended(); });
             errands_->help();
-            if (const std::optional<error> verdict = books().links().verdict_heard()) throw books().fail(*verdict);
+            if (const std::optional<error> verdict = books().links().box->verdict_heard()) throw books().fail(*verdict);
             watchdog_->unconfirmed = has_graphs_;
         });
     }
@@ -164,7 +164,7 @@ private:
 
     /// NCCL does not tell whom it waits for, so every rank is asked. Returns when to ask again.
     [[gnu::cold]] deadline require_answers(vigil& watch, bool last_time) {
-        const duration patience = last_time ? timeout() / 2 : std::min<duration>(timeout(), longest_silence);
+        const duration patience = last_time ? timeout() / 2 : longest_silence(timeout());
         const std::vector<int> silent = watch.silent_among(books().links(), counting(size()), 0, patience);
         if (!silent.empty()) throw books().fail(books().silence_of(silent, "work on the GPUs"));
         return deadline(std::min<duration>(timeout() / 8, std::chrono::seconds(1)));

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/engine/own_calls.hpp"
-#include "tutti/front_door.hpp"
+#include "tutti/engine/engine.hpp"
+#include "tutti/engine/request.hpp"
 
 namespace tutti::detail {
 
@@ -68,9 +68,7 @@ public:
     }
 
     void tend() override {
-        door_.group().with_transport([]<class Transport>([[maybe_unused]] Transport& wire) {
-            if constexpr (tended_transport<Transport>) wire.tend();
-        });
+        door_.group().with_transport([](auto& wire) { detail::tend(wire); });
     }
 
     [[nodiscard]] ledger& books() override { return door_.group().books(); }

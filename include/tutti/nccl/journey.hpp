@@ -90,13 +90,12 @@ private:
         for (const leg& each : way_->beats()[beat_].legs) {
             const task& work = *each.work;
             const std::int64_t slice = turn_ - work.delay;
-            if (slice >= 0 && slice < work.slices) visit(each, slice, slice + 1 == work.slices ? work.last : work.full);
+            if (slice >= 0 && slice < work.slices) visit(each, slice, work.piece_in(slice));
         }
     }
 
     [[nodiscard]] std::byte* address(const task& work, space place, std::int64_t slice, piece part) const {
-        const std::size_t start = work.origin[index_of(place)] + way_->steps().slice_start(place, slice);
-        return spaces_[index_of(place)] + start + part.offset;
+        return spaces_[index_of(place)] + way_->steps().start_of(work, place, slice) + part.offset;
     }
 
     [[nodiscard]] std::byte* landing(const leg& receipt, const std::byte* target, int source) const {

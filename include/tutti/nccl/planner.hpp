@@ -11,8 +11,8 @@
 #include "tutti/nccl/itinerary.hpp"
 #include "tutti/nccl/own_collective.hpp"
 #include "tutti/plan/device_fabric.hpp"
-#include "tutti/plan/explain.hpp"
 #include "tutti/plan/islands_pay.hpp"
+#include "tutti/plan/report.hpp"
 
 namespace tutti::detail {
 
@@ -41,15 +41,13 @@ public:
     /// Finding a recent call allocates nothing.
     device_plan plan_for(const call& what, const block_counts& counts, bool asks_for_nccl) {
         const key wanted{what.shape, what.type, what.op, asks_for_nccl};
-        for (std::size_t tried = 0; tried < recent_.size(); ++tried, cursor_ = (cursor_ + 1) % recent_.size()) {
-            const entry& known = recent_[cursor_];
-            if (known.call == wanted && (!what.shape.counted || known.counts == counts)) return known.plan;
-        }
+        const auto matches = [&](const entry& known) {
+            return known.call == wanted && (!what.shape.counted || known.counts == counts);
+        };
+        if (const entry* found = recent_.find(matches)) return found->plan;
         entry fresh{wanted, what.shape.counted ? counts : block_counts{}, {}};
         if (!leaves_to_nccl(what, asks_for_nccl)) fresh.plan = schedule_for(what, fresh.counts);
-        if (recent_.size() < planner::capacity) recent_.emplace_back();
-        cursor_ = made_++ % planner::capacity;
-        return (recent_[cursor_] = std::move(fresh)).plan;
+        return recent_.add(std::move(fresh)).plan;
     }
 
     [[gnu::cold]] plan_report report_on(const call& what, bool asks_for_nccl) {
@@ -107,9 +105,7 @@ private:
     method_wish wish_;
     bool reproducible_;
     bool has_nccl_;
-    std::vector<entry> recent_;
-    std::size_t cursor_ = 0;
-    std::size_t made_ = 0;
+    recent<entry> recent_;
 };
 
 }  // namespace tutti::detail

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/engine/native_world.hpp"
 #include "tutti/nccl/host_link.hpp"
+#include "tutti/world/native_world.hpp"
 
 namespace tutti::detail {
 

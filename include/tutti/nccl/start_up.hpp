@@ -9,9 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/engine/census.hpp"
 #include "tutti/nccl/cliques.hpp"
 #include "tutti/nccl/group.hpp"
+#include "tutti/world/census.hpp"
+#include "tutti/world/summary.hpp"
 
 namespace tutti::detail {
 
@@ -111,15 +112,14 @@ private:
     /// Where detection finds no GPU, as without NVML, all that is known of it is its address.
     [[nodiscard, gnu::cold]] std::string census_of(const environment& variables, int gpu,
                                                    const std::string& bus_id) const {
-        const std::vector<int>& near = hosts().local_ranks;
-        const auto place = static_cast<int>(std::find(near.begin(), near.end(), self()) - near.begin());
+        const int place = hosts().local_rank();
         std::string found = survey(variables, place, settings_.topology, {}, gpu);
         if (machine host = assemble({&found, 1}).host; gpus_of(host).empty()) {
             const int own = reach(host, 0, part_kind::gpu, pci_address(bus_id), pcie3_x16);
             part_at(host, own).index = gpu;
             found = write_report(host, own, place == 0);
         }
-        return census_return({self(), near.front(), place, a_core_each}, host_name(), found, "");
+        return census_return({self(), hosts().local_ranks.front(), place, a_core_each}, host_name(), found, "");
     }
 
     [[gnu::cold]] void examine(const device& gpu) {
@@ -202,18 +202,8 @@ private:
                        " cannot wait for the host, so calls through host memory will block"));
         }
         if (self() == 0 && settings_.log >= log_level::info)
-            log(settings_.log, log_level::info, concat(describe_gpus(shape), "\n", ways.describe()));
-    }
-
-    [[gnu::cold]] static std::string describe_gpus(const group_shape& shape) {
-        std::string text = concat(counted(shape.size, "rank"), " on GPUs");
-        for (int host = 0; host < std::ssize(shape.job->hosts); ++host) {
-            std::vector<int> ranks = counting(shape.size);
-            std::erase_if(ranks, [&](int rank) { return shape.seat_of(rank).host != host; });
-            text += concat("\n  ", shape.host(host).at(0).name, ": ", name_ranks(ranks), ", ",
-                           describe_devices(shape, ranks));
-        }
-        return text;
+            log(settings_.log, log_level::info,
+                concat(counted(shape.size, "rank"), " on GPUs", describe_hosts(shape), "\n", ways.describe()));
     }
 
     host_link* talk_;

@@ -39,7 +39,7 @@ struct kinship {
 /// Fails a group if another rank has failed or died, and returns whether one has.
 [[gnu::cold]] inline bool fail_over_casualty(ledger& books) {
     const std::vector<int> dead = books.links().dead();
-    const std::optional<error> verdict = books.links().verdict_heard();
+    const std::optional<error> verdict = books.links().box->verdict_heard();
     if (verdict || !dead.empty()) books.fail(verdict ? *verdict : books.death_of(dead, "work on the GPUs"));
     return verdict || !dead.empty();
 }
@@ -121,7 +121,7 @@ private:
         const int state = comm_ ? comm_->state_from_the_side() : nccl_table::success;
         const bool doubtful = (!dead.empty() && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
         if (!doubtful || doubt_.endless()) doubt_ = doubtful ? deadline(benefit_of_doubt) : deadline();
-        if (!links.verdict_heard() && !doubt_.passed()) return false;
+        if (!links.box->verdict_heard() && !doubt_.passed()) return false;
         if (!fail_over_casualty(*books_))
             books_->fail_here(concat("lost its NCCL communicator: ", comm_->explain(state)));
         return true;
@@ -130,7 +130,7 @@ private:
     /// Whether every other rank has failed, left or died.
     [[nodiscard]] bool all_have_spoken() const {
         const group_links& links = books_->links();
-        return links.farewells().size() + links.dead().size() + 1 >= links.members.size();
+        return links.box->farewell_count() + links.dead().size() + 1 >= links.members.size();
     }
 
     void warn(deadline& quiet) {

@@ -13,7 +13,7 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/text.hpp"
-#include "tutti/os/descriptor.hpp"
+#include "tutti/os/files.hpp"
 
 namespace tutti::detail {
 

@@ -75,20 +75,4 @@ inline pipe_ends open_pipe() {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/// A small file's contents, up to 1 MiB; empty if it cannot be read.
-[[gnu::cold]] inline std::string read_file(const std::string& path) {
-    constexpr std::size_t longest = 1 << 20;
-    constexpr std::size_t step = 4096;
-    const descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    std::string text;
-    while (file && text.size() < longest) {
-        const std::size_t filled = text.size();
-        text.resize(filled + step);
-        const ssize_t got = read(file.get(), &text[filled], step);
-        text.resize(filled + static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
-        if (got <= 0) break;
-    }
-    return text;
-}
-
 }  // namespace tutti::detail

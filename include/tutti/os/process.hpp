@@ -11,7 +11,7 @@
 
 #include "tutti/core/environment.hpp"
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/os/descriptor.hpp"
+#include "tutti/os/files.hpp"
 
 namespace tutti::detail {
 
@@ -34,19 +34,23 @@ namespace tutti::detail {
     return concat(random_token(), "-", random_token(), "-", random_token(), "-", random_token());
 }
 
+/// 0 if it cannot be read.
+[[gnu::cold]] inline int parent_of(int pid) {
+    // "pid (name) state parent ...", where the name may hold blanks and brackets.
+    const std::string status = read_file(concat("/proc/", pid, "/stat"));
+    const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+    return fields.size() > 2 ? parse_number<int>(fields[2]).value_or(0) : 0;
+}
+
 /// The environments that this process's parent, grandparent and so on started with, as far as they can be read.
 [[gnu::cold]] inline lean_vector<environment> ancestor_environments() {
     constexpr std::size_t farthest = 32;
     lean_vector<environment> found;
-    for (int pid = getppid(); pid > 0 && found.size() < farthest;) {
+    for (int pid = getppid(); pid > 0 && found.size() < farthest; pid = parent_of(pid)) {
         const std::string entries = read_file(concat("/proc/", pid, "/environ"));
         if (entries.empty()) break;
         const auto views = split(entries, '\0');
         found.push_back(environment({views.begin(), views.end()}));
-        // "pid (name) state parent ...", where the name may hold blanks and brackets.
-        const std::string status = read_file(concat("/proc/", pid, "/stat"));
-        const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
-        pid = fields.size() > 2 ? parse_number<int>(fields[2]).value_or(0) : 0;
     }
     return found;
 }

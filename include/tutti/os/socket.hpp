@@ -24,6 +24,14 @@ inline void set_option(const descriptor& socket, int level, int name, int value)
     setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+/// A NAT or a firewall forgets a connection that is idle for some minutes, as a control link nearly always is.
+[[gnu::cold]] inline void keep_alive(const descriptor& socket) {
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 60);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 120);
+}
+
 /// Empty where the machine lacks the address family.
 inline descriptor open_socket(int family) {
     const int fd = ::socket(family, SOCK_STREAM | socket_flags, 0);

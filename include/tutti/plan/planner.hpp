@@ -12,6 +12,7 @@
 #include "tutti/core/share.hpp"
 #include "tutti/plan/choose.hpp"
 #include "tutti/plan/program.hpp"
+#include "tutti/plan/recent.hpp"
 #include "tutti/plan/resolve.hpp"
 
 namespace tutti::detail {
@@ -21,12 +22,18 @@ struct block_counts {
     lean_vector<std::size_t> input;
     lean_vector<std::size_t> output;
 
+    /// Of those of the input; never 0.
+    [[nodiscard]] std::uint32_t digest() const {
+        return short_digest({reinterpret_cast<const char*>(input.data()), input.size() * sizeof(std::size_t)});
+    }
+
     friend bool operator==(const block_counts&, const block_counts&) = default;
 };
 
 struct plan {
     call_shape shape;
     block_counts counts;
+    std::uint32_t counts_digest = 0;
     std::uint16_t algorithm = 0;
     bool delegated = false;                ///< then `steps` is a barrier, after which the transport makes the call
     std::shared_ptr<const program> steps;  ///< shared with a call in the background, which may outlast the cache
@@ -56,8 +63,6 @@ inline std::size_t longest_block(const call_shape& call, const block_counts& cou
 
 class planner {
 public:
-    static constexpr std::size_t capacity = 128;
-
     [[gnu::cold]] planner(group_shape group, const options& settings)
         : group_(std::move(group)), wires_(group_), choices_(group_, wires_, settings) {}
 
@@ -69,12 +74,8 @@ public:
         const auto matches = [&](const plan& known) {
             return known.shape == call && (!call.counted || known.counts == counts);
         };
-        // Programs repeat their calls in cycles, so the search starts at the last hit and runs forwards.
-        for (std::size_t tried = 0; tried < recent_.size(); ++tried) {
-            if (matches(recent_[cursor_])) return recent_[cursor_];
-            if (++cursor_ == recent_.size()) cursor_ = 0;
-        }
-        return remember(call, counts, prove);
+        const plan* found = recent_.find(matches);
+        return found != nullptr ? *found : remember(call, counts, prove);
     }
 
     [[nodiscard]] const group_shape& shape() const { return group_; }
@@ -95,15 +96,13 @@ private:
             prove(choices_.design_of(*call.algorithm, call.kind), call.root);
             proved_.push_back(wanted);
         }
-        plan fresh{call, call.counted ? counts : block_counts{}, 0, false, nullptr};
+        plan fresh{call, call.counted ? counts : block_counts{}, call.counted ? counts.digest() : 0, 0, false, nullptr};
         if (is_pair(call.kind)) {
             fresh.steps = pair_program(call);
         } else {
             plan_collective(fresh);
         }
-        if (recent_.size() < capacity) recent_.push_back({});
-        cursor_ = made_++ % capacity;
-        return recent_[cursor_] = std::move(fresh);
+        return recent_.add(std::move(fresh));
     }
 
     [[gnu::cold]] void plan_collective(plan& fresh) {
@@ -129,9 +128,7 @@ private:
     host_fabric wires_;
     chooser choices_;
     lean_vector<proof> proved_;
-    lean_vector<plan> recent_;
-    std::size_t cursor_ = 0;
-    std::size_t made_ = 0;
+    recent<plan> recent_;
 };
 
 }  // namespace tutti::detail

@@ -56,6 +56,8 @@ struct task {
     space reads = space::nowhere;
     space writes = space::nowhere;
     bool lendable = false;
+
+    [[nodiscard]] piece piece_in(std::int64_t slice) const { return slice + 1 == slices ? last : full; }
 };
 
 struct task_queue {
@@ -111,10 +113,12 @@ public:
     [[nodiscard]] std::size_t scratch_bytes() const { return scratch_stride_ * static_cast<std::size_t>(cut_.window); }
     [[nodiscard]] int window() const { return cut_.window; }
 
-    /// How far into a space a slice starts. Scratch space holds one window of slices, and is then used again.
-    [[nodiscard]] std::size_t slice_start(space place, std::int64_t slice) const {
-        if (place != space::scratch) return static_cast<std::size_t>(slice) * cut_.slice_bytes;
-        return static_cast<std::size_t>(slice & (cut_.window - 1)) * scratch_stride_;
+    /// How far into a space a task's block lies, for one slice. Scratch space holds one window of slices, and is then
+    /// used again.
+    [[nodiscard]] std::size_t start_of(const task& work, space place, std::int64_t slice) const {
+        const std::size_t origin = work.origin[index_of(place)];
+        if (place != space::scratch) return origin + (static_cast<std::size_t>(slice) * cut_.slice_bytes);
+        return origin + (static_cast<std::size_t>(slice & (cut_.window - 1)) * scratch_stride_);
     }
 
     /// The earliest round that has the same delay as this one.

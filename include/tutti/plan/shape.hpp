@@ -69,6 +69,11 @@ struct group_shape {
     [[nodiscard]] const machine& host(int index) const { return job->hosts[static_cast<std::size_t>(index)]; }
     [[nodiscard]] bool all_share_memory() const { return largest_circle == size; }
 
+    /// This rank's place in `local_ranks`.
+    [[nodiscard]] int local_rank() const {
+        return static_cast<int>(std::find(local_ranks.begin(), local_ranks.end(), rank) - local_ranks.begin());
+    }
+
     /// Whether somewhere ranks outnumber their cores.
     [[nodiscard]] bool crowded() const { return crowding > a_core_each; }
 

@@ -51,9 +51,8 @@ struct tuning_table {
         fail(where, "expected 6 columns (layout, collective, bytes, algorithm, piece, microseconds), but there are ",
              words.size());
     }
-    std::size_t kind = 0;
-    while (kind < collective_kinds && name_of(static_cast<call_kind>(kind)) != words[1]) ++kind;
-    if (kind == collective_kinds) fail(where, "\"", words[1], "\" is not a collective");
+    const call_kind kind = find_collective(words[1]);
+    if (is_pair(kind)) fail(where, "\"", words[1], "\" is not a collective");
     const std::size_t bytes = parse_number<std::size_t>(words[2]).value_or(largest);
     const std::size_t piece = parse_number<std::size_t>(words[4]).value_or(largest);
     if (std::max(bytes, piece) >= largest)
@@ -62,7 +61,7 @@ struct tuning_table {
         fail(where, "the piece must be at least ", tuning_table::smallest_piece, " bytes");
     const method_wish named = find_method(words[3], where + "the algorithm");
     if (named.wants != method_wish::kind::exactly) fail(where, "\"", words[3], "\" does not name one algorithm");
-    return {concat(words[0]), static_cast<call_kind>(kind), bytes, named.exact, piece, concat(words[5])};
+    return {concat(words[0]), kind, bytes, named.exact, piece, concat(words[5])};
 }
 
 /// Lines before the heading are a title, and '#' starts a comment.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tutti/core/camps.hpp"
 #include "tutti/cuda/tensor_checks.hpp"
 #include "tutti/training/crew.hpp"
 #include "tutti/training/tensor_list.hpp"
@@ -21,21 +22,6 @@ struct comparison {
     /// Words for the first fact in which some ranks differ from most.
     std::function<std::string(std::size_t fact, std::uint64_t theirs, std::uint64_t usual)> describe;
 };
-
-/// The ranks that have each value, from the most common one down; on a tie, that of the lower rank first.
-[[gnu::cold]] inline std::vector<std::vector<int>> camps_of(const std::vector<std::uint64_t>& values) {
-    std::vector<std::vector<int>> camps;
-    for (std::size_t rank = 0; rank < values.size(); ++rank) {
-        auto camp = std::find_if(camps.begin(), camps.end(), [&](const std::vector<int>& each) {
-            return values[static_cast<std::size_t>(each.front())] == values[rank];
-        });
-        if (camp == camps.end()) camp = camps.emplace(camp);
-        camp->push_back(static_cast<int>(rank));
-    }
-    const auto smaller = [](const std::vector<int>& a, const std::vector<int>& b) { return a.size() < b.size(); };
-    std::iter_swap(camps.begin(), std::max_element(camps.begin(), camps.end(), smaller));
-    return camps;
-}
 
 /// Collective. While ranks agree it costs one all-gather of 8 bytes each. If not, all throw, and blame the minority.
 inline void require_same(crew& ranks, std::span<const std::uint64_t> facts, const comparison& words) {
@@ -56,20 +42,23 @@ inline void require_same(crew& ranks, std::span<const std::uint64_t> facts, cons
     ranks.as_one([&] { world.start_all_gather(all, words.label).wait(); });
 
     constexpr std::size_t most_lines = 8;
-    const std::vector<std::vector<int>> camps = camps_of(digests);
-    const std::uint64_t* usual = facts_of(camps.front().front());
-    std::string text = concat("rank ", world.rank(), ": ", words.finding, " from ", name_ranks(camps.front()));
-    std::vector<int> blamed;
-    for (std::size_t camp = 1; camp < camps.size(); ++camp) {
-        blamed.insert(blamed.end(), camps[camp].begin(), camps[camp].end());
-        if (camp > most_lines) continue;
-        const std::uint64_t* theirs = facts_of(camps[camp].front());
+    camps sides;
+    for (int rank = 0; rank < world.size(); ++rank) {
+        const std::uint64_t own = digests[static_cast<std::size_t>(rank)];
+        sides.add(rank, [&](int other) { return digests[static_cast<std::size_t>(other)] == own; });
+    }
+    const std::vector<int>& most = sides.largest();
+    const std::uint64_t* usual = facts_of(most.front());
+    std::string text = concat("rank ", world.rank(), ": ", words.finding, " from ", name_ranks(most));
+    std::size_t lines = 0;
+    for (const std::vector<int>& each : sides.all()) {
+        if (&each == &most || ++lines > most_lines) continue;
+        const std::uint64_t* theirs = facts_of(each.front());
         std::size_t at = 0;
         while (at + 1 < longest && theirs[at] == usual[at]) ++at;
-        text += concat("\n  ", name_ranks(camps[camp]), ": ", words.describe(at, theirs[at], usual[at]));
+        text += concat("\n  ", name_ranks(each), ": ", words.describe(at, theirs[at], usual[at]));
     }
-    std::sort(blamed.begin(), blamed.end());
-    throw error(concat(text, "\n", words.advice), blamed);
+    throw error(concat(text, "\n", words.advice), sides.at_fault());
 }
 
 struct named_setting {

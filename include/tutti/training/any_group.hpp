@@ -8,7 +8,7 @@
 #include <span>
 #include <string_view>
 
-#include "tutti/communicator.hpp"
+#include "tutti/front/communicator.hpp"
 #include "tutti/training/workshop.hpp"
 
 namespace tutti::detail {

@@ -12,6 +12,7 @@
 
 #include "tutti/cuda/runtime.hpp"
 #include "tutti/os/process.hpp"
+#include "tutti/training/device_workshop.hpp"
 #include "tutti/training/host_workshop.hpp"
 #include "tutti/training/typed_group.hpp"
 
@@ -95,7 +96,7 @@ public:
     void await(pending& started) {
         while (!is_done(started, std::chrono::milliseconds(100))) {
             const ledger& books = world_->books();
-            if (books.failed() || books.links().verdict_heard()) throw fail_all(books.verdict());
+            if (books.failed() || books.links().box->verdict_heard()) throw fail_all(books.verdict());
         }
     }
 
@@ -165,21 +166,15 @@ public:
     /// For misuse, while nothing has changed.
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... cause) const {
-        throw error(concat("rank ", world_->rank(), ": ", cause...), {world_->rank()});
+        throw refusal(world_->rank(), concat(cause...));
     }
 
 private:
     /// Good until the next call.
     std::string_view marked(std::string_view label) { return label_.assign(label).append(mark_); }
 
-    static std::string_view without_reporter(const error& failure, int reporter) {
-        const std::string name = concat("rank ", reporter, ": ");
-        const std::string_view cause = cause_of(failure);
-        return cause.substr(cause.starts_with(name) ? name.size() : 0);
-    }
-
     [[nodiscard, gnu::cold]] error renumbered(any_group& group, const error& failure) const {
-        const std::string_view cause = without_reporter(failure, group.rank());
+        const std::string_view cause = cause_of(failure, group.rank());
         for (const auto& [part, in_world] : parts_) {
             if (part.get() != &group || group.size() == world_->size()) continue;
             const std::vector<int> members(in_world.begin(), in_world.end());
@@ -197,10 +192,10 @@ private:
     /// does not blame the messenger.
     [[gnu::cold]] error fail_all(const error& failure) {
         const int self = world_->rank();
-        const std::string_view cause = without_reporter(failure, self);
+        const std::string_view cause = cause_of(failure, self);
         const error own = failure.ranks().empty() ? error(concat("rank ", self, " failed in training: ", cause), {self})
                                                   : error(cause, failure.ranks());
-        error verdict = world_->fail(world_->books().links().verdict_heard().value_or(own));
+        error verdict = world_->fail(world_->books().links().box->verdict_heard().value_or(own));
         abort_parts();
         return verdict;
     }

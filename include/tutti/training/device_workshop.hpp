@@ -7,11 +7,7 @@
 #include "tutti/cuda/piece_table.hpp"
 #include "tutti/training/workshop.hpp"
 
-namespace tutti {
-
-struct gpu_memory;
-
-namespace detail {
+namespace tutti::detail {
 
 /// Each call is one launch, however many segments it takes.
 class device_packer final : public packer {
@@ -162,5 +158,4 @@ private:
     std::optional<pinned_memory> digests_on_host_;
 };
 
-}  // namespace detail
-}  // namespace tutti
+}  // namespace tutti::detail

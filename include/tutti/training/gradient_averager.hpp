@@ -51,7 +51,7 @@ public:
     step_result finish_step(const step_options& options = {}) {
         queued_step step = enqueue_finish(options);
         const gradient_summary summary = steps().await_summary();
-        return {step.samples, std::move(step.unused), summary.norm, !summary.not_finite};
+        return {step.samples, std::move(step.unused), summary.norm, summary.finite};
     }
 
     /// The same, but it waits only for the other ranks' hosts, and never for a GPU.

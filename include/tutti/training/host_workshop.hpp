@@ -12,14 +12,10 @@
 #include "tutti/training/stir.hpp"
 #include "tutti/training/workshop.hpp"
 
-namespace tutti {
-
-struct host_memory;
-
-namespace detail {
+namespace tutti::detail {
 
 inline gradient_summary summary_from(double squared_norm) {
-    return {squared_norm, std::sqrt(pin(squared_norm)), !is_finite(squared_norm)};
+    return {squared_norm, std::sqrt(pin(squared_norm)), is_finite(squared_norm)};
 }
 
 template <class Wire>
@@ -49,7 +45,7 @@ public:
     }
 
     void clip(index_range segments, float max_norm) override {
-        if (summary_->not_finite || summary_->norm <= max_norm) return;
+        if (!summary_->finite || summary_->norm <= max_norm) return;
         const auto factor = static_cast<float>(divide<double>(max_norm, summary_->norm));
         for (const segment& each : among(segments)) {
             pack_values<float>(processor_, std::as_writable_bytes(each.values).data(), each.values.data(),
@@ -115,5 +111,4 @@ private:
     std::vector<std::uint64_t> digests_;
 };
 
-}  // namespace detail
-}  // namespace tutti
+}  // namespace tutti::detail

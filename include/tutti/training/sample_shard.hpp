@@ -50,7 +50,7 @@ private:
 
 }  // namespace detail
 
-/// The same on every rank.
+/// Picks one of the orders of the samples. The same on every rank.
 struct shuffling {
     std::uint64_t seed = 0;
     std::uint64_t epoch = 0;

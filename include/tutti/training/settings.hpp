@@ -19,7 +19,7 @@ enum class out_of_data : std::uint8_t {
     end_epoch,       ///< the epoch ends for all
 };
 
-/// The same on every rank.
+/// For a `gradient_averager`, and the same on every rank.
 struct gradient_options {
     wire_format wire = wire_format::float32;
     bool only_between_hosts = false;  ///< each host adds up in float32, and `wire` applies to the network alone
@@ -29,14 +29,14 @@ struct gradient_options {
     std::size_t bucket_bytes = std::size_t{8} << 20;  ///< of float32; a larger tensor is a bucket by itself
 };
 
-/// The same on every rank.
+/// For `finish_step`, and the same on every rank.
 struct step_options {
     float max_norm = std::numeric_limits<float>::max();  ///< a larger, finite mean is scaled down to this norm
     float loss_scale = 1;                                ///< the mean is divided by it first
     const float* device_loss_scale = nullptr;            ///< a further divisor, read on the GPU
 };
 
-/// The same bits on every rank.
+/// What `finish_step` returns, with the same bits on every rank.
 struct step_result {
     std::uint64_t samples = 0;        ///< of all ranks
     std::vector<std::size_t> unused;  ///< the tensors that no rank marked, ascending; they are as they were

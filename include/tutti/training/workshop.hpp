@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tutti/core/element.hpp"
+#include "tutti/core/memory.hpp"
 #include "tutti/cuda/gradient_job.hpp"
 
 namespace tutti::detail {
@@ -92,7 +93,7 @@ public:
     [[nodiscard]] virtual std::span<const std::uint64_t> digests_of(std::span<const std::span<float>> tensors) = 0;
 };
 
-/// The workshop for a communicator's kind of memory. cuda.hpp adds the one for GPUs.
+/// The workshop for a communicator's kind of memory.
 template <class Memory>
 class workshop_for;
 

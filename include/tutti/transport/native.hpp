@@ -9,13 +9,12 @@
 #include "tutti/transport/tcp.hpp"
 #include "tutti/transport/transport.hpp"
 
-namespace tutti {
+namespace tutti::detail {
 
 /// The transport behind `init`: shared memory to the ranks of this host, TCP to the rest.
 class native_transport {
 public:
-    native_transport(detail::shm_transport near, detail::tcp_transport far)
-        : near_(std::move(near)), far_(std::move(far)) {}
+    native_transport(shm_transport near, tcp_transport far) : near_(std::move(near)), far_(std::move(far)) {}
 
     [[nodiscard]] int rank() const { return near_.rank(); }
     [[nodiscard]] int size() const { return near_.size(); }
@@ -32,7 +31,7 @@ public:
     bool has_arrived(route from) { return near_.reaches(from.peer) ? near_.has_arrived(from) : far_.has_arrived(from); }
 
     /// All neighbours are served at once, when the first of them has its turn.
-    bool try_share(const detail::parcel& message, std::size_t& served) {
+    bool try_share(const parcel& message, std::size_t& served) {
         for (; served < message.to.size(); ++served) {
             const int peer = message.to[served];
             if (!near_.reaches(peer)) {
@@ -50,20 +49,18 @@ public:
 
     std::int64_t oldest_loan(route to) { return near_.oldest_loan(to); }
 
-    int watch(route way, detail::direction which) {
+    int watch(route way, direction which) {
         return near_.reaches(way.peer) ? near_.watch(way, which) : far_.watch(way, which);
     }
 
-    detail::path path_from(int peer) {
-        return near_.reaches(peer) ? detail::shm_transport::path_from(peer) : far_.path_from(peer);
-    }
+    path path_from(int peer) { return near_.reaches(peer) ? shm_transport::path_from(peer) : far_.path_from(peer); }
 
     void abandon() {
         near_.abandon();
         far_.abandon();
     }
 
-    detail::shm_allocations& allocations() { return near_.allocations(); }
+    shm_allocations& allocations() { return near_.allocations(); }
 
 private:
     [[nodiscard]] bool first_neighbour(std::span<const int> peers, std::size_t index) const {
@@ -71,12 +68,12 @@ private:
         return index == 0;
     }
 
-    detail::shm_transport near_;
-    detail::tcp_transport far_;
+    shm_transport near_;
+    tcp_transport far_;
 };
 
-static_assert(detail::lending_transport<detail::shm_transport> && detail::watched_transport<detail::shm_transport>);
-static_assert(detail::watched_transport<detail::tcp_transport>);
-static_assert(detail::lending_transport<native_transport> && detail::watched_transport<native_transport>);
+static_assert(lending_transport<shm_transport> && watched_transport<shm_transport>);
+static_assert(watched_transport<tcp_transport>);
+static_assert(lending_transport<native_transport> && watched_transport<native_transport>);
 
-}  // namespace tutti
+}  // namespace tutti::detail

@@ -95,7 +95,7 @@ public:
     }
 
     std::chrono::nanoseconds tend() {
-        const auto longest = std::min(tend_part(*inner_), tend_part(*outer_));
+        const auto longest = std::min(detail::tend(*inner_), detail::tend(*outer_));
         return one_doorbell_ ? longest : std::min(longest, polling_time);
     }
 
@@ -144,12 +144,6 @@ private:
     static path path_in([[maybe_unused]] Part& part, [[maybe_unused]] int peer) {
         if constexpr (watched_transport<Part>) return part.path_from(peer);
         return path::unknown;
-    }
-
-    template <class Part>
-    static std::chrono::nanoseconds tend_part([[maybe_unused]] Part& part) {
-        if constexpr (tended_transport<Part>) return part.tend();
-        return unattended_time<Part>;
     }
 
     [[nodiscard]] int inner_rank(int peer) const { return inner_rank_[static_cast<std::size_t>(peer)]; }

@@ -106,7 +106,7 @@ public:
             taken_back(from.peer);
         }
         source.read_count->store(++source.read, std::memory_order_release);
-        __builtin_prefetch(&source.slots[source.read & (segment_.depth() - 1)]);
+        __builtin_prefetch(&slot_of(source.slots, source.read));
         source.bell->ring();
     }
 
@@ -157,9 +157,15 @@ private:
     shm_writer& writer(route to) { return writers_[index_of(to)]; }
     shm_reader& reader(route from) { return readers_[index_of(from)]; }
 
+    /// `message` counts from 0.
+    template <class Slot>
+    [[nodiscard]] Slot& slot_of(Slot* slots, std::uint32_t message) const {
+        return slots[message & (segment_.depth() - 1)];
+    }
+
     /// Null until it has been written.
     [[nodiscard]] const shm_slot* next_slot(const shm_reader& source) const {
-        const shm_slot& slot = source.slots[source.read & (segment_.depth() - 1)];
+        const shm_slot& slot = slot_of(source.slots, source.read);
         return slot.stamp.load(std::memory_order_acquire) == source.read + 1 ? &slot : nullptr;
     }
 
@@ -184,7 +190,7 @@ private:
         for (const int peer : message.to) {
             if (!reaches(peer)) continue;
             shm_writer& to = writer({message.way, peer});
-            shm_slot& slot = to.slots[to.written & (segment_.depth() - 1)];
+            shm_slot& slot = slot_of(to.slots, to.written);
             slot.bytes = static_cast<std::uint32_t>(data.size());
             slot.label = message.label;
             slot.content = content;
@@ -195,7 +201,7 @@ private:
                 outbox.held(to);
             }
             // Not the next slot, which its reader may be watching already.
-            prefetch_to_write(&to.slots[(to.written + 1) & (segment_.depth() - 1)]);
+            prefetch_to_write(&slot_of(to.slots, to.written + 1));
             to.bell->ring();
         }
         return true;

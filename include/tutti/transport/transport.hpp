@@ -21,6 +21,7 @@ struct route {
     int peer;
 };
 
+/// A message that `try_receive` has taken: the label that it was sent with, and where its bytes are.
 struct arrival {
     envelope label;
     std::span<const std::byte> data;
@@ -127,6 +128,13 @@ concept tended_transport = watched_transport<T> && requires(T& t, const T& fixed
     { fixed.allows_thread() } -> std::same_as<bool>;
     fixed.require_usable();
 };
+
+/// `tend`, over any transport.
+template <class Transport>
+std::chrono::nanoseconds tend([[maybe_unused]] Transport& wire) {
+    if constexpr (tended_transport<Transport>) return wire.tend();
+    return unattended_time<Transport>;
+}
 
 template <class Transport>
 bool thread_may_use([[maybe_unused]] const Transport& wire) {

@@ -1,7 +1,6 @@
 // The communicator: every call that a rank can make.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -13,11 +12,12 @@
 #include <type_traits>
 #include <utility>
 
-#include "tutti/engine/settings.hpp"
-#include "tutti/front_door.hpp"
-#include "tutti/plan/explain.hpp"
-#include "tutti/request.hpp"
-#include "tutti/shared_buffer.hpp"
+#include "tutti/core/memory.hpp"
+#include "tutti/engine/request.hpp"
+#include "tutti/front/front_door.hpp"
+#include "tutti/plan/report.hpp"
+#include "tutti/transport/shared_buffer.hpp"
+#include "tutti/world/settings.hpp"
 
 namespace tutti {
 namespace detail {
@@ -37,20 +37,20 @@ call sample_call(std::string_view collective, std::size_t bytes, int ranks) {
 
 }  // namespace detail
 
+/// What `split` takes in place of a colour and a key.
 enum class grouping : std::uint8_t { host, island };
 
 inline constexpr grouping by_host = grouping::host;
 inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU, or no NVLink, is an island of one
-
-/// Where a communicator's data may lie. nccl.hpp adds GPU memory.
-struct host_memory {};
 
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
 /// order. Each call has an `async_` twin, which returns at once with a request.
 ///
 /// Data is any contiguous range. `in` and `out` are apart, or the same range, or one is this rank's own block of the
 /// other. A call that is refused for its arguments changes nothing. Any other error is final: later calls throw it too.
-template <transport Transport, class Memory = host_memory>
+///
+/// `Memory` is tutti's own business: generic code deduces it, and `decltype` names any one communicator's type.
+template <transport Transport, class Memory = detail::host_memory>
 class basic_communicator {
     using kind = detail::call_kind;
     using nothing = std::span<std::byte>;
@@ -68,14 +68,12 @@ public:
 
     explicit basic_communicator(detail::front_door<Transport> door) : door_(std::move(door)) {}
 
+    /// From 0 to `size()` - 1. These four are never collective.
     [[nodiscard]] int rank() const { return door_.shape().rank; }
     [[nodiscard]] int size() const { return door_.shape().size; }
 
     /// This rank's place among the group's ranks on its host, and how many those are.
-    [[nodiscard]] int local_rank() const {
-        const auto& ranks = door_.shape().local_ranks;
-        return static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
-    }
+    [[nodiscard]] int local_rank() const { return door_.shape().local_rank(); }
 
     [[nodiscard]] int local_size() const { return static_cast<int>(door_.shape().local_ranks.size()); }
 
@@ -120,7 +118,7 @@ public:
     value_request<T> async_all_reduce(const T& value, Op op) {
         static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
         const auto kept = std::make_shared<T>(value);
-        return {async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept};
+        return detail::with_value<T>(async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept);
     }
 
     /// The root gets the reduction; the other ranks' `data` stays as it was.
@@ -369,6 +367,7 @@ struct detail::insider {
     }
 };
 
-using communicator = basic_communicator<native_transport>;
+/// What `init` and `init_threads` return: shared memory inside each host, and TCP between hosts.
+using communicator = basic_communicator<detail::native_transport>;
 
 }  // namespace tutti

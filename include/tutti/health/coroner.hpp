@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "tutti/engine/mismatch.hpp"
 #include "tutti/health/blame.hpp"
 #include "tutti/health/inquest.hpp"
+#include "tutti/health/mismatch.hpp"
 #include "tutti/health/vigil.hpp"
 
 namespace tutti::detail {
@@ -26,7 +26,7 @@ struct wait_clock {
         if (!first_question.endless()) return;
         limit = deadline(timeout);
         first_question = deadline(std::min<duration>(timeout / 4, std::chrono::milliseconds(100)));
-        if (!limit.endless()) warning = deadline(std::min<duration>(timeout / 2, std::chrono::seconds(30)));
+        warning = warning_for(timeout);
     }
 };
 
@@ -44,11 +44,11 @@ public:
     /// For all of a thread's calls, before each sleep once one is suspect. `long_stalled` says that none has moved for
     /// a good while. Returns when to look again.
     [[gnu::cold]] deadline examine(const lean_vector<stalled_call>& calls, bool long_stalled, bool program_waits) {
-        if (const std::optional<error> verdict = links_->verdict_heard()) throw books_->fail(*verdict);
+        if (const std::optional<error> verdict = links_->box->verdict_heard()) throw books_->fail(*verdict);
         std::uint64_t collective = 0;
         std::vector<int> awaited;
         std::vector<int> watched;
-        duration patience = longest_silence;
+        duration patience = longest_silence();
         deadline wake;
         for (const stalled_call& each : calls) {
             const bool asks = each.clock->first_question.passed();

@@ -9,9 +9,10 @@
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/core/share.hpp"
-#include "tutti/engine/census.hpp"
-#include "tutti/engine/native_collectives.hpp"
 #include "tutti/launch/start_up.hpp"
+#include "tutti/world/census.hpp"
+#include "tutti/world/native_calls.hpp"
+#include "tutti/world/summary.hpp"
 
 namespace tutti::detail {
 

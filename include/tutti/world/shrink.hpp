@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/engine/native_collectives.hpp"
 #include "tutti/health/council.hpp"
+#include "tutti/world/native_calls.hpp"
 
 namespace tutti::detail {
 
@@ -56,7 +56,7 @@ private:
 
     std::unique_ptr<native_engine> agree_and_build() {
         doorbell& bell = home_->control().room().bell();
-        deadline warning(timeout_ < forever ? std::min<duration>(timeout_ / 2, std::chrono::seconds(30)) : forever);
+        deadline warning = warning_for(timeout_);
         for (bool first = true;; first = false) {
             const std::uint32_t ticket = bell.take_ticket();
             if (failed_->aborts() != aborts_before_) throw error("shrink: called abort()", {old_->self});
@@ -110,23 +110,13 @@ private:
         for (const int rank : council_->members())
             members.push_back({council_->links().at(rank).world_rank, council_->group_number_of(rank), {}});
         draft_.emplace(home_, std::move(members), desk_.box);
-        segment_ = nullptr;
-        if (draft_->neighbours().front().rank != draft_->rank()) return;
-        const memory_offer offer = make_shared_memory(draft_->segment_bytes());
-        for (const auto& other : draft_->neighbours()) {
-            if (other.rank != draft_->rank()) draft_->links().send(other.rank, notice::subject::memory, "", offer);
-        }
-        segment_ = offer.mapping;
+        draft_->offer_segment();
     }
 
     void try_to_finish() {
-        if (!segment_) {
-            const auto offered = desk_.box->take_memory(draft_->neighbours().front().rank);
-            if (!offered) return;
-            if (!*offered) fail("shrink: cannot map the new group's shared memory; this rank may be out of open files");
-            segment_ = *offered;
-        }
-        made_ = draft_->finish(segment_, timeout_);
+        std::shared_ptr<shared_memory> segment = draft_->take_segment();
+        if (!segment) return;
+        made_ = draft_->finish(std::move(segment), timeout_);
         council_->propose(desk_.number, true);
     }
 
@@ -138,7 +128,7 @@ private:
     const group_links* old_ = nullptr;
     mailroom::opened_inbox desk_{};
     std::optional<group_draft> draft_;
-    std::shared_ptr<shared_memory> segment_;
+
     std::unique_ptr<native_engine> made_;
 };
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tutti/algorithm/method.hpp"
+#include "tutti/core/camps.hpp"
 #include "tutti/core/envelope.hpp"
 #include "tutti/core/error.hpp"
 #include "tutti/health/inquest.hpp"
@@ -61,50 +62,40 @@ inline bool same_call(const call_record& a, const call_record& b, bool equal_blo
            (own_counts || (a.block_bytes == b.block_bytes && a.counts_digest == b.counts_digest));
 }
 
-/// The ranks that made one version of a call.
-struct party {
-    call_record made;
-    std::vector<int> ranks;
-};
-
-/// In the order of their lowest ranks.
-[[gnu::cold]] inline lean_vector<party> parties_to(const lean_vector<testimony>& all, std::uint64_t number) {
+/// The ranks that made each version of a call.
+[[gnu::cold]] inline camps versions_of(const lean_vector<testimony>& all, std::uint64_t number) {
+    const auto call_of = [&](int rank) { return all[static_cast<std::size_t>(rank)].call(number); };
     bool equal_blocks = false;
     for (int rank = 0; rank < std::ssize(all); ++rank) {
-        const call_record* made = all[static_cast<std::size_t>(rank)].call(number);
+        const call_record* made = call_of(rank);
         equal_blocks = equal_blocks || (made != nullptr && made->root == rank && made->counts_digest == 0);
     }
-    lean_vector<party> parties;
+    camps versions;
     for (int rank = 0; rank < std::ssize(all); ++rank) {
-        const call_record* made = all[static_cast<std::size_t>(rank)].call(number);
-        if (made == nullptr) continue;
-        party* own = parties.begin();
-        while (own != parties.end() && !same_call(own->made, *made, equal_blocks)) ++own;
-        (own != parties.end() ? *own : parties.push_back({*made, {}})).ranks.push_back(rank);
+        if (const call_record* made = call_of(rank))
+            versions.add(rank, [&](int other) { return same_call(*call_of(other), *made, equal_blocks); });
     }
-    return parties;
+    return versions;
 }
 
-/// Blames all outside the largest party, which on a tie is the lowest rank's.
-[[gnu::cold]] inline error verdict_on(const lean_vector<party>& parties, const group_links& links) {
-    const party* largest = parties.begin();
+/// For versions that differ.
+[[gnu::cold]] inline error verdict_on(const camps& versions, const lean_vector<testimony>& all, std::uint64_t number,
+                                      const group_links& links) {
+    const auto made_by = [&](const std::vector<int>& ranks) {
+        return *all[static_cast<std::size_t>(ranks[0])].call(number);
+    };
+    const std::vector<int>& most = versions.largest();
+    const std::vector<int>& next = versions.all()[&most == versions.all().begin() ? 1 : 0];
     std::size_t width = 0;
-    for (const party& each : parties) {
-        if (each.ranks.size() > largest->ranks.size()) largest = &each;
-        width = std::max(width, links.name(each.ranks).size());
+    for (const std::vector<int>& each : versions.all()) width = std::max(width, links.name(each).size());
+    std::string text = concat("call ", number, " differs between ranks");
+    for (const std::vector<int>& each : versions.all()) {
+        const call_record made = made_by(each);
+        text += concat("\n  ", padded(links.name(each), width + 2), made.text());
+        if (made.text() == made_by(&each == &most ? next : most).text())
+            text += concat(", by ", method_name(made.algorithm));
     }
-    std::string text = concat("call ", largest->made.number, " differs between ranks");
-    std::vector<int> at_fault;
-    for (const party& each : parties) {
-        std::string who = links.name(each.ranks);
-        who.resize(width + 2, ' ');
-        text += concat("\n  ", who, each.made.text());
-        const party& other = &each == largest ? parties[largest == parties.begin() ? 1 : 0] : *largest;
-        if (each.made.text() == other.made.text()) text += concat(", by ", method_name(each.made.algorithm));
-        if (&each != largest) at_fault.insert(at_fault.end(), each.ranks.begin(), each.ranks.end());
-    }
-    std::sort(at_fault.begin(), at_fault.end());
-    return error(concat(text, same_calls_advice), at_fault);
+    return error(concat(text, same_calls_advice), versions.at_fault());
 }
 
 /// The verdict on the earliest call that differs, if any does.
@@ -117,8 +108,8 @@ struct party {
     std::sort(numbers.begin(), numbers.end());
     for (std::size_t i = 1; i < numbers.size(); ++i) {
         if (numbers[i] != numbers[i - 1] || (i > 1 && numbers[i] == numbers[i - 2])) continue;
-        if (const lean_vector<party> parties = parties_to(all, numbers[i]); parties.size() > 1)
-            return verdict_on(parties, links);
+        if (const camps versions = versions_of(all, numbers[i]); versions.differ())
+            return verdict_on(versions, all, numbers[i], links);
     }
     return std::nullopt;
 }
@@ -163,10 +154,9 @@ struct party {
             const bool may_come = each.serial != farewell::serial && links.at(rank).control && !links.has_ended(rank);
             all_came = all_came && (each.reached >= number || !may_come);
         }
-        const lean_vector<party> parties = parties_to(all, number);
-        std::size_t largest = 0;
-        for (const party& each : parties) largest = std::max(largest, each.ranks.size());
-        if (all_came && parties.size() == 1 && all.size() > 2)
+        const camps versions = versions_of(all, number);
+        const std::size_t largest = versions.all().empty() ? 0 : versions.largest().size();
+        if (all_came && versions.all().size() == 1 && all.size() > 2)
             court.wait(patience / 2);  // for more disputes to come up
         if (all_came || (2 * largest > all.size() && with_majority.passed())) break;
     }

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "tutti/core/lean_vector.hpp"
-#include "tutti/engine/native_group.hpp"
-#include "tutti/engine/own_calls.hpp"
+#include "tutti/world/group_draft.hpp"
+#include "tutti/world/own_calls.hpp"
 
 namespace tutti::detail {
 
@@ -29,20 +29,10 @@ using native_engine = engine<native_transport>;
     }
 
     group_draft draft(home, std::move(members), box);
-    const auto in_parent = [&](int rank) { return order[static_cast<std::size_t>(rank)]; };
-    const int maker = draft.neighbours().front().rank;
-    memory_offer segment;
-    if (maker == draft.rank()) {
-        segment = parent.or_fail_group([&] { return make_shared_memory(draft.segment_bytes()); });
-        for (const auto& other : draft.neighbours()) {
-            if (other.rank != maker) parent.books().offer(in_parent(other.rank), segment);
-        }
-    }
+    parent.or_fail_group([&] { draft.offer_segment(); });
     barrier(parent, call_kind::split);
-    return parent.or_fail_group([&] {
-        return draft.finish(segment.mapping ? segment.mapping : await_memory(links, in_parent(maker), parent.timeout()),
-                            parent.timeout());
-    });
+    return parent.or_fail_group(
+        [&] { return draft.finish(draft.await_segment(order, parent.timeout()), parent.timeout()); });
 }
 
 [[gnu::cold]] inline shm_allocation allocate_shared(native_engine& group, const session& home, std::size_t count,
@@ -56,14 +46,14 @@ using native_engine = engine<native_transport>;
     }
     const memory_offer own = make_buffer(group, count, element_bytes);
     for (const int rank : neighbours) {
-        if (rank != self) group.books().offer(rank, own);
+        if (rank != self) links.offer(rank, own);
     }
     barrier(group, call_kind::allocate);
 
     lean_vector<shm_allocation> buffers;
     buffers.reserve(neighbours.size());
     for (const int rank : neighbours) {
-        const auto take = [&] { return await_memory(links, rank, group.timeout()); };
+        const auto take = [&] { return await_memory(links, rank, rank, group.timeout()); };
         buffers.push_back(shm_allocation(rank == self ? own.mapping : group.or_fail_group(take)));
     }
     group.with_transport([&](native_transport& wire) { wire.allocations().add(std::move(buffers)); });

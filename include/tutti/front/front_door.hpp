@@ -10,12 +10,12 @@
 #include "tutti/core/buffer.hpp"
 #include "tutti/engine/arguments.hpp"
 #include "tutti/engine/engine.hpp"
-#include "tutti/engine/native_collectives.hpp"
-#include "tutti/engine/session.hpp"
-#include "tutti/engine/shrink.hpp"
+#include "tutti/engine/request.hpp"
 #include "tutti/os/device_pointers.hpp"
 #include "tutti/os/fork.hpp"
-#include "tutti/request.hpp"
+#include "tutti/world/native_calls.hpp"
+#include "tutti/world/session.hpp"
+#include "tutti/world/shrink.hpp"
 
 namespace tutti::detail {
 

@@ -36,6 +36,7 @@ public:
         }
     }
 
+    /// Ends at the latest with the timeout that the communicator had when the call was made.
     void wait() { wait_for(forever); }
 
     /// Returns whether the call is done. Running out of this time does no harm: the call goes on.
@@ -59,12 +60,20 @@ private:
     detail::fork_guard process_;
 };
 
+template <class T>
+class value_request;
+
+namespace detail {
+template <class T>
+value_request<T> with_value(request call, std::shared_ptr<const T> value) {
+    return {std::move(call), std::move(value)};
+}
+}  // namespace detail
+
 /// A request whose `wait` returns the reduced value.
 template <class T>
 class [[nodiscard]] value_request {
 public:
-    value_request(request call, std::shared_ptr<const T> value) : value_(std::move(value)), call_(std::move(call)) {}
-
     value_request(value_request&&) noexcept = default;
 
     /// The call that is replaced ends before the value that it works on goes.
@@ -83,6 +92,10 @@ public:
     [[nodiscard]] bool test() { return call_.test(); }
 
 private:
+    friend value_request detail::with_value<T>(request call, std::shared_ptr<const T> value);
+
+    value_request(request call, std::shared_ptr<const T> value) : value_(std::move(value)), call_(std::move(call)) {}
+
     std::shared_ptr<const T> value_;
     request call_;
 };

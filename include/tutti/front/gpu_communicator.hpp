@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tutti/communicator.hpp"
+#include "tutti/front/communicator.hpp"
 #include "tutti/nccl/door.hpp"
 #include "tutti/nccl/interfaces.hpp"
 #include "tutti/nccl/start_up.hpp"
@@ -20,15 +20,13 @@ namespace detail {
 struct gpu_insider;
 }
 
-struct gpu_memory {};
-
 /// One rank, on one GPU. It is a communicator for host memory too, and those calls never touch the GPU.
 ///
 /// Each call below means what its twin for host memory does, takes `device_span`s and then a stream of that GPU, and
 /// only enqueues. Outside graphs, calls run in the order that they were made, even on different streams. Their results
 /// are known to be good once `synchronize` returns.
 template <transport Transport>
-class basic_communicator<Transport, gpu_memory> : public basic_communicator<Transport> {
+class basic_communicator<Transport, detail::gpu_memory> : public basic_communicator<Transport> {
     using host = basic_communicator<Transport>;
     using kind = detail::call_kind;
     using counts_list = std::initializer_list<std::size_t>;
@@ -216,7 +214,7 @@ private:
 
 struct detail::gpu_insider {
     template <class Transport>
-    static device_door& door_of(basic_communicator<Transport, gpu_memory>& gpu) {
+    static device_door& door_of(basic_communicator<Transport, detail::gpu_memory>& gpu) {
         return gpu.door_;
     }
 };

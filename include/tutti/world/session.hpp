@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -40,7 +39,7 @@ public:
                                std::shared_ptr<doorbell>(bells, bells->at<doorbell>(0) + rank));
     }
 
-    explicit session(parts given) : session(sockets_in(given), given) {}
+    explicit session(parts given) : session(take_on_sockets(given), given) {}
 
     session(const session&) = delete;
     session& operator=(const session&) = delete;
@@ -51,13 +50,13 @@ public:
         std::vector<int> owed = creditors();
         if (owed.empty()) return;
         const auto [number, box] = control_.room().open_inbox();
-        group_links everyone{nullptr, box, {}, rank_};
+        group_links everyone{box, {}, rank_};
         const std::shared_ptr<courier> control(bells_, &control_);
         for (int rank = 0; rank < world_.size; ++rank)
             everyone.members.push_back({rank, rank == rank_ ? number : no_group, {}, control});
         vigil watch;
         for (const deadline limit(linger_.load()); !limit.passed() && !owed.empty(); owed = creditors()) {
-            for (const int peer : watch.silent_among(everyone, owed, 0, longest_silence)) owe_nothing_to(peer);
+            for (const int peer : watch.silent_among(everyone, owed, 0, longest_silence())) owe_nothing_to(peer);
             poll(nullptr, 0, 1);
         }
     }
@@ -84,24 +83,17 @@ public:
     }
 
 private:
-    static lean_vector<int> sockets_in(const parts& given) {
+    /// Keeps them alive, and returns their numbers.
+    static lean_vector<int> take_on_sockets(const parts& given) {
         lean_vector<int> fds;
-        for (const control_link& link : given.control) {
-            if (link.socket) fds.push_back(link.socket.socket().get());
-        }
-        for (const descriptor& socket : given.data) {
-            if (socket) fds.push_back(socket.get());
-        }
+        const auto take_on = [&](const descriptor& socket) {
+            if (!socket) return;
+            keep_alive(socket);
+            fds.push_back(socket.get());
+        };
+        for (const control_link& link : given.control) take_on(link.socket.socket());
+        for (const descriptor& socket : given.data) take_on(socket);
         return fds;
-    }
-
-    /// A NAT or a firewall forgets a connection that is idle for some minutes, as a control link nearly always is.
-    static void keep_alive(int socket) {
-        for (const auto [level, name, value] : {std::array<int, 3>{SOL_SOCKET, SO_KEEPALIVE, 1},
-                                                {IPPROTO_TCP, TCP_KEEPIDLE, 60},
-                                                {IPPROTO_TCP, TCP_KEEPINTVL, 60},
-                                                {IPPROTO_TCP, TCP_KEEPCNT, 120}})
-            setsockopt(socket, level, name, &value, sizeof value);
     }
 
     [[gnu::cold]] session(const lean_vector<int>& sockets, parts& given)
@@ -114,7 +106,6 @@ private:
           forgiven_(roster_.size()),
           control_(rank_, std::move(given.room), std::move(given.control)),
           kept_from_children_(sockets) {
-        for (const int socket : sockets) keep_alive(socket);
         for (std::size_t peer = 0; peer < given.data.size(); ++peer) {
             if (!given.data[peer]) continue;
             connections_[peer] = std::make_unique<tcp_connection>(std::move(given.data[peer]), *bell(rank_));

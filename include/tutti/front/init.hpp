@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/communicator.hpp"
-#include "tutti/engine/native_world.hpp"
-#include "tutti/engine/settings.hpp"
+#include "tutti/front/communicator.hpp"
 #include "tutti/launch/placement.hpp"
+#include "tutti/world/native_world.hpp"
+#include "tutti/world/settings.hpp"
 
 namespace tutti {
 namespace detail {

@@ -2,18 +2,17 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/engine/engine.hpp"
-#include "tutti/engine/session.hpp"
 #include "tutti/transport/native.hpp"
+#include "tutti/world/handover.hpp"
+#include "tutti/world/session.hpp"
 
 namespace tutti::detail {
 
@@ -24,23 +23,38 @@ public:
     [[gnu::cold]] group_draft(const std::shared_ptr<session>& home, lean_vector<member> members,
                               std::shared_ptr<inbox> box)
         : home_(home),
-          links_{{home, &home->control()}, std::move(box), std::move(members)},
+          links_{std::move(box), std::move(members)},
           rank_(own_rank()),
           far_(rank_, tcp_links(), home->control().alarms()) {
         links_.self = rank_;
         for (int rank = 0; rank < size(); ++rank) {
-            links_.members[static_cast<std::size_t>(rank)].control = links_.control;
+            links_.members[static_cast<std::size_t>(rank)].control = {home, &home->control()};
             const std::string known_as = rank == world_rank(rank) ? "" : concat("world rank ", world_rank(rank), ", ");
             links_.members[static_cast<std::size_t>(rank)].whereabouts = known_as + about(rank).whereabouts;
             if (home_->connection(world_rank(rank)) == nullptr) near_.push_back({rank, home_->bell(world_rank(rank))});
         }
     }
 
-    /// The ranks that this one shares memory with, itself included. The first makes the group's segment.
-    [[nodiscard]] const lean_vector<shm_transport::neighbour>& neighbours() const { return near_; }
-    [[nodiscard]] std::size_t segment_bytes() const { return shm_segment::bytes_for(near_.size()); }
-    [[nodiscard]] int rank() const { return rank_; }
-    [[nodiscard]] const group_links& links() const { return links_; }
+    /// Every member calls it. The first of those that share memory makes their segment, and sends it to the rest.
+    [[gnu::cold]] void offer_segment() {
+        if (maker() != rank_) return;
+        const memory_offer made = make_shared_memory(shm_segment::bytes_for(near_.size()));
+        for (const shm_transport::neighbour& other : near_) {
+            if (other.rank != rank_) links_.offer(other.rank, made);
+        }
+        segment_ = made.mapping;
+    }
+
+    /// Null if it has not come.
+    [[gnu::cold]] std::shared_ptr<shared_memory> take_segment() {
+        return segment_ ? segment_ : take_memory(links_, maker());
+    }
+
+    /// `in_parent` has the number by which an error calls each member.
+    [[gnu::cold]] std::shared_ptr<shared_memory> await_segment(std::span<const int> in_parent, duration timeout) {
+        return segment_ ? segment_
+                        : await_memory(links_, maker(), in_parent[static_cast<std::size_t>(maker())], timeout);
+    }
 
     [[gnu::cold]] std::unique_ptr<engine<native_transport>> finish(std::shared_ptr<shared_memory> segment,
                                                                    duration timeout) {
@@ -52,6 +66,7 @@ public:
     }
 
 private:
+    [[nodiscard]] int maker() const { return near_.front().rank; }
     [[nodiscard]] int size() const { return static_cast<int>(links_.members.size()); }
     [[nodiscard]] int world_rank(int rank) const { return links_.members[static_cast<std::size_t>(rank)].world_rank; }
     [[nodiscard]] const roster_entry& about(int rank) const { return home_->about(world_rank(rank)); }
@@ -84,27 +99,8 @@ private:
     group_links links_;
     int rank_;
     tcp_transport far_;
-    lean_vector<shm_transport::neighbour> near_;
+    lean_vector<shm_transport::neighbour> near_;  // this rank too
+    std::shared_ptr<shared_memory> segment_;      // on its maker
 };
-
-/// Waits for memory that a neighbour has sent, or is about to.
-[[gnu::cold]] inline std::shared_ptr<shared_memory> await_memory(const group_links& links, int from, duration timeout) {
-    const mailroom& room = links.control->room();
-    const member& sender = links.members[static_cast<std::size_t>(from)];
-    for (const deadline limit(timeout);;) {
-        const std::uint32_t ticket = room.bell().take_ticket();
-        const bool hopeless = room.has_ended(sender.world_rank) || limit.passed();
-        if (const auto memory = links.box->take_memory(from)) {
-            if (!*memory)
-                fail("cannot map the shared memory of rank ", from, "; it may be out of open files or address space");
-            return *memory;
-        }
-        if (hopeless) {
-            throw error(concat("rank ", from, " (", sender.whereabouts, ") did not hand over its shared memory"),
-                        {from});
-        }
-        room.bell().sleep(ticket, limit.left(std::chrono::milliseconds(100)));
-    }
-}
 
 }  // namespace tutti::detail

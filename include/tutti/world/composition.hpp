@@ -88,7 +88,7 @@ public:
             chosen = {near.world_rank, 0, chosen.control ? chosen.whereabouts : near.whereabouts, near.control};
         }
         for (std::size_t rank = 0; rank < all.size(); ++rank) all[rank].group_number = places_[rank].inbox;
-        return {nullptr, std::move(box), std::move(all)};
+        return {std::move(box), std::move(all)};
     }
 
 private:

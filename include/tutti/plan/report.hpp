@@ -1,0 +1,119 @@
+// A choice in words, as `plan()` and `tutti plan` give it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tutti/core/time.hpp"
+#include "tutti/plan/explain.hpp"
+
+namespace tutti {
+
+/// What a communicator would do for a call. The choice and the wording may change between releases.
+struct plan_report {
+    std::string algorithm;    ///< as TUTTI_ALGORITHM takes it
+    std::size_t piece_bytes;  ///< the most that one message holds of a block
+    duration predicted;       ///< by the cost model; 0 for MPI's or NCCL's own collective
+    std::string text;         ///< what `tutti plan` prints
+};
+
+namespace detail {
+
+/// Three significant digits of `value` / `unit`, and no point after a whole number.
+[[gnu::cold]] inline std::string in_units(std::uint64_t value, std::uint64_t unit) {
+    std::uint64_t scale = 100;
+    while (scale > 1 && value / unit * scale >= 1000) scale /= 10;
+    const std::uint64_t rounded = (scaled(value, 2 * scale, unit) + 1) / 2;
+    if (rounded % scale == 0) return concat(rounded / scale);
+    return concat(rounded / scale, ".", concat(scale + (rounded % scale)).substr(1));
+}
+
+[[gnu::cold]] inline std::string name_bytes(std::uint64_t bytes) {
+    std::uint64_t unit = 1;
+    for (const char* name : {" B", " KiB", " MiB", " GiB"}) {
+        if (bytes < unit * kibibyte) return in_units(bytes, unit) + name;
+        unit *= kibibyte;
+    }
+    return in_units(bytes, unit) + " TiB";
+}
+
+[[gnu::cold]] inline std::string name_time(picoseconds time) {
+    if (time < 1000 * microsecond) return in_units(time, microsecond) + " us";
+    return time < 1'000'000 * microsecond ? in_units(time, 1000 * microsecond) + " ms"
+                                          : in_units(time, 1'000'000 * microsecond) + " s";
+}
+
+/// "reduce_scatter by ring inside each island (4 groups of 2)"
+[[gnu::cold]] inline std::string describe_phase(const blueprint& design, const blueprint::phase& pass) {
+    using joins = level::joins;
+    const level& here = design.levels()[pass.level];
+    const joins below = pass.level == 0 ? joins::everyone : design.levels()[pass.level - 1].into;
+    const std::string_view units = name_in(std::array{"islands", "hosts", "ranks"}, below);
+    const int least = *std::min_element(here.sizes.begin(), here.sizes.end());
+    std::string text = concat(name_of(pass.does), " by ", here.algorithm->or_stand_in(pass.does).name, " among ",
+                              least < here.largest() ? concat(least, " to ") : "", here.largest(), " ", units);
+    if (here.into != joins::everyone) {
+        constexpr std::array which{" in each ", " in the root's ", " in each other "};
+        text += concat(name_in(which, pass.in), here.into == joins::island ? "island" : "host");
+    }
+    if (pass.level > 0) text += design.by_leaders() ? ", through one rank of each" : ", a share through every rank";
+    return text;
+}
+
+[[gnu::cold]] inline std::string describe(const explanation& shown, const group_shape& group, std::string_view memory) {
+    constexpr std::array sources{"the cost model", "the tuning table", "name"};
+    constexpr std::size_t most_alternatives = 8;
+    const choice& chosen = shown.chosen;
+    const blueprint& design = *chosen.design;
+    const seating places = seating_of(group);
+    std::string text =
+        concat(name_of(shown.call.kind), " of ", name_bytes(whole_bytes(shown.call, group.size)), " in ", memory,
+               ", on ", counted(group.size, "rank"), " on ", counted(places.hosts(), "host"),
+               group.seat_of(0).gpu == no_part ? "" : concat(" in ", counted(places.islands(), "NVLink island")),
+               "\n\n", method_name(chosen.how.id()), ", chosen by ", name_in(sources, chosen.by));
+    if (chosen.how.delegated) return text + "\n";
+    text += concat(": predicted ", name_time(chosen.time), "\n");
+    for (std::size_t i = 0; i < design.phases().size(); ++i) {
+        text += concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ",
+                       counted(design.phases()[i].rounds, "step"), "\n");
+    }
+    if (chosen.cut.window > 1) {
+        text += concat("  in slices of ", name_bytes(chosen.cut.slice_bytes), ", ", chosen.cut.window,
+                       " at a time, and messages of up to ", name_bytes(chosen.piece), "\n");
+    }
+
+    text += concat("\n", padded("link", 18), padded("bytes in all", 16), "on the busiest, one way\n");
+    for (std::size_t kind = 0; kind < link_names.size(); ++kind) {
+        const auto [in_all, on_busiest] = shown.by_link[kind];
+        if (in_all == 0) continue;
+        text += concat(padded(link_names[kind], 18), padded(name_bytes(in_all), 16),
+                       on_busiest > 0 ? name_bytes(on_busiest) : "-", "\n");
+    }
+
+    text += concat("\n", padded("algorithm", 52), "predicted\n");
+    for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
+        const choice& other = shown.ranked[i];
+        if (i >= most_alternatives && other.how.depth > 1 && other.how != chosen.how) continue;
+        text += concat(padded(method_name(other.how.id()), 52), name_time(other.time),
+                       other.wasteful ? "  (sends more over the network)" : "",
+                       other.how == chosen.how ? "  <- chosen\n" : "\n");
+    }
+    return text;
+}
+
+[[gnu::cold]] inline plan_report report_on(const explanation& found, const group_shape& group,
+                                           std::string_view memory) {
+    return {method_name(found.chosen.how.id()), found.chosen.piece,
+            duration(static_cast<double>(found.chosen.time) * 1e-12), describe(found, group, memory)};
+}
+
+[[gnu::cold]] inline plan_report report_on(planner& plans, const call_shape& call) {
+    return report_on(explain(plans.choices(), plans.wires(), call), plans.shape(), "host memory");
+}
+
+}  // namespace detail
+}  // namespace tutti
