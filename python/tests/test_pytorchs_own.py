@@ -19,7 +19,7 @@ os.environ.update(BACKEND="gloo", WORLD_SIZE="4", TEMP_DIR=tempfile.gettempdir()
 from torch.testing._internal import common_distributed
 from torch.testing._internal.distributed import distributed_test as shipped
 
-LISTED_IN_THE_MANUAL = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/pytorch.md").read_text()))
+LISTED_IN_THE_MANUAL = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/training.md").read_text()))
 
 
 class AlsoGloo(str):
@@ -43,7 +43,7 @@ def backend_under_test(request, monkeypatch):
     for name in ["PROFILING_SUPPORTED_BACKENDS", "SEND_RECV_PROFILING_SUPPORTED_BACKENDS"]:
         monkeypatch.setattr(shipped, name, [backend])
     if backend == "tutti" and request.node.name in LISTED_IN_THE_MANUAL:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="see docs/pytorch.md"))
+        request.applymarker(pytest.mark.xfail(strict=True, reason="see docs/training.md"))
 
 
 class TestShipped(shipped.TestDistBackend, shipped.DistributedTest._DistTestBase):

@@ -1,5 +1,5 @@
 // What it costs to move data that lies in the GPUs' own memory. No figure here has been checked on a GPU: they are
-// data-sheet speeds less the usual protocol overheads, and docs/planning.md sets the results beside published ones.
+// data-sheet speeds less the usual protocol overheads, and docs/performance.md sets the results beside published ones.
 #pragma once
 
 #include <algorithm>

@@ -65,7 +65,7 @@ public:
 };
 
 /// For data in host memory, which goes through shared memory or the network whatever joins the GPUs.
-/// docs/planning.md says how the figures were found.
+/// docs/algorithms.md says how the figures were found.
 class host_fabric final : public fabric {
 public:
     /// `group` must outlive the fabric.
