@@ -72,3 +72,4 @@ add_test(NAME "a repeated call allocates nothing" COMMAND tutti-test-allocations
 set_tests_properties("a repeated call allocates nothing" PROPERTIES ${tutti_test_properties})
 
 add_subdirectory(mpi)
+add_subdirectory(docs)
