@@ -34,6 +34,10 @@ std::pair<double, bool> patience(milliseconds timeout) {
     });
 }
 
+void require_port_apart(int store_port) {
+    for_pytorch("", [&] { tutti::detail::require_port_apart(settings_for({}).port, store_port); });
+}
+
 template <int tutti::detail::seat::* Level>
 std::vector<int> number_of_each_rank(const backend& ranks) {
     std::vector<int> numbers;
@@ -58,6 +62,7 @@ PYBIND11_MODULE(_native, module) {
 
     module.def("start", start, waits);
     module.def("patience", patience);
+    module.def("require_port_apart", require_port_apart);
     module.attr("has_device_path") = gpu_line::is_built();
     module.def("close_all", group::close_all);
     py::module_::import("atexit").attr("register")(module.attr("close_all"));

@@ -290,3 +290,13 @@ def test_a_signal_handler_can_destroy_the_group_in_the_middle_of_a_wait():
         return (folder / "destroyed").touch()
 
     in_processes(2, body)
+
+
+def test_a_tutti_port_that_the_store_has_is_refused_at_once():
+    def body(_rank, _folder):
+        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        os.environ["TUTTI_PORT"] = str(store.port)
+        with fails("the port of PyTorch's own store"):
+            dist.init_process_group("tutti", store=store, rank=1, world_size=2)
+
+    in_processes(1, body)

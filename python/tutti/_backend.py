@@ -33,6 +33,11 @@ def create(options: _DistributedBackendOptions, _backend_options: object) -> _na
     world = backend_of(dist.group.WORLD) if ranks and dist.group.WORLD else None
     if world is not None:
         return world.subgroup(ranks, options.timeout)
+    store = options.store
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    if isinstance(store, dist.TCPStore) and options.group_size > 1:
+        _native.require_port_apart(store.port)
     timeout, warns = _native.patience(options.timeout)
     if warns and not ranks and options.group_size == 1 and torch.cuda.device_count() > 1:
         warn_of_idle_gpus()

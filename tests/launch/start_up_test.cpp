@@ -71,6 +71,30 @@ TEST_CASE("under torchrun ranks meet through its store and ignore an earlier att
     });
 }
 
+TEST_CASE("a TUTTI_PORT that torchrun's store has is refused at once") {
+    in_processes(1, [](int) {
+        be(1, 2, on_loopback());
+        set_variables({{"TORCHELASTIC_USE_AGENT_STORE", "True"},
+                       {"TUTTI_PORT", concat(tutti::detail::environment::of_this_process().get("MASTER_PORT"))}});
+        expect_start_fails("the port of PyTorch's own store", {});
+    });
+}
+
+TEST_CASE("a rank that cannot reach a port which the kernel chose is told of TUTTI_PORT") {
+    if (cluster::unavailable()) return;
+    const cluster network(1);
+    const temporary_folder folder;
+    std::ofstream(folder / "meet") << tutti::detail::contact{99, {tutti::detail::loopback_endpoint(4001)}}.text();
+    in_processes(1, [&](int) {
+        network.enter(0);
+        be(1, 2,
+           {{"TUTTI_RENDEZVOUS", concat("file:", std::string(folder / "meet"))},
+            {"TUTTI_TIMEOUT", "0.3"},
+            {"TUTTI_LOG", "off"}});
+        expect_start_says({"in 300 ms\n  127.0.0.1:4001: Connection refused\nCheck", "TUTTI_PORT fixes the port"}, {0});
+    });
+}
+
 TEST_CASE("ranks meet through the user's own exchange") {
     if (cluster::unavailable()) return;
     const cluster network(2);

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <stdexcept>
-#include <tutti/os/descriptor.hpp>
+#include <tutti/os/files.hpp>
 
 namespace test {
 

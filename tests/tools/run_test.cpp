@@ -51,6 +51,13 @@ TEST_CASE("tutti run passes arguments on as they are and input to rank 0") {
     CHECK(shell("tutti run -n 1 sh -c 'echo out; echo err >&2' 2>/dev/null").output == "out\n");
 }
 
+TEST_CASE("tutti run gives PyTorch one place for its store unless the user has") {
+    const std::string show = " tutti run -n 2 sh -c 'echo $MASTER_ADDR:$MASTER_PORT' | uniq";
+    CHECK_THAT(shell("env -u MASTER_ADDR -u MASTER_PORT" + show).output,
+               Catch::Matchers::Matches("127.0.0.1:[1-9][0-9]+\n"));
+    CHECK(shell("MASTER_ADDR=here MASTER_PORT=7" + show).output == "here:7\n");
+}
+
 TEST_CASE("tutti run reports output that is lost and survives a closed stream") {
     CHECK(shell("tutti run -n 2 echo hi >/dev/full; echo $?").output ==
           "tutti run: cannot write the ranks' output: No space left on device\n1\n");

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 #include <tutti/core/text.hpp>
-#include <tutti/os/descriptor.hpp>
+#include <tutti/os/files.hpp>
 
 #include <sched.h>
 

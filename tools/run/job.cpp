@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <tutti/core/time.hpp>
 #include <tutti/os/process.hpp>
+#include <tutti/os/socket.hpp>
 #include <utility>
 
 #include <poll.h>
@@ -23,6 +24,13 @@ namespace {
 
 using detail::concat;
 using detail::deadline;
+
+/// On loopback; 0 if that is down.
+std::uint16_t free_port() {
+    int code = 0;
+    const detail::descriptor socket = detail::listen_at(detail::loopback_endpoint(0), code);
+    return socket ? detail::own_endpoint(socket).port : 0;
+}
 
 /// After a failure the other ranks get this long to notice and say so, then SIGTERM, and later SIGKILL.
 constexpr std::chrono::seconds time_to_notice{1};
@@ -130,8 +138,13 @@ private:
         outlets_.emplace_back(STDOUT_FILENO);
         if (!same_file(STDOUT_FILENO, STDERR_FILENO)) outlets_.emplace_back(STDERR_FILENO);
         detail::make_room_for_descriptors(2 * static_cast<std::uint64_t>(options.ranks));
-        rank_recipe recipe{options.command,         options.ranks, concat(detail::random_token()),
-                           detail::random_secret(), mask_before_,  {}};
+        rank_recipe recipe{options.command,
+                           options.ranks,
+                           concat(detail::random_token()),
+                           detail::random_secret(),
+                           free_port(),
+                           mask_before_,
+                           {}};
         for (outlet& each : outlets_) recipe.outlets.push_back(&each);
         const std::vector<cpu_list> shares = share_cores(options.bind ? detect_cores() : core_map{}, options.ranks);
         ranks_.reserve(shares.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <cstdint>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -23,6 +24,7 @@ struct rank_recipe {
     int size = 1;
     std::string job_name;
     std::string secret;
+    std::uint16_t store_port = 0;  ///< a free one on loopback, or 0 if there is none
     sigset_t signal_mask{};        ///< as it was before the launcher took over the signals
     std::vector<outlet*> outlets;  ///< for standard output and error; one if they are one file, which keeps their order
 };

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 #include <string>
-#include <tutti/os/descriptor.hpp>
+#include <tutti/os/files.hpp>
 
 namespace tutti::tools {
 namespace {

@@ -52,6 +52,7 @@ inline communicator communicator_of(native_world world) {
     const options settings = detail::effective_options(given, variables);
     detail::placement self = detail::find_placement(variables, settings.rendezvous, detail::ancestor_environments);
     detail::name_hydra_job(self, variables);
+    if (self.meeting.kind == detail::venue::torch_store) detail::require_port_apart(settings.port, self.meeting.port);
     if (!self.warning.empty()) detail::log(settings.log, log_level::warn, self.warning);
     return detail::join_world(self, settings, nullptr);
 }

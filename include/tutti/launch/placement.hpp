@@ -57,6 +57,13 @@ struct placement {
     return {venue::address, std::string(host), port};
 }
 
+/// PyTorch's store listens at `store_port` for as long as the job runs.
+[[gnu::cold]] inline void require_port_apart(std::uint16_t own_port, int store_port) {
+    if (own_port != 0 && own_port == store_port)
+        fail("TUTTI_PORT is ", own_port,
+             ", which is the port of PyTorch's own store. Choose another, and let both in.");
+}
+
 /// A process that no launcher started runs alone, unless something around it asked for more.
 [[gnu::cold]] inline void require_meant_to_be_alone(const environment& variables) {
     constexpr std::string_view to_run_alone = " To run one rank on purpose, set RANK=0 WORLD_SIZE=1.";

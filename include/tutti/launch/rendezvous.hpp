@@ -145,11 +145,13 @@ private:
     }
 
     [[noreturn]] void give_up(std::string_view attempts) const {
-        const std::string_view advice =
-            self_->meeting.kind == venue::this_host
+        const venue kind = self_->meeting.kind;
+        const std::string advice =
+            kind == venue::this_host
                 ? "The launcher put every rank on one host. If they are in separate containers, set TUTTI_RENDEZVOUS."
-                : "Check that rank 0 has started, and that its host lets that port in. If it has ended, its error says "
-                  "why.";
+                : concat("Check that rank 0 has started, and that its host lets that port in. ",
+                         kind == venue::address ? "" : "TUTTI_PORT fixes the port. ",
+                         "If rank 0 has ended, its error says why.");
         throw error(concat("could not reach rank 0 in ", name_duration(timeout_), attempts, "\n", advice), {0});
     }
 

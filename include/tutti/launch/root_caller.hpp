@@ -62,10 +62,13 @@ public:
         return false;
     }
 
-    /// A line for each address, with what it last answered.
+    /// A line for each address, with what it last answered. That rank 0 is not on this host is no news.
     [[nodiscard, gnu::cold]] std::string report() const {
         std::string lines;
-        for (const dialler& each : calls_) lines += concat("\n  ", each.address().text(), ": ", each.outcome());
+        for (const dialler& each : calls_) {
+            const bool elsewhere = each.address().family() == AF_UNIX && each.outcome() == errno_text(ECONNREFUSED);
+            if (!elsewhere || calls_.size() == 1) lines += concat("\n  ", each.address().text(), ": ", each.outcome());
+        }
         return lines;
     }
 

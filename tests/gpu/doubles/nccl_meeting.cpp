@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <tutti/os/descriptor.hpp>
+#include <tutti/os/files.hpp>
 
 #include "gpu/doubles/executor.hpp"
 
