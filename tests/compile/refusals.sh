@@ -40,6 +40,8 @@ if compile -std=c++17 -Wfatal-errors || ! grep -m1 error "$work/output" | grep -
 fi
 
 refused '' 'world.all_reduce(constants, floats, tutti::avg)'
+dropped_request=${#expected[@]}
+refused '' 'world.async_barrier()'
 refused 'avg needs a floating-point type' 'world.all_reduce(integers, tutti::avg)'
 refused 'need bool or an integer type' 'world.all_reduce(floats, tutti::bit_or)'
 refused 'no min or max' '(void)world.all_reduce(std::complex<float>(), tutti::min)'
@@ -81,3 +83,6 @@ for ((line = 2; line < ${#expected[@]}; ++line)); do
   echo "but the first error is: $found"
   exit 1
 done
+if ! grep -q "cases\.cpp:$dropped_request:.*warning: .*nodiscard" "$work/output"; then
+  echo "dropping a request gives no warning" && exit 1
+fi

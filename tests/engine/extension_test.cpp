@@ -71,8 +71,9 @@ TEST_CASE("the user's own algorithm, operator and transport work together") {
         std::vector<step> steps(50'000, {2, world.rank() + 1});
         world.all_reduce<spendthrift>(steps, then);
         EXPECT(std::ranges::all_of(steps, [](step all) { return all.scale == 16 && all.shift == 8 + 8 + 6 + 4; }));
+        native.barrier();
+        EXPECT(board.carried >= 4 * 3);
     });
-    CHECK(board.carried >= 4 * 3);
 }
 
 TEST_CASE("inner groups inside a host are its islands") {

@@ -160,6 +160,9 @@ void cuda_answers_before_it_starts() {
 
 }  // namespace
 
+/// nvcc's warnings are errors here, and it warns at an assignment to any class that is `nodiscard`.
+void assign(tutti::request& call) { call = tutti::request(); }
+
 int main() {
     nccl_is_found();
     cuda_answers_before_it_starts();

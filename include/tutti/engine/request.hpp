@@ -14,7 +14,8 @@ namespace tutti {
 
 /// A call that runs in the background. Its buffers are the call's until the request reports it done, or is gone.
 /// Each way of asking throws the call's error, if it has failed.
-class [[nodiscard("the call ends before its request does, so dropping the request blocks")]] request {
+// `nodiscard` is on the functions that return one: on the class, it makes nvcc warn at every assignment.
+class request {
 public:
     /// Done from the start.
     request() = default;
@@ -72,7 +73,7 @@ value_request<T> with_value(request call, std::shared_ptr<const T> value) {
 
 /// A request whose `wait` returns the reduced value.
 template <class T>
-class [[nodiscard]] value_request {
+class value_request {
 public:
     value_request(value_request&&) noexcept = default;
 

@@ -44,7 +44,7 @@ inline constexpr grouping by_host = grouping::host;
 inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU, or no NVLink, is an island of one
 
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
-/// order. Each call has an `async_` twin, which returns at once with a request.
+/// order. Each call has an `async_` twin, which returns at once with a request; dropping that waits for the call.
 ///
 /// Data is any contiguous range. `in` and `out` are apart, or the same range, or one is this rank's own block of the
 /// other. A call that is refused for its arguments changes nothing. Any other error is final: later calls throw it too.
@@ -86,7 +86,7 @@ public:
 
     template <class Algorithm = automatic, class Data, class Op>
         requires std::ranges::range<Data>
-    request async_all_reduce(Data&& data, Op op) {
+    [[nodiscard]] request async_all_reduce(Data&& data, Op op) {
         return door_.template enter<background, kind::all_reduce, Algorithm, Data, Data>(data, data, std::move(op), 0);
     }
 
@@ -98,7 +98,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out, class Op>
-    request async_all_reduce(In&& in, Out&& out, Op op) {
+    [[nodiscard]] request async_all_reduce(In&& in, Out&& out, Op op) {
         return door_.template enter<background, kind::all_reduce, Algorithm, In, Out>(in, out, std::move(op), 0);
     }
 
@@ -115,7 +115,7 @@ public:
 
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
-    value_request<T> async_all_reduce(const T& value, Op op) {
+    [[nodiscard]] value_request<T> async_all_reduce(const T& value, Op op) {
         static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
         const auto kept = std::make_shared<T>(value);
         return detail::with_value<T>(async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept);
@@ -128,7 +128,7 @@ public:
     }
 
     template <class Algorithm = automatic, class Data, class Op>
-    request async_reduce(Data&& data, Op op, int root) {
+    [[nodiscard]] request async_reduce(Data&& data, Op op, int root) {
         return door_.template enter<background, kind::reduce, Algorithm, Data, Data>(data, data, std::move(op), root);
     }
 
@@ -140,7 +140,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out, class Op>
-    request async_reduce_scatter(In&& in, Out&& out, Op op) {
+    [[nodiscard]] request async_reduce_scatter(In&& in, Out&& out, Op op) {
         return door_.template enter<background, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0);
     }
 
@@ -153,7 +153,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out, class Counts = counts_list, class Op>
-    request async_reduce_scatter(In&& in, Out&& out, const Counts& counts, Op op) {
+    [[nodiscard]] request async_reduce_scatter(In&& in, Out&& out, const Counts& counts, Op op) {
         return door_.template enter<background, kind::reduce_scatter, Algorithm, In, Out>(in, out, std::move(op), 0,
                                                                                           counts, counts);
     }
@@ -165,7 +165,7 @@ public:
     }
 
     template <class Algorithm = automatic, class Data>
-    request async_broadcast(Data&& data, int root) {
+    [[nodiscard]] request async_broadcast(Data&& data, int root) {
         return door_.template enter<background, kind::broadcast, Algorithm, Data, Data>(data, data, none, root);
     }
 
@@ -176,7 +176,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out>
-    request async_all_gather(In&& in, Out&& out) {
+    [[nodiscard]] request async_all_gather(In&& in, Out&& out) {
         return door_.template enter<background, kind::all_gather, Algorithm, In, Out>(in, out, none, 0);
     }
 
@@ -188,7 +188,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out, class Counts = counts_list>
-    request async_all_gather(In&& in, Out&& out, const Counts& counts) {
+    [[nodiscard]] request async_all_gather(In&& in, Out&& out, const Counts& counts) {
         return door_.template enter<background, kind::all_gather, Algorithm, In, Out>(in, out, none, 0, counts, counts);
     }
 
@@ -199,7 +199,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out = absent<In>>
-    request async_gather(In&& in, Out&& out, int root) {
+    [[nodiscard]] request async_gather(In&& in, Out&& out, int root) {
         return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root);
     }
 
@@ -211,7 +211,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out = absent<In>, class Counts = counts_list>
-    request async_gather(In&& in, Out&& out, const Counts& counts, int root) {
+    [[nodiscard]] request async_gather(In&& in, Out&& out, const Counts& counts, int root) {
         return door_.template enter<background, kind::gather, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
 
@@ -222,7 +222,7 @@ public:
     }
 
     template <class Algorithm = automatic, class Out, class In = absent<Out>>
-    request async_scatter(In&& in, Out&& out, int root) {
+    [[nodiscard]] request async_scatter(In&& in, Out&& out, int root) {
         return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root);
     }
 
@@ -234,7 +234,7 @@ public:
     }
 
     template <class Algorithm = automatic, class Out, class In = absent<Out>, class Counts = counts_list>
-    request async_scatter(In&& in, Out&& out, const Counts& counts, int root) {
+    [[nodiscard]] request async_scatter(In&& in, Out&& out, const Counts& counts, int root) {
         return door_.template enter<background, kind::scatter, Algorithm, In, Out>(in, out, none, root, counts, counts);
     }
 
@@ -245,7 +245,7 @@ public:
     }
 
     template <class Algorithm = automatic, class In, class Out>
-    request async_all_to_all(In&& in, Out&& out) {
+    [[nodiscard]] request async_all_to_all(In&& in, Out&& out) {
         return door_.template enter<background, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0);
     }
 
@@ -258,7 +258,7 @@ public:
 
     template <class Algorithm = automatic, class In, class Out, class InCounts = counts_list,
               class OutCounts = counts_list>
-    request async_all_to_all(In&& in, Out&& out, const InCounts& in_counts, const OutCounts& out_counts) {
+    [[nodiscard]] request async_all_to_all(In&& in, Out&& out, const InCounts& in_counts, const OutCounts& out_counts) {
         return door_.template enter<background, kind::all_to_all, Algorithm, In, Out>(in, out, none, 0, in_counts,
                                                                                       out_counts);
     }
@@ -271,7 +271,7 @@ public:
     }
 
     template <class Algorithm = automatic>
-    request async_barrier() {
+    [[nodiscard]] request async_barrier() {
         std::span<std::byte> empty;
         return door_.template enter<background, kind::barrier, Algorithm, nothing, nothing>(empty, empty, none, 0);
     }
@@ -283,7 +283,7 @@ public:
     }
 
     template <class Data>
-    request async_send(Data&& data, int to) {
+    [[nodiscard]] request async_send(Data&& data, int to) {
         return door_.template enter<background, kind::send, automatic, Data, Data>(data, data, none, to);
     }
 
@@ -294,7 +294,7 @@ public:
     }
 
     template <class Data>
-    request async_recv(Data&& data, int from) {
+    [[nodiscard]] request async_recv(Data&& data, int from) {
         return door_.template enter<background, kind::recv, automatic, Data, Data>(data, data, none, from);
     }
 
@@ -305,7 +305,7 @@ public:
     }
 
     template <class In, class Out>
-    request async_send_recv(In&& in, int to, Out&& out, int from) {
+    [[nodiscard]] request async_send_recv(In&& in, int to, Out&& out, int from) {
         return door_.template send_recv<background, In, Out>(in, to, out, from);
     }
 
