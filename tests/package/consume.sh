@@ -6,8 +6,12 @@ project=$SOURCE/tests/package
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# CMake's default is make, which a machine that builds with Ninja need not have.
+cached() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
+generator=(-G "$(cached CMAKE_GENERATOR)" -DCMAKE_MAKE_PROGRAM="$(cached CMAKE_MAKE_PROGRAM)")
+
 consume() {
-  "$CMAKE" -S "$project" -B "$work/$1" "${@:2}"
+  "$CMAKE" -S "$project" -B "$work/$1" "${generator[@]}" "${@:2}"
   "$CMAKE" --build "$work/$1"
   "$work/$1/consumer"
   if find "$work/$1" -name libraries.o | grep .; then echo "nvcc ran for a project that links no CUDA" && exit 1; fi
