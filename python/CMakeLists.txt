@@ -2,7 +2,11 @@
 cmake_minimum_required(VERSION 3.21)
 project(tutti-pytorch LANGUAGES CXX)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT TARGET Python::Module)
+  message(FATAL_ERROR "tutti: the headers of Python ${Python_VERSION} are missing. On Debian or Ubuntu, install "
+                      "python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}-dev.")
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/build_support/find_torch.py ${PROJECT_BINARY_DIR}
                 COMMAND_ERROR_IS_FATAL ANY)
 include(${PROJECT_BINARY_DIR}/torch.cmake)
