@@ -19,8 +19,16 @@ include(cmake/mpi.cmake)
 include(cmake/parts.cmake)
 include(cmake/cuda.cmake)
 if(PROJECT_IS_TOP_LEVEL)
+  # A missing toolkit is worth a warning only beside NVIDIA's driver.
+  find_program(tutti_nvidia_smi nvidia-smi NO_CACHE)
+  if(tutti_nvidia_smi)
+    set(tutti_without_cuda WARNING)
+  else()
+    set(tutti_without_cuda STATUS)
+  endif()
   # What scripts/check-kernels reads is kept from the one compilation.
-  tutti_add_gpu_targets(WARNING ${PROJECT_SOURCE_DIR}/include LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/keep-ptxas-report
+  tutti_add_gpu_targets(${tutti_without_cuda} ${PROJECT_SOURCE_DIR}/include
+                        LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/keep-ptxas-report
                         FLAGS ${tutti_nvcc_warnings} --keep -Xptxas=-v)
 else()
   tutti_add_gpu_targets(STATUS ${PROJECT_SOURCE_DIR}/include)
