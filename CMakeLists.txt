@@ -8,6 +8,10 @@ add_library(tutti INTERFACE)
 add_library(tutti::tutti ALIAS tutti)
 target_include_directories(tutti INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# As with an install, a project's own warning flags must not reach into the headers.
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT TUTTI_WERROR)
+  target_include_directories(tutti SYSTEM INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endif()
 target_compile_features(tutti INTERFACE cxx_std_20)
 target_link_libraries(tutti INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -42,4 +46,8 @@ tutti_add_part(examples TUTTI_BUILD_EXAMPLES CLI11 ZLIB)
 tutti_add_part(bench TUTTI_BUILD_BENCH benchmark CLI11)
 tutti_add_part(tests TUTTI_BUILD_TESTS Catch2 nlohmann_json)
 
-include(cmake/install.cmake)
+option(TUTTI_INSTALL "Install the headers and the package; needed to export a target that links tutti"
+       ${PROJECT_IS_TOP_LEVEL})
+if(TUTTI_INSTALL)
+  include(cmake/install.cmake)
+endif()

@@ -12,6 +12,9 @@ endif()
 
 add_executable(consumer first.cpp second.cpp)
 target_link_libraries(consumer PRIVATE tutti::tutti)
+# Warnings that tutti's headers would raise, were they taken for this project's own.
+target_compile_options(consumer PRIVATE -Werror -Wfloat-equal -Wswitch-enum)
+install(TARGETS consumer)
 
 # This project enables no CUDA. Its kernels are built only if consume.sh names this program.
 if(TARGET tutti::nccl)

@@ -36,3 +36,5 @@ cp -r "$SOURCE"/{CMakeLists.txt,LICENSE,cmake,include} "$work/repository"
 git -C "$work/repository" add .
 git -C "$work/repository" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm snapshot
 consume from-git -DTUTTI_GIT_URL="file://$work/repository"
+"$CMAKE" --install "$work/from-git" --prefix "$work/theirs" >/dev/null
+if find "$work/theirs" -path "$work/theirs/*tutti*" | grep .; then echo "tutti joined the project's install" && exit 1; fi
