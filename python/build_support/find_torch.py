@@ -110,9 +110,9 @@ class Metadata:
         return [f"{TOOLKIT}=={torch['cuda_version']}.*"] if needs_nvcc(torch) else []
 
     def dynamic_metadata(self, _settings: Mapping[str, Any], _project: Mapping[str, Any]) -> dict[str, list[str]]:
-        if self.for_source:
-            return {"dependencies": [f"torch>={OLDEST[0]}.{OLDEST[1]}"]}
-        return {"dependencies": [f"torch=={require_torch()['version']}"]}
+        release = f">={OLDEST[0]}.{OLDEST[1]}" if self.for_source else f"=={require_torch()['version']}"
+        # ParameterAverager uses PyTorch's object collectives. They need NumPy, which PyTorch does not ask for.
+        return {"dependencies": [f"torch{release}", "numpy"]}
 
     def dynamic_wheel(self, _settings: Mapping[str, Any]) -> dict[str, bool]:
         return {"dependencies": True}
