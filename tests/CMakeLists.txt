@@ -16,8 +16,8 @@ set(tests_on_ranks
 set(tests_of_training training/site.cpp training/gradients_test.cpp training/misuse_test.cpp training/one_process_test.cpp
                       training/parameters_test.cpp training/shards_test.cpp)
 list(APPEND tests_on_ranks ${tests_of_training})
-set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/plan_test.cpp
-                      tools/run_test.cpp ../tools/run/binding.cpp)
+set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/flags_test.cpp
+                      tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
 
 # Objects, so that the same tests can be linked with the doubles of CUDA and NCCL, and with the real ones.
 add_library(tutti-test-cases OBJECT support/main.cpp ${tests_of_parts} ${tests_on_ranks})

@@ -17,6 +17,7 @@
 #include <tutti/training.hpp>
 #include <tutti/tutti.hpp>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #if __has_include(<mpi.h>)
@@ -73,6 +74,24 @@ struct built_on {
         Algorithm::scatter(steps, ranks, data, 0);
     }
 };
+
+/// tutti has a function of this name for itself, which would win if a public type led the compiler to it.
+template <class T>
+own_transport tend(const T& /*value*/) {
+    return {};
+}
+
+template <class... Types>
+void keep_to_themselves(Types&... values) {
+    (is<own_transport>(tend(values)), ...);
+}
+
+void lookup(tutti::communicator& world, tutti::nccl::communicator& gpu, tutti::envelope label,
+            tutti::hierarchical<tutti::ring, tutti::nccl::collective> levels) {
+    auto both = tutti::compose(tutti::init(), tutti::basic_communicator(own_transport{}));
+    auto op = tutti::sum;
+    keep_to_themselves(world, gpu, both, op, label, levels);
+}
 
 void starts() {
     const tutti::options settings{.timeout = tutti::forever,
@@ -153,6 +172,7 @@ void calls_in_the_background(tutti::communicator& world, floats& in, floats& out
     call.wait();
     tutti::value_request<int> value = world.async_all_reduce(1, tutti::sum);
     is<bool>(value.test() || value.wait_for(tutti::forever));
+    value = world.async_all_reduce(2, tutti::sum);
     is<int>(value.wait());
 }
 
@@ -191,6 +211,9 @@ void groups_buffers_and_errors(tutti::communicator& world, floats& data) {
     buffer = world.allocate<float>(1);
     is<std::span<float>>(std::span(buffer));
     is<bool>(buffer.empty() || buffer.data() + buffer.size() == buffer.end() || buffer[0] == *buffer.begin());
+    is<std::span<const tutti::shared_buffer<float>::value_type>>(std::span(std::as_const(buffer)));
+    is<float>(std::as_const(buffer)[0]);
+    is<std::string>(std::string(tutti::error("cause").what()));
     static_assert(std::derived_from<tutti::error, std::runtime_error>);
     is<std::vector<int>>(tutti::error("cause", {0}).ranks());
 }
@@ -202,6 +225,7 @@ void gpus(tutti::communicator& world, float* pointer, tutti::stream_handle strea
     several = tutti::nccl::attach(world, each);
     const tutti::device_span out(pointer, 2);
     const tutti::device_span<const float> in = out.subspan(0, out.size());
+    is<tutti::device_span<float>::element_type*>(tutti::device_span<float>().data());
     is<bool>(in.empty() || in.data() == nullptr || in.size_bytes() == 0);
     tutti::nccl::together(gpu, [&] { gpu.all_reduce<tutti::nccl::collective>(out, tutti::sum, stream); });
     tutti::nccl::together(several, [&] { gpu.label("name").all_reduce(in, out, tutti::sum, stream); });
@@ -226,6 +250,7 @@ void gpus(tutti::communicator& world, float* pointer, tutti::stream_handle strea
     gpu = gpu.split(0, 0).split(tutti::by_island).shrink();
     floats on_host;
     calls(gpu, on_host, on_host, each);
+    calls_in_the_background(gpu, on_host, on_host, each);
 }
 
 void fused_kernels(tutti::nccl::communicator& gpu, tutti::device_span<float> tensor, tutti::stream_handle stream) {
@@ -296,6 +321,8 @@ void over_mpi(floats& data) {
     world = tutti::mpi::wrap(MPI_COMM_WORLD, tutti::options{}).split(0, 0);
     world.all_reduce<tutti::mpi::collective>(data, tutti::sum);
     is<int>(tutti::nccl::attach(world).device());
+    tutti::mpi::collective algorithm;
+    keep_to_themselves(world, algorithm);
 }
 #endif
 

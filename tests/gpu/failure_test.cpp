@@ -27,6 +27,15 @@ void expect_failure(gpu_communicator& gpu, stream_handle stream, const std::func
     expect_error([&] { gpu.broadcast(device_span<float>(), 0, stream); }, text, ranks);
 }
 
+/// The hosts compare a message once its batch is open, and before NCCL is asked.
+void await_send_from_rank_0(gpu_communicator& gpu) {
+    const tutti::detail::group_links& links = tutti::detail::gpu_insider::door_of(gpu).group().books().links();
+    while (links.testimony_of(0).last.kind != tutti::detail::call_kind::send) {
+        links.inquire(0, links.box->next_serial(), 0, false);
+        std::this_thread::sleep_for(10ms);
+    }
+}
+
 /// They happen on threads of their own.
 void expect_aborts(std::size_t count) {
     for (const tutti::detail::deadline limit(30s); used().nccl_aborts < count && !limit.passed();)
@@ -70,8 +79,25 @@ TEST_CASE("a call that fails while NCCL is still launching it leaves its stream 
             expect_error([&] { gpu.send(data.span(), 2, own.get()); }, "called abort()", {2});
             stall(own.get(), 0ms);
         }
-        if (gpu.rank() == 2) std::this_thread::sleep_for(300ms), gpu.abort();
+        if (gpu.rank() == 2) await_send_from_rank_0(gpu), gpu.abort();
         if (gpu.rank() == 3) freeze_for(1s);  // which puts off rank 0's abort of NCCL
+        expect_failure(gpu, stream, [&] { gpu.broadcast(device_span<float>(), 2, stream); }, "called abort()", {2});
+    });
+}
+
+TEST_CASE("after calls on two streams fail together, neither stream runs ahead of their work") {
+    on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
+        if (gpu.rank() == 0) {
+            const auto second = stream_on(gpu.device());
+            const buffer<float> data(gpu.device(), std::vector<float>(8), stream);
+            const auto both = [&] { gpu.send(data.span(), 2, stream), gpu.send(data.span(), 2, second.get()); };
+            const tutti::detail::deadline first_is_free(1500ms);
+            stall(stream, 1500ms);
+            expect_error([&] { tutti::nccl::together(gpu, both); }, "called abort()", {2});
+            wait_for(second.get());
+            EXPECT(first_is_free.passed());
+        }
+        if (gpu.rank() == 2) await_send_from_rank_0(gpu), gpu.abort();
         expect_failure(gpu, stream, [&] { gpu.broadcast(device_span<float>(), 2, stream); }, "called abort()", {2});
     });
 }

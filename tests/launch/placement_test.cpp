@@ -76,6 +76,8 @@ TEST_CASE("Open MPI's ranks on several hosts meet through PMIx unless they are t
     CHECK(place(spread).meeting.kind == venue::pmix);
     CHECK(place(spread).meeting.place != place(spread + "8").meeting.place);
     CHECK(place(spread + " MASTER_ADDR=h0").meeting.kind == venue::address);
+    CHECK(place(spread + " MASTER_ADDR=127.0.0.1").meeting.kind == venue::address);
+    CHECK(place(spread + " MASTER_ADDR=127.0.0.1 TUTTI_JOB=1").meeting.kind == venue::pmix);
     CHECK(place(spread, "file:/shared/meet").meeting.kind == venue::file);
 }
 

@@ -51,11 +51,11 @@ TEST_CASE("tutti run passes arguments on as they are and input to rank 0") {
     CHECK(shell("tutti run -n 1 sh -c 'echo out; echo err >&2' 2>/dev/null").output == "out\n");
 }
 
-TEST_CASE("tutti run gives PyTorch one place for its store unless the user has") {
-    const std::string show = " tutti run -n 2 sh -c 'echo $MASTER_ADDR:$MASTER_PORT' | uniq";
-    CHECK_THAT(shell("env -u MASTER_ADDR -u MASTER_PORT" + show).output,
-               Catch::Matchers::Matches("127.0.0.1:[1-9][0-9]+\n"));
-    CHECK(shell("MASTER_ADDR=here MASTER_PORT=7" + show).output == "here:7\n");
+TEST_CASE("tutti run gives PyTorch one place for its store, and not that of a launcher around it") {
+    const finished done = shell(
+        "MASTER_ADDR=h0 MASTER_PORT=7 TORCHELASTIC_USE_AGENT_STORE=True tutti run -n 2 "
+        "sh -c 'echo $MASTER_ADDR:$MASTER_PORT$TORCHELASTIC_USE_AGENT_STORE' | uniq");
+    CHECK_THAT(done.output, Catch::Matchers::Matches("127.0.0.1:[1-9][0-9]+\n"));
 }
 
 TEST_CASE("tutti run reports output that is lost and survives a closed stream") {

@@ -21,9 +21,10 @@ using detail::descriptor;
 void set_variables(const rank_recipe& recipe, int rank) {
     for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, concat(rank).c_str(), 1);
     for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) setenv(name, concat(recipe.size).c_str(), 1);
-    // Where PyTorch puts its store. tutti itself needs neither.
-    setenv("MASTER_ADDR", "127.0.0.1", 0);
-    if (recipe.store_port != 0) setenv("MASTER_PORT", concat(recipe.store_port).c_str(), 0);
+    // Where PyTorch puts its store, which must not be that of a launcher around this one. tutti itself needs none.
+    setenv("MASTER_ADDR", std::string(detail::own_host_address).c_str(), 1);
+    if (recipe.store_port != 0) setenv("MASTER_PORT", concat(recipe.store_port).c_str(), 1);
+    unsetenv("TORCHELASTIC_USE_AGENT_STORE");
     setenv(std::string(detail::job_variable).c_str(), recipe.job_name.c_str(), 1);
     if (!detail::environment::of_this_process().has("TUTTI_SECRET")) setenv("TUTTI_SECRET", recipe.secret.c_str(), 1);
     // These would describe a job that this one runs inside.

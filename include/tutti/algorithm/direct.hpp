@@ -17,6 +17,8 @@ inline std::vector<int> other_ranks(group ranks) {
     return others;
 }
 
+namespace no_adl {
+
 /// Each block has one source and one destination, so passing it through other ranks saves no traffic.
 /// Every built-in algorithm takes these forms.
 struct direct_moves {
@@ -49,6 +51,9 @@ struct direct_moves {
         steps.next();
     }
 };
+
+}  // namespace no_adl
+using no_adl::direct_moves;
 
 }  // namespace detail
 

@@ -22,8 +22,13 @@ struct hierarchical {};
 
 namespace detail {
 
+namespace no_adl {
+
 /// As a call's algorithm: the whole collective of the library under the transport.
 struct library_collective {};
+
+}  // namespace no_adl
+using no_adl::library_collective;
 
 struct method {
     static constexpr std::size_t most_levels = 3;

@@ -36,11 +36,16 @@ struct fingerprint {
     return text;
 }
 
+namespace no_adl {
+
 struct envelope {
     fingerprint call{};
     std::uint32_t weight = 0;       ///< how many ranks' values the piece is a reduction of
     std::uint64_t block_bytes = 0;  ///< the length of the block that it was cut from
 };
+
+}  // namespace no_adl
+using no_adl::envelope;
 
 }  // namespace detail
 

@@ -18,8 +18,13 @@ constexpr std::string_view name_of(operation op) {
     return name_in(names, op);
 }
 
+namespace no_adl {
+
 template <operation Op>
 struct builtin_operator {};
+
+}  // namespace no_adl
+using no_adl::builtin_operator;
 
 template <class Op>
 inline constexpr operation operation_of = operation::custom;

@@ -124,6 +124,8 @@ inline constexpr std::array<option_variable, 12> option_variables{{
 
 /// Set by `tutti run` to tell one job from another. Not a setting.
 inline constexpr std::string_view job_variable = "TUTTI_JOB";
+/// The MASTER_ADDR that `tutti run` sets.
+inline constexpr std::string_view own_host_address = "127.0.0.1";
 
 inline void check_timeout(duration timeout) {
     if (timeout <= duration::zero()) fail("a timeout must be above 0; for no limit use tutti::forever");

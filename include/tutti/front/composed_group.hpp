@@ -14,6 +14,8 @@
 
 namespace tutti::detail {
 
+namespace no_adl {
+
 /// The transport behind `compose`. It keeps both communicators, which go on making the groups and buffers of theirs.
 template <class Inner, class Outer>
 class composed_transport : public router<Inner, Outer> {
@@ -57,6 +59,9 @@ private:
     front_door<Outer> outer_;
     front_door<Inner> inner_;
 };
+
+}  // namespace no_adl
+using no_adl::composed_transport;
 
 template <class Inner, class Outer>
 using composed_engine = engine<composed_transport<Inner, Outer>>;

@@ -99,6 +99,9 @@ struct placement {
     const std::string_view slurm_hosts = variables.get("SLURM_STEP_NODELIST");
     const auto port = variables.number("MASTER_PORT", 1, 65535);
     std::string_view master = variables.get("MASTER_ADDR");
+    // That of a `tutti run` around this launcher says nothing about its hosts.
+    if (source.kind != launcher_kind::variables && variables.has(job_variable) && master == own_host_address)
+        master = {};
     if (master.starts_with('[') && master.ends_with(']')) master = master.substr(1, master.size() - 2);
 
     if (std::count(master.begin(), master.end(), ':') == 1) {

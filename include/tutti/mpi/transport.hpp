@@ -17,6 +17,8 @@
 
 namespace tutti::detail {
 
+namespace no_adl {
+
 /// Moves data with MPI's point-to-point calls, a lane to a tag. A piece is copied once, behind its label, however many
 /// ranks get it, and is read where MPI has put it. Several are in flight at a time, and two receives stay posted on
 /// each route in use, so that MPI's handshake for a large message overlaps with the work on the one before.
@@ -146,6 +148,9 @@ private:
     lean_vector<outbox> outboxes_;  // the collectives', then one for each pair
     lean_vector<inbox> inboxes_;
 };
+
+}  // namespace no_adl
+using no_adl::mpi_transport;
 
 static_assert(lending_transport<mpi_transport> && tended_transport<mpi_transport> &&
               delegating_transport<mpi_transport>);

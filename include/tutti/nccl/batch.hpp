@@ -41,6 +41,7 @@ public:
     void open() {
         // NCCL launches from a thread of its own, whose per-thread stream is another.
         stream_ = is_per_thread(calls.front().stream) ? group_->held().own_stream.get() : calls.front().stream;
+        is_open_ = true;
         const cuda_table& cuda = gpu().cuda();
         const std::uint64_t capture = calls.front().capture;
         for_each_other_stream([&](stream_handle other) {
@@ -147,13 +148,24 @@ public:
     }
 
     void close() {
-        check(gpu().cuda().record(last_call(), stream_));
-        for_each_other_stream([&](stream_handle other) { check(gpu().cuda().await_event(other, last_call())); });
+        hand_back();
         if (calls.front().capture != 0) {
             last_capture_ = calls.front().capture;
             group_->note_capture();
         }
         group_->catch_up();
+    }
+
+    /// In place of `close`. A program may free a buffer in the order of the stream that it gave, which need not be the
+    /// one that the work is on.
+    [[gnu::cold]] void close_after_failure() noexcept {
+        try {
+            const std::shared_ptr<nccl_handle>& comm = group_->held().comm;
+            if (!std::exchange(is_open_, false) || (comm && comm->is_launching())) return;
+            const device::scope current(gpu());
+            hand_back();
+        } catch (const error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report
+        }
     }
 
     [[nodiscard]] bool is_with_self(const device_call& one) const {
@@ -175,6 +187,12 @@ public:
 private:
     [[nodiscard]] const device& gpu() const { return group_->gpu(); }
     void check(int code) const { gpu().check(code, "order the call on its stream, which must be one of this GPU's"); }
+
+    void hand_back() {
+        is_open_ = false;
+        check(gpu().cuda().record(last_call(), stream_));
+        for_each_other_stream([&](stream_handle other) { check(gpu().cuda().await_event(other, last_call())); });
+    }
 
     /// Work inside a capture and work outside cannot wait for each other.
     [[nodiscard]] event_handle last_call() const {
@@ -221,6 +239,7 @@ private:
     staging host_way_;
     std::vector<bool> greeted_;
     stream_handle stream_ = nullptr;
+    bool is_open_ = false;
     std::uint64_t last_capture_ = 0;
     std::byte* room_ = nullptr;
     std::vector<device_parcel> parcels_;

@@ -18,7 +18,12 @@ public:
         batches_ = batches;
         groups_.clear();
         for (const batch* each : batches) groups_.push_back(&each->group());
-        device_group::under_watch(groups_, [&] { enqueue(); });
+        try {
+            device_group::under_watch(groups_, [&] { enqueue(); });
+        } catch (...) {
+            for (batch* each : batches) each->close_after_failure();
+            throw;
+        }
     }
 
 private:

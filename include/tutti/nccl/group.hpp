@@ -188,6 +188,9 @@ private:
         for (const device_group* each : groups) {
             const std::shared_ptr<nccl_handle>& comm = each->held_->comm;
             for (const backoff waited; comm && comm->is_launching() && !limit.passed();) waited.pause();
+            if (comm && comm->is_launching())
+                each->books().warn(
+                    error("NCCL is still launching the call that failed. Keep its stream and its buffers."));
         }
     }
 

@@ -16,8 +16,13 @@
 
 namespace tutti::detail {
 
+namespace no_adl {
+
 /// As a call's algorithm: NCCL's own collective.
 struct nccl_collective {};
+
+}  // namespace no_adl
+using no_adl::nccl_collective;
 
 struct device_plan {
     std::uint16_t algorithm = nccl_method_id;

@@ -11,6 +11,8 @@
 
 namespace tutti::detail {
 
+namespace no_adl {
+
 /// The transport behind `init`: shared memory to the ranks of this host, TCP to the rest.
 class native_transport {
 public:
@@ -71,6 +73,9 @@ private:
     shm_transport near_;
     tcp_transport far_;
 };
+
+}  // namespace no_adl
+using no_adl::native_transport;
 
 static_assert(lending_transport<shm_transport> && watched_transport<shm_transport>);
 static_assert(watched_transport<tcp_transport>);

@@ -14,6 +14,8 @@
 
 namespace tutti::detail {
 
+namespace no_adl {
+
 /// Two transports as one: the inner one to the ranks that it has, the outer one, which numbers them all, to the rest.
 /// It can do whatever either can, and makes up for what the other cannot.
 template <class Inner, class Outer>
@@ -173,5 +175,8 @@ private:
     lean_vector<int> renumbered_;
     bool one_doorbell_;
 };
+
+}  // namespace no_adl
+using no_adl::router;
 
 }  // namespace tutti::detail
