@@ -36,7 +36,8 @@ std::size_t allocations_when_repeated(tutti::communicator& world) {
     const std::size_t before = allocations;
     std::size_t made = 0;
     // A call that waits for 100 ms asks the other ranks why, so a round that the machine held up says nothing.
-    for (int rounds = 0; rounds < 20;) {
+    // Ranks may differ on which those are.
+    for (int rounds = 0; world.all_reduce(rounds, tutti::min) < 20;) {
         const tutti::detail::deadline quick(std::chrono::milliseconds(100));
         const std::size_t at_start = allocations;
         calls();
@@ -44,7 +45,6 @@ std::size_t allocations_when_repeated(tutti::communicator& world) {
         made += allocations - at_start;
         ++rounds;
     }
-    world.barrier();
     return before == 0 ? ~std::size_t{0} : made;
 }
 
