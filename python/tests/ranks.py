@@ -1,5 +1,10 @@
-"""Runs a test's body on several processes."""
+"""Runs a test's body on several processes.
 
+A failure is final for its group, and any call that another rank still has under way may raise it: a barrier too, and
+start-up. So a test orders its ranks with `meet`, `announce` and `wait_until`, which do not use the group.
+"""
+
+import itertools
 import os
 import signal
 import subprocess
@@ -7,6 +12,7 @@ import sys
 import tempfile
 import time
 import traceback
+import types
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,13 +22,15 @@ import torch.distributed as dist
 ROOT = Path(__file__).parents[2]
 TIME_LIMIT = 60
 
+_here = types.SimpleNamespace()  # filled in by each forked rank
+
 
 def in_processes(count, body, *, killed=(), **variables):
     """Requires `body(rank, folder)` to return in each, except that those in `killed` must die by SIGKILL."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sys.stdout.flush()
-        children = [_fork(rank, body, folder, variables) for rank in range(count)]
+        children = [_fork(rank, count, body, folder, variables) for rank in range(count)]
         endings = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
         reports = [f"{path.name}: {path.read_text()}" for path in sorted(folder.glob("rank *"))]
     if reports or endings != [-signal.SIGKILL if rank in killed else 0 for rank in range(count)]:
@@ -48,6 +56,27 @@ def join(rank, size, folder, backend="tutti", timeout=30.0, **more):
     )
 
 
+def set_timeout(seconds):
+    """For later calls. A short timeout that is given to `join` has to cover start-up too."""
+    dist.set_timeout(timedelta(seconds=seconds))
+
+
+def announce(event):
+    (_here.folder / f"event {event}").touch()
+
+
+def wait_until(event):
+    eventually((_here.folder / f"event {event}").exists)
+
+
+def meet():
+    """Returns once every process has come here, and so has returned from all its earlier calls."""
+    number = next(_here.meetings)
+    announce(f"{_here.rank} is at meeting {number}")
+    for rank in range(_here.count):
+        wait_until(f"{rank} is at meeting {number}")
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -63,14 +92,14 @@ def run(command, limit=240, **variables):
     return subprocess.run(timed, env=environment, cwd=ROOT, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
-def eventually(holds, limit=10.0):
+def eventually(holds, limit=25.0):
     deadline = time.monotonic() + limit
     while not holds():
         assert time.monotonic() < deadline
         time.sleep(0.005)
 
 
-def _fork(rank, body, folder, variables):
+def _fork(rank, count, body, folder, variables):
     if child := os.fork():
         return child
     try:
@@ -78,6 +107,7 @@ def _fork(rank, body, folder, variables):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.alarm(TIME_LIMIT)
         os.environ.update(variables)
+        vars(_here).update(rank=rank, count=count, folder=folder, meetings=itertools.count())
         body(rank, folder)
     except BaseException:
         (folder / f"rank {rank}").write_text(traceback.format_exc())

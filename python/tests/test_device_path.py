@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from calls import CHECKS, Calls, plain, same, transposed, values, with_gaps
-from ranks import die, eventually, fails, in_processes, join, on_ranks
+from ranks import announce, die, fails, in_processes, join, meet, on_ranks, set_timeout, wait_until
 from tutti import _backend, _native
 
 DOUBLED = hasattr(torch.ops.doubles, "stall")
@@ -201,6 +201,7 @@ def test_a_failure_on_the_gpus_names_the_rank(fault, message):
     def body(rank, gpu):
         dist.all_reduce(torch.ones(1).to(gpu))
         dist.barrier()
+        meet()
         if rank == 1:
             fault()
         with fails(message):
@@ -214,13 +215,18 @@ def test_ctrl_c_frees_a_stream_that_waits_for_another_rank():
         join(rank, 2, folder, timeout=3600)
         data = torch.ones(1).to(gpu_of(rank))
         dist.all_reduce(data)
+        meet()
         if rank == 1:
-            return eventually((folder / "interrupted").exists)
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return wait_until("rank 0 is interrupted")
         dist.all_reduce(data)
-        with pytest.raises(KeyboardInterrupt):
+
+        def read_until_ctrl_c():
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             data.cpu().tolist()
-        return (folder / "interrupted").touch()
+
+        with pytest.raises(KeyboardInterrupt):
+            read_until_ctrl_c()
+        return announce("rank 0 is interrupted")
 
     in_processes(2, body)
 
@@ -235,13 +241,13 @@ def test_the_end_of_a_group_waits_for_its_calls_unless_an_exception_is_being_han
         assert work.is_completed()
         same(work.result()[0], torch.tensor([2.0]))
         if rank == 1:
-            return eventually((folder / "ended").exists)
+            return wait_until("rank 0 has ended")
         dist.all_reduce(data)
         try:
             raise ValueError
         except ValueError:
             dist.destroy_process_group()
-        return (folder / "ended").touch()
+        return announce("rank 0 has ended")
 
     in_processes(2, body)
 
@@ -297,10 +303,12 @@ def test_a_batch_that_an_exception_left_open_swallows_no_later_call():
 def test_a_first_message_that_meets_a_first_batch_says_so():
     def body(rank, gpu):
         data = torch.ones(2).to(gpu)
+        set_timeout(1)
+        meet()
         with fails("This was in connecting (two|the) GPUs"):
             dist.recv(data, 0) if rank else dist.batch_isend_irecv([dist.P2POp(dist.isend, data, 1)])
 
-    on_gpus(2, body, timeout=1)
+    on_gpus(2, body)
 
 
 def test_a_failure_that_only_spoilt_a_tensor_is_raised_at_the_end_of_the_group():
@@ -308,15 +316,18 @@ def test_a_failure_that_only_spoilt_a_tensor_is_raised_at_the_end_of_the_group()
         data = torch.ones(1).to(gpu)
         dist.all_reduce(data)
         dist.barrier()
+        set_timeout(3)  # the stream stays held for so long
+        meet()
         if rank == 1:
-            time.sleep(0.2)
+            wait_until("the call is on its stream")
             die()
         dist.all_reduce(data)
+        announce("the call is on its stream")
         data.cpu()
         with fails("went away"):
             dist.destroy_process_group()
 
-    on_gpus(2, body, timeout=2, killed=[1])
+    on_gpus(2, body, killed=[1])
 
 
 def test_a_failure_that_one_group_raises_at_exit_is_no_signal_to_the_others():
@@ -330,9 +341,10 @@ def test_a_failure_that_one_group_raises_at_exit_is_no_signal_to_the_others():
         dist.all_reduce(data, group=doomed)
         dist.barrier(doomed)
         if rank == 2:
-            time.sleep(0.2)
+            wait_until("the call is on its stream")
             die()
         dist.all_reduce(data, group=doomed)
+        announce("the call is on its stream")
         with fails("went away"):
             _native.close_all()
 

@@ -4,12 +4,13 @@ import sys
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import die, eventually, fails, in_processes, join, on_ranks, run
+from ranks import TIME_LIMIT, announce, die, eventually, fails, in_processes, join, meet, on_ranks, run, wait_until
 
 
 def backward_through_ddp(before=lambda: None):
@@ -26,8 +27,21 @@ def wait_for_a_future(before):
         dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
 
 
-def press_ctrl_c_soon():
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+def press_ctrl_c_in_the_next_wait():
+    """Ctrl-C before the wait would not reach the group, and a thread that sleeps in one instruction is in it."""
+
+    def press():
+        place, times_asleep = None, 0
+        while times_asleep < 5:
+            time.sleep(0.05)
+            frame = sys._current_frames()[threading.main_thread().ident]
+            if place != (frame, frame.f_lasti):
+                place, times_asleep = (frame, frame.f_lasti), 0
+            times_asleep += Path("/proc/self/stat").read_text().rpartition(")")[2].split()[0] == "S"
+        os.kill(os.getpid(), signal.SIGINT)
+        announce("Ctrl-C is pressed")
+
+    threading.Thread(target=press, daemon=True).start()
 
 
 def test_calls_that_differ_give_the_whole_table():
@@ -35,6 +49,7 @@ def test_calls_that_differ_give_the_whole_table():
         table = (
             r"(?s)call 1 differs between ranks.*ranks 0-1 +all_reduce\(sum\) of 3 x float32.*rank 2 .* of 4 x float32"
         )
+        meet()
         with fails(table + ".*Every rank must make the same calls"):
             dist.all_reduce(torch.ones(4 if rank == 2 else 3))
         with fails(table):
@@ -55,6 +70,7 @@ def test_calls_that_differ_give_the_whole_table():
 )
 def test_a_rank_that_is_killed_is_named(wait):
     def body(rank):
+        meet()
         if rank == 1:
             (backward_through_ddp(die) if wait is backward_through_ddp else die())
         with fails(r"rank 1 \(.*pid \d+\) went away"):
@@ -66,6 +82,7 @@ def test_a_rank_that_is_killed_is_named(wait):
 def test_an_error_in_a_subgroup_gives_the_world_ranks_too():
     def body(rank):
         group = dist.new_group([1, 2])
+        meet()
         if rank == 2:
             die()
         if rank == 1:
@@ -87,10 +104,11 @@ def test_an_error_in_a_subgroup_gives_the_world_ranks_too():
 def test_each_kind_of_timeout_names_the_late_rank(impatient):
     def body(rank):
         group = dist.new_group(timeout=timedelta(seconds=0.3))
-        if rank == 1:
-            return time.sleep(1)
-        with fails(r"\(barrier\) waited 300 ms for rank 1"):
-            return impatient(group)
+        meet()
+        if rank == 0:
+            with fails(r"\(barrier\) waited 300 ms for rank 1"):
+                impatient(group)
+        meet()
 
     on_ranks(2, body)
 
@@ -112,15 +130,28 @@ def test_a_wait_that_times_out_leaves_the_call_going():
     on_ranks(2, body)
 
 
-def test_a_backward_pass_that_waits_says_for_whom(capfd):
-    on_ranks(2, lambda rank: backward_through_ddp(lambda: time.sleep(2.2 * rank)), timeout=3)
-    assert "(all_reduce) is still waiting for rank 1" in capfd.readouterr().err
+def test_a_backward_pass_that_waits_says_for_whom():
+    """The warning comes at half the timeout, and rank 1 has the other half to arrive in."""
+    import torch._dynamo  # noqa: F401 (DDP would take seconds of the timeout to import it)
+
+    def body(rank, folder):
+        def stay_away():
+            eventually(lambda: "(all_reduce) is still waiting for rank 1" in (folder / "stderr 0").read_text())
+
+        os.dup2(os.open(folder / f"stderr {rank}", os.O_WRONLY | os.O_CREAT), 2)
+        meet()
+        join(rank, 2, folder, timeout=6)
+        backward_through_ddp(stay_away) if rank == 1 else backward_through_ddp()
+        dist.destroy_process_group()
+
+    in_processes(2, body)
 
 
 def test_abort_from_another_thread_ends_a_wait_on_every_rank():
     """That thread could not run unless the wait had let go of the GIL."""
 
     def body(rank):
+        meet()
         if rank == 0:
             threading.Timer(0.2, dist.group.WORLD.abort).start()
         with fails(r"rank 0 \(.*\) called abort\(\)"):
@@ -147,16 +178,19 @@ def test_ctrl_c_ends_a_wait_and_the_other_ranks_learn_why(wait):
         join(rank, 2, folder, timeout=3600)
 
         def stay_away():
-            eventually((folder / "interrupted").exists)
+            meet()
+            wait_until("rank 0 is interrupted")
             with fails(r"rank 0 \(.*\) was interrupted"):
                 dist.recv(torch.ones(1), 0)
+            announce("rank 1 knows why")
             os._exit(0)
 
         if rank == 1:
             wait(stay_away)
         with pytest.raises(KeyboardInterrupt):
-            wait(press_ctrl_c_soon)
-        (folder / "interrupted").touch()
+            wait(lambda: (meet(), press_ctrl_c_in_the_next_wait()))
+        announce("rank 0 is interrupted")
+        wait_until("rank 1 knows why")
 
     in_processes(2, body)
 
@@ -166,7 +200,11 @@ def test_a_program_that_handles_ctrl_c_itself_keeps_its_group(wait):
     def body(rank):
         pressed = []
         signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-        press_ctrl_c_soon() if rank == 0 else time.sleep(1.3)
+        if rank == 0:
+            press_ctrl_c_in_the_next_wait()
+        else:
+            wait_until("Ctrl-C is pressed")
+            time.sleep(1)  # twice the time after which a wait that Ctrl-C has not ended would be given up
         data = torch.ones(1)
         wait(dist.all_reduce(data, async_op=True))
         assert data.item() == 2
@@ -177,7 +215,7 @@ def test_a_program_that_handles_ctrl_c_itself_keeps_its_group(wait):
 
 def test_ctrl_c_ends_start_up():
     def body(rank, folder):
-        press_ctrl_c_soon()
+        press_ctrl_c_in_the_next_wait()
         with pytest.raises(KeyboardInterrupt):
             join(rank, 3, folder, timeout=3600)
 
@@ -186,10 +224,13 @@ def test_ctrl_c_ends_start_up():
 
 @pytest.mark.parametrize(("present", "absent"), [([0, 2], "ranks 1, 3"), ([1, 2], "rank 0")])
 def test_start_up_names_the_ranks_that_have_not_come(present, absent):
+    """Those that come must have heard each other by the warning, which is at half the timeout."""
+
     def body(index, folder):
         sys.stderr = (folder / f"stderr {index}").open("w", buffering=1)
-        with fails(f"start-up waited 1 s for {absent}\n"):
-            join(present[index], 4, folder, timeout=1)
+        meet()
+        with fails(f"start-up waited 4 s for {absent}\n"):
+            join(present[index], 4, folder, timeout=4)
         assert f"is still waiting for {absent}\n" in (folder / f"stderr {index}").read_text()
 
     in_processes(2, body)
@@ -215,24 +256,27 @@ def test_data_loader_workers_disturb_nothing(start_method):
             dist.send(torch.ones(1), 1 - rank)
             late.wait()
 
-    on_ranks(2, body)
+    on_ranks(2, body, timeout=TIME_LIMIT)  # `late` waits while a spawned worker imports torch
 
 
 def test_a_forked_child_is_refused_and_does_not_hide_its_parents_death():
     def body(rank, folder):
         join(rank, 2, folder)
+        meet()
         if rank == 1 and os.fork() == 0:
             with fails("a forked child cannot use"):
                 dist.barrier()
             dist.destroy_process_group()
-            (folder / "child refused").touch()
-            return eventually((folder / "death seen").exists)
-        eventually((folder / "child refused").exists)
+            announce("the child is refused")
+            wait_until("the death is seen")
+            return announce("the child is done")
+        wait_until("the child is refused")
         if rank == 1:
             die()
         with fails("went away"):
             dist.barrier()
-        return (folder / "death seen").touch()
+        announce("the death is seen")
+        return wait_until("the child is done")  # the events go with the last rank
 
     in_processes(2, body, killed=[1])
 
@@ -281,13 +325,14 @@ def test_a_successful_exit_still_delivers_to_a_slow_receiver():
 def test_a_signal_handler_can_destroy_the_group_in_the_middle_of_a_wait():
     def body(rank, folder):
         join(rank, 2, folder, timeout=3600)
+        meet()
         if rank == 1:
-            return eventually((folder / "destroyed").exists)
+            return wait_until("the group is destroyed")
         signal.signal(signal.SIGINT, lambda *_: dist.destroy_process_group())
-        press_ctrl_c_soon()
+        press_ctrl_c_in_the_next_wait()
         with fails("while its calls were unfinished"):
             dist.barrier()
-        return (folder / "destroyed").touch()
+        return announce("the group is destroyed")
 
     in_processes(2, body)
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import tutti
 from calls import Calls
-from ranks import fails, in_processes, join, on_ranks, run
+from ranks import announce, eventually, fails, in_processes, join, meet, on_ranks, run, set_timeout, wait_until
 
 
 def members(group):
@@ -40,6 +40,7 @@ def test_subgroups_are_made_by_their_members_and_share_connections(transport):
         pair = [rank % 2, rank % 2 + 2]
         assert members(dist.new_group(pair, use_local_synchronization=True)) == pair
         assert sockets() == before
+        meet()  # a rank that leaves closes connections of those that are still counting
 
     on_ranks(4, body, TUTTI_TRANSPORT=transport)
 
@@ -60,12 +61,14 @@ def test_a_group_can_be_split_and_split_again():
 
 def test_ranks_that_list_different_members_are_told():
     def body(rank):
-        if rank == 2:
-            return time.sleep(1.5)
-        with fails("This was in making a new group"):
-            return dist.new_group([0, 1, 2] if rank == 0 else [0, 1])
+        set_timeout(1)
+        meet()
+        if rank < 2:
+            with fails("This was in making a new group"):
+                dist.new_group([0, 1, 2] if rank == 0 else [0, 1], timeout=timedelta(seconds=1))
+        meet()
 
-    on_ranks(3, body, timeout=1)
+    on_ranks(3, body)
 
 
 @pytest.mark.parametrize(("outer", "inner"), [("gloo", "tutti"), ("tutti", "gloo")])
@@ -75,6 +78,7 @@ def test_a_subgroup_may_have_another_backend(outer, inner):
         if rank > 0:
             assert members(group) == [1, 2]
         dist.barrier()
+        meet()  # Gloo may fail a call that is under way when another rank leaves
 
     on_ranks(3, body, backend=outer)
 
@@ -109,20 +113,26 @@ def test_a_store_that_holds_an_earlier_groups_keys_misleads_nobody():
 
 
 def test_groups_that_are_destroyed_leave_no_thread_or_descriptor_and_refuse_calls():
+    """The first future that has to wait starts a thread for good, so each rank has one such before the count."""
+
     def held():
         return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
 
     def body(rank, folder):
         counts = []
-        for _ in range(3):
+        for turn in range(3):
             join(rank, 2, folder)
             group = dist.new_group()
-            dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future().wait()
+            if rank != turn % 2:
+                wait_until(f"future {turn} is waiting")
+            future = dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future()
+            announce(f"future {turn} is waiting")
+            future.wait()
             dist.destroy_process_group()
             with fails("has been destroyed"):
                 group.barrier()
             counts.append(held())
-        assert counts[2] <= counts[1]
+        eventually(lambda: held() <= counts[1])  # a thread stays listed for a moment after it has been joined
 
     in_processes(2, body)
 
@@ -222,7 +232,9 @@ def test_another_release_of_pytorch_is_refused_by_name():
 
 def test_a_new_group_waits_for_its_ranks_under_its_own_timeout_if_that_is_longer():
     def body(rank):
+        set_timeout(1)
+        meet()
         time.sleep(1.5 * rank)
         assert members(dist.new_group(timeout=timedelta(seconds=30))) == [0, 1]
 
-    on_ranks(2, body, timeout=1)
+    on_ranks(2, body)

@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 from calls import same, values
-from ranks import die, eventually, fails, on_ranks
+from ranks import announce, die, eventually, fails, meet, on_ranks, set_timeout, wait_until
 
 both_transports = pytest.mark.parametrize("transport", ["auto", "tcp"])
 
@@ -63,12 +63,14 @@ def test_random_traffic_arrives_in_order_for_each_sender_and_tag(transport):
 def test_a_receive_from_anyone_ends_with_nobody_waiting_and_after_its_sender_has_left(transport):
     def body(rank):
         if rank == 0:
-            time.sleep(0.3)
+            wait_until("the sender has left")
             room = torch.zeros(2)
             eventually(dist.irecv(room).is_completed)
             same(room, torch.ones(2))
         else:
             dist.send(torch.ones(2), 0)
+            dist.destroy_process_group()
+            announce("the sender has left")
 
     on_ranks(2, body, TUTTI_TRANSPORT=transport)
 
@@ -81,6 +83,7 @@ def test_a_message_of_the_wrong_size_is_an_error_on_both_sides(early):
             dist.send(torch.ones(1), 1)
         elif early:
             dist.recv(torch.ones(1), 0)
+        meet()
         with fails(r"rank 0 \(.*\) sent 12 bytes with tag 4, but rank 1 receives them into a tensor of 16 bytes"):
             dist.recv(torch.ones(4), 1 - rank, tag=4)
 
@@ -88,21 +91,24 @@ def test_a_message_of_the_wrong_size_is_an_error_on_both_sides(early):
 
 
 @pytest.mark.parametrize(
-    ("other", "message"),
+    ("other", "timeout", "message"),
     [
-        (die, r"rank 1 \(.*\) went away, and a receive from any rank needs it"),
-        (dist.destroy_process_group, "but every other rank has left"),
-        (lambda: time.sleep(2.5), "waited 2 s in a receive from any rank with tag 5"),
+        (die, 30, r"rank 1 \(.*\) went away, and a receive from any rank needs it"),
+        (dist.destroy_process_group, 30, "but every other rank has left"),
+        (lambda: wait_until("the receive has failed"), 2, "waited 2 s in a receive from any rank with tag 5"),
     ],
 )
-def test_a_receive_from_anyone_that_nobody_will_answer_says_why(other, message):
+def test_a_receive_from_anyone_that_nobody_will_answer_says_why(other, timeout, message):
     def body(rank):
+        set_timeout(timeout)
+        meet()
         if rank == 1:
             return other()
         with fails(message):
-            return dist.recv(torch.ones(1), tag=5)
+            dist.recv(torch.ones(1), tag=5)
+        return announce("the receive has failed")
 
-    on_ranks(2, body, timeout=2, killed=[1] if other is die else [])
+    on_ranks(2, body, killed=[1] if other is die else [])
 
 
 def test_receives_that_nothing_answers_neither_hold_up_the_end_nor_fail_the_other_ranks():
@@ -113,10 +119,12 @@ def test_receives_that_nothing_answers_neither_hold_up_the_end_nor_fail_the_othe
             for work in left:
                 with fails("destroyed"):
                     work.wait()
+            announce("rank 0 has left")
         elif rank == 1:
             dist.recv(torch.ones(1), 2)
         else:
-            time.sleep(0.7)
+            wait_until("rank 0 has left")
+            time.sleep(0.7)  # time for rank 1's receive to fail, if it were to
             dist.send(torch.ones(1), 1)
 
     on_ranks(3, body)
