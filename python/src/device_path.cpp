@@ -95,11 +95,15 @@ void device_path::close(const deadline& patience) {
     const std::lock_guard lock(calling_);
     std::exception_ptr unheard_of;
     for (const std::shared_ptr<lane>& each : lanes()) {
-        while (!patience.endless() && !patience.passed() && !each->last_call.query())
-            std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        if (patience.passed() && !each->last_call.query()) each->line->give_up(host_path::left_unfinished);
-        const bool heard_of = each->line->has_reported_failure();
+        bool heard_of = each->line->has_reported_failure();
         try {
+            for (; !patience.endless() && !each->last_call.query();
+                 std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+                each->line->throw_if_failed();
+                if (!patience.passed()) continue;
+                heard_of = true;  // giving up is no news to the program
+                each->line->give_up(host_path::left_unfinished);
+            }
             each->line->synchronize(handle_of(each->stream));
         } catch (const error&) {
             if (!heard_of) unheard_of = std::current_exception();

@@ -8,7 +8,6 @@
 namespace test::gpu::doubles {
 namespace {
 
-enum class breakage : std::uint8_t { none, silent, reported };
 breakage next_breakage = breakage::none;
 
 }  // namespace
@@ -57,6 +56,8 @@ void nccl_communicator::start() {
         announce_if_flushed();
     } else {
         stage_ = stage::launching;
+        // Here, since any thread that asks for the state may be the one that ends a launch.
+        breakage_ = std::exchange(next_breakage, breakage::none);
         check_launch(gathered_, ranks_.rank());
         ranks_.reach(gathered_);
         if (!blocking_) last_group_by_ = std::this_thread::get_id();
@@ -142,7 +143,7 @@ void nccl_communicator::put_on_streams() {
 step nccl_communicator::make_kernel(const std::vector<nccl_operation>& operations) {
     require(stage_ == stage::ready || stage_ == stage::launching, "a graph replays NCCL after its communicator ended");
     for (const nccl_operation& each : operations) check_buffers(each, ranks_.device());
-    return [this, turn = kernels_made_++, broken = std::exchange(next_breakage, breakage::none),
+    return [this, turn = kernels_made_++, broken = std::exchange(breakage_, breakage::none),
             launch = nccl_launch(ranks_, operations, scratch_)]() mutable {
         if (turn != kernels_ended_) return false;
         if (has_ended()) {

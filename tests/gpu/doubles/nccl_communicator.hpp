@@ -12,6 +12,8 @@ namespace test::gpu::doubles {
 
 inline constexpr int system_error = 2, invalid_usage = 5, remote_error = 6;
 
+enum class breakage : std::uint8_t { none, silent, reported };
+
 /// Calls are gathered, started at the end of their group, and brought to an end by `state`. Nothing ends sooner, so a
 /// program that does not poll is always caught, however the threads are timed.
 class nccl_communicator {
@@ -59,6 +61,7 @@ private:
     bool started_ = false;
     bool polled_ = false;
     steady::time_point earliest_end_;
+    breakage breakage_ = breakage::none;  // of the launch under way
     int failure_ = 0;
     const char* last_error_ = "";
     std::optional<std::thread::id> inside_;
