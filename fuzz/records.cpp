@@ -5,6 +5,7 @@
 #include <tutti/launch/contact.hpp>
 #include <tutti/launch/routes.hpp>
 #include <tutti/world/census.hpp>
+#include <tutti/world/summary.hpp>
 
 #include "harness.hpp"
 
@@ -16,11 +17,11 @@ using fuzz::pieces_of;
 constexpr int ranks = 4;
 
 void cards(std::string_view input) {
-    lean_vector<card> all;
+    job_map job;
     lean_vector<core_share> cores;
-    for (const std::string& piece : pieces_of(input)) cores.push_back(all.push_back(card::decode(piece)).cores);
+    for (const std::string& piece : pieces_of(input)) cores.push_back(job.cards.push_back(card::decode(piece)).cores);
     crowding_of(cores[0], cores);
-    require_same_settings(all);
+    require_same_settings(job);
 }
 
 void residences(std::string_view input) {
@@ -52,7 +53,7 @@ void topology_reports(std::string_view input) {
     }
     const group_shape world = shape_of_job(0, returns, true, "tcp");
     signature_of(world, seating_of(world));
-    describe_devices(world, counting(world.size));
+    describe_hosts(world);
 }
 
 void contact_lines(std::string_view input) {

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _DistributedBackendOptions
+from torch._C._distributed_c10d import PrefixStore, TCPStore, _DistributedBackendOptions
 
 from tutti import _native
 from tutti._roll_call import RollCall
@@ -34,9 +34,9 @@ def create(options: _DistributedBackendOptions, _backend_options: object) -> _na
     if world is not None:
         return world.subgroup(ranks, options.timeout)
     store = options.store
-    while isinstance(store, dist.PrefixStore):
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
-    if isinstance(store, dist.TCPStore) and options.group_size > 1:
+    if isinstance(store, TCPStore) and options.group_size > 1:
         _native.require_port_apart(store.port)
     timeout, warns = _native.patience(options.timeout)
     if warns and not ranks and options.group_size == 1 and torch.cuda.device_count() > 1:

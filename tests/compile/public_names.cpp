@@ -24,6 +24,7 @@
 #include <tutti/mpi.hpp>
 #endif
 
+// NOLINTBEGIN(misc-use-internal-linkage, misc-const-correctness): nothing calls these, and constness is under test
 namespace public_names {
 
 using floats = std::vector<float>;
@@ -327,3 +328,4 @@ void over_mpi(floats& data) {
 #endif
 
 }  // namespace public_names
+// NOLINTEND(misc-use-internal-linkage, misc-const-correctness)

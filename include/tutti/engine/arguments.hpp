@@ -65,8 +65,9 @@ public:
     void for_each_used(std::span<const std::byte> in, std::span<const std::byte> out, Visit visit) const {
         const bool reads = !in.empty() && (kind() != call_kind::scatter || at_root());
         const bool writes = !out.empty() && (kind() != call_kind::gather || at_root());
+        const bool in_place = reads && in.data() == out.data();
         if (reads) visit(in.data());
-        if (writes && !(reads && in.data() == out.data())) visit(out.data());
+        if (writes && !in_place) visit(out.data());
     }
 
     template <class... Parts>

@@ -144,7 +144,7 @@ private:
         latest_.begin()[at] = std::move(said);
     }
 
-    const farewell* find_farewell(int from) const {
+    [[nodiscard]] const farewell* find_farewell(int from) const {
         for (const farewell& each : farewells_) {
             if (each.from == from) return &each;
         }
