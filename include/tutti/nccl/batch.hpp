@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/buffer.hpp"
 #include "tutti/nccl/journey.hpp"
 #include "tutti/nccl/staging.hpp"
 
