@@ -2,7 +2,9 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <tutti/transport/shm_outbox.hpp>
+#include <utility>
 #include <vector>
 
 #include "support/catch.hpp"
@@ -61,6 +63,40 @@ TEST_CASE("every way of staging copies exactly its bytes") {
         tutti::detail::stream_bytes(streamed.data(), from, bytes);
         copier.copy(either.data(), from, bytes);
         REQUIRE((std::ranges::equal(streamed, expected) && std::ranges::equal(either, expected)));
+    }
+}
+
+TEST_CASE("a reader's copy takes exactly its bytes, on either side of the distance that it looks ahead") {
+    constexpr std::size_t longest = 3 * tutti::detail::prefetch_distance;
+    std::vector<std::byte> source(longest + 64);
+    for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(1 + (i % 251));
+    for (std::size_t bytes = 0; bytes < longest; bytes += 17) {
+        const std::byte* from = source.data() + (bytes % 64);
+        std::vector<std::byte> expected(from, from + bytes);
+        expected.resize(longest);
+        std::vector<std::byte> copied(longest);
+        tutti::detail::copy_from_afar(copied.data(), from, bytes);
+        REQUIRE(copied == expected);
+    }
+}
+
+TEST_CASE("staging goes round at least a private cache, and takes the largest message") {
+    constexpr std::size_t kibibyte = 1024;
+    constexpr std::size_t whole = tutti::detail::shm_segment::collective_staging;
+    const std::vector<std::byte> data(whole / 2);
+    std::vector<std::byte> staging(whole);
+    constexpr std::array<std::pair<std::size_t, std::size_t>, 6> laps{
+        {{0, 512}, {256, 512}, {1024, 1024}, {1280, 1536}, {2048, 2048}, {16384, 2048}}};
+    for (const auto& [cache, lap] : laps) {
+        CAPTURE(cache);
+        tutti::detail::shm_outbox outbox(staging, 64, cache * kibibyte);
+        std::uint64_t offset = 0;
+        for (std::size_t staged = 0; staged <= lap; staged += 64) {
+            REQUIRE(outbox.try_stage({data.data(), 64 * kibibyte}, 1, offset));
+            REQUIRE(offset == staged % lap * kibibyte);
+        }
+        CHECK(outbox.try_stage(data, 1, offset));
+        CHECK(offset + data.size() <= whole);
     }
 }
 

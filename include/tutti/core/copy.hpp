@@ -6,20 +6,37 @@
 
 namespace tutti::detail {
 
+inline constexpr std::size_t cache_line = 64;
+
 /// memcpy, but for one trap. glibc copies large blocks with `rep movsb`, which on AMD's Zen 3 and 4 runs several
 /// times slower when the target lies just past the source within a page. That is no corner case here: staging space
 /// starts on a page, and a large block from malloc starts 16 bytes into one.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
     constexpr std::size_t page = 4096;
-    constexpr std::size_t line = 64;
     const std::size_t lead = (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % page;
-    if (lead > 0 && lead < line) {
-        for (; bytes >= line; bytes -= line, to += line, from += line) {
-            std::memcpy(to, from, line);
+    if (lead > 0 && lead < cache_line) {
+        for (; bytes >= cache_line; bytes -= cache_line, to += cache_line, from += cache_line) {
+            std::memcpy(to, from, cache_line);
             asm volatile("" : "+r"(to));  // keeps the compiler from turning the loop back into one memcpy
         }
     }
     if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+/// How far ahead of its loads a reader of another core's data asks for it. The processor's own prefetcher starts
+/// afresh in each page, and keeps too few lines under way for data that comes from memory or another chiplet.
+inline constexpr std::size_t prefetch_distance = 4096;
+
+/// Into the second-level cache, which can wait for more lines at once than the first.
+inline void prefetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+
+/// For data that another core has written. Asks for nothing past its end, which that core may be writing now.
+inline void copy_from_afar(std::byte* to, const std::byte* from, std::size_t bytes) {
+    for (; bytes > prefetch_distance; bytes -= cache_line, to += cache_line, from += cache_line) {
+        prefetch_to_read(from + prefetch_distance);
+        std::memcpy(to, from, cache_line);
+    }
+    copy_bytes(to, from, bytes);
 }
 
 #if defined(__x86_64__)

@@ -83,7 +83,7 @@ public:
     void let_go() {
         for (std::size_t i = 0; gathering_ && i < receipts_.current().ranks.size(); ++i) {
             if (room_->states[i] != source_state::held) continue;
-            copy(landing(i), room_->sources[i], receipts_.part().bytes);
+            copy_source(i, landing(i));
             room_->sources[i] = landing(i);
             release(i);
         }
@@ -115,8 +115,11 @@ private:
     /// Steps that stand for work done elsewhere move no data, and yet must show a difference in length.
     [[nodiscard]] std::size_t declared_bytes(const task& step) const { return step.block_bytes + announced_bytes_; }
 
-    static void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-        if (to != from) copy_bytes(to, from, bytes);
+    void copy_source(std::size_t i, std::byte* to) const {
+        const std::byte* from = room_->sources[i];
+        if (to == from) return;
+        const std::size_t bytes = receipts_.part().bytes;
+        room_->states[i] == source_state::held ? copy_from_afar(to, from, bytes) : copy_bytes(to, from, bytes);
     }
 
     [[nodiscard]] std::byte* address(const cursor& at, space place) const {
@@ -184,7 +187,7 @@ private:
         if (missing_ > 0 || !may_write()) return false;
 
         if (count == 1) {
-            copy(target, room_->sources[0], bytes);
+            copy_source(0, target);
         } else if (bytes > 0) {
             reduce(target, count, bytes);
         }

@@ -58,6 +58,12 @@ struct core_share {
     return share;
 }
 
+/// The second-level cache of a core, or 0 if the kernel does not say.
+[[gnu::cold]] inline std::size_t private_cache_bytes() {
+    const std::string kibibytes = read_file("/sys/devices/system/cpu/cpu0/cache/index2/size");  // as in "1024K"
+    return parse_number<std::size_t>(split(kibibytes, 'K')[0]).value_or(0) << 10;
+}
+
 /// How many ranks compete with `one`, itself included, for every 100 cores that they have between them. Rounded up.
 [[gnu::cold]] inline int crowding_of(const core_share& one, const lean_vector<core_share>& all) {
     std::uint64_t rivals = 0;

@@ -11,6 +11,7 @@
 #include <limits>
 #include <span>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/plan/action.hpp"
 #include "tutti/plan/holdings.hpp"
@@ -132,8 +133,6 @@ public:
     }
 
 private:
-    static constexpr std::size_t cache_line = 64;
-
     static lean_vector<std::size_t> block_starts(block_layout layout, extent held) {
         lean_vector<std::size_t> starts((held.end / block_units) + 1);
         for (std::size_t block = held.begin / block_units; block + 1 < starts.size(); ++block) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/reduce/job.hpp"
 #include "tutti/reduce/portable.hpp"
 #include "tutti/reduce/scalar.hpp"

@@ -143,6 +143,13 @@ template <class T, std::size_t Vectors>
     }
 }
 
+template <std::size_t Bytes>
+[[gnu::always_inline]] TUTTI_TARGET inline void prefetch_sources(const reduce_job& job, std::size_t at) {
+    for (const std::byte* source : job.sources) {
+        TUTTI_UNROLL for (std::size_t line = 0; line < Bytes; line += cache_line) prefetch_to_read(source + at + line);
+    }
+}
+
 /// Reduces two or four registers at a time from `at` on, and returns where it stopped. Several independent chains
 /// of additions hide each other's latency. `job` is a copy, which tells the compiler that no store changes it.
 template <class T, operation Op, std::size_t Vectors>
@@ -156,6 +163,8 @@ TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t
     const std::byte* const first = job.sources[0];
     const real first_scale = scale_of(0);
     for (; at + (Vectors * stride) <= job.bytes; at += Vectors * stride) {
+        if (at + prefetch_distance + (Vectors * stride) <= job.bytes)
+            prefetch_sources<Vectors * stride>(job, at + prefetch_distance);
         wide<T> totals[Vectors];  // NOLINT(*-avoid-c-arrays): std::array would drop the vector attribute
         TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(first + at, v, first_scale);
         for (std::size_t source = 1; source < job.sources.size(); ++source) {

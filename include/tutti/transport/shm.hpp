@@ -10,6 +10,7 @@
 
 #include "tutti/core/copy.hpp"
 #include "tutti/core/lean_vector.hpp"
+#include "tutti/os/cores.hpp"
 #include "tutti/os/doorbell.hpp"
 #include "tutti/transport/shm_allocations.hpp"
 #include "tutti/transport/shm_outbox.hpp"
@@ -39,11 +40,12 @@ public:
             place_of_[static_cast<std::size_t>(neighbours[place].rank)] = place;
         }
         const std::size_t self = place_of(rank);
+        const std::size_t cache = private_cache_bytes();
         outboxes_.reserve(neighbours.size() + 1);
-        outboxes_.push_back({segment_.staging(lane::collective, self, 0), neighbours.size() * segment_.depth()});
+        outboxes_.push_back({segment_.staging(lane::collective, self, 0), neighbours.size() * segment_.depth(), cache});
         for (std::size_t place = 0; place < neighbours.size(); ++place) {
             const auto [peer, bell] = neighbours[place];
-            outboxes_.push_back({segment_.staging(lane::pair, self, place), segment_.depth()});
+            outboxes_.push_back({segment_.staging(lane::pair, self, place), segment_.depth(), cache});
             for (const lane way : {lane::collective, lane::pair}) {
                 writer({way, peer}) = {segment_.slots(way, self, place), &segment_.read_count(way, self, place), bell,
                                        way == lane::pair ? &outboxes_.back() : &outboxes_.front(), peer};
@@ -96,6 +98,9 @@ public:
         const auto whole = source.borrowed ? allocations_.find(place_of(from.peer), where.allocation) : source.staging;
         if (where.offset + slot.bytes > whole.size()) taken_back(from.peer);
         found.data = whole.subspan(where.offset, slot.bytes);
+        // Whoever reads it asks for the rest.
+        for (std::size_t at = 0; at < std::min(found.data.size(), prefetch_distance); at += cache_line)
+            prefetch_to_read(&found.data[at]);
         return true;
     }
 

@@ -108,6 +108,7 @@ public:
 
     void held(shm_writer& reader) { claims_.add(reader, reserved_); }
     claim_queue& claims() { return claims_; }
+    [[nodiscard]] std::size_t size() const { return space_.size(); }
 
 private:
     std::span<std::byte> space_;
@@ -120,17 +121,17 @@ private:
 /// The staging space and the loans of the routes that share them.
 class shm_outbox {
 public:
-    shm_outbox(std::span<std::byte> staging, std::size_t most_unread)
+    /// Takes messages of up to half of `staging`, whatever the cache.
+    shm_outbox(std::span<std::byte> staging, std::size_t most_unread, std::size_t private_cache)
         : start_(staging.data()),
-          largest_(
-              std::max(std::min(warm_bytes, staging.size()), staging.size() - std::min(warm_bytes, staging.size()))),
-          warm_(staging.first(std::min(warm_bytes, staging.size())), most_unread),
-          spare_(staging.subspan(std::min(warm_bytes, staging.size())), most_unread),
+          warm_(staging.first(warm_bytes(staging, private_cache)), most_unread),
+          spare_(staging.subspan(warm_.size()), most_unread),
           loans_(most_unread) {}
 
     /// Copies `data` in and says where it is, or returns false until more has been read. Each reader is then `held`.
     bool try_stage(std::span<const std::byte> data, std::size_t readers, std::uint64_t& offset) {
-        if (data.size() > largest_) fail("a message of ", data.size(), " bytes does not fit its staging space");
+        if (data.size() > std::max(warm_.size(), spare_.size()))
+            fail("a message of ", data.size(), " bytes does not fit its staging space");
         spare_.claims().allocate();  // now, and not in whichever later call first spills
         std::byte* staged = warm_.try_reserve(data.size(), readers);
         spilled_ = staged == nullptr;
@@ -162,12 +163,15 @@ public:
     }
 
 private:
-    /// While readers keep up, only this much is used, and stays in cache: that saves a quarter of the time of a large
-    /// call. The rest is for when they lag, as they do on shared cores.
-    static constexpr std::size_t warm_bytes = 512 << 10;
+    /// While readers keep up, only this much is used; the rest is for when they lag, as they do on shared cores. With
+    /// less, a line is still in its reader's private cache when it is written again, and must be taken back from there.
+    /// With more, the ranks' lines crowd the shared cache for no gain.
+    static std::size_t warm_bytes(std::span<std::byte> staging, std::size_t private_cache) {
+        constexpr std::size_t step = 512 << 10;
+        return std::min(std::max<std::size_t>((private_cache + step - 1) / step, 1) * step, staging.size());
+    }
 
     std::byte* start_;
-    std::size_t largest_;
     staging_ring warm_;
     staging_ring spare_;
     claim_queue loans_;  // marks are the engine's numbers
