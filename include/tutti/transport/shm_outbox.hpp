@@ -165,7 +165,7 @@ public:
 private:
     /// While readers keep up, only this much is used; the rest is for when they lag, as they do on shared cores. With
     /// less, a line is still in its reader's private cache when it is written again, and must be taken back from there.
-    /// With more, the ranks' lines crowd the shared cache for no gain.
+    /// With more, fewer lines stay in any cache, which can cost a large call a quarter of its time.
     static std::size_t warm_bytes(std::span<std::byte> staging, std::size_t private_cache) {
         constexpr std::size_t step = 512 << 10;
         return std::min(std::max<std::size_t>((private_cache + step - 1) / step, 1) * step, staging.size());
