@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <tutti/plan/shape.hpp>
 #include <tutti/transport/shm_outbox.hpp>
 #include <utility>
 #include <vector>
@@ -81,7 +82,7 @@ TEST_CASE("a reader's copy takes exactly its bytes, on either side of the distan
 }
 
 TEST_CASE("staging goes round at least a private cache, and takes the largest message") {
-    constexpr std::size_t kibibyte = 1024;
+    using tutti::detail::kibibyte;
     constexpr std::size_t whole = tutti::detail::shm_segment::collective_staging;
     const std::vector<std::byte> data(whole / 2);
     std::vector<std::byte> staging(whole);
