@@ -15,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-OLDEST = (2, 14)
+OLDEST = (2, 11)
 TOOLKIT = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]"
 NO_TORCH = 3
 

@@ -152,14 +152,14 @@ work_handle backend::reduce_scatter(tensors& out, tensor_lists& in, const c10d::
                       });
 }
 
-work_handle backend::reduce_scatter_single(at::Tensor& out, at::Tensor& in, const c10d::ReduceScatterOptions& options) {
+work_handle backend::_reduce_scatter_base(at::Tensor& out, at::Tensor& in, const c10d::ReduceScatterOptions& options) {
     return collective(OpType::_REDUCE_SCATTER_BASE, "tutti:reduce_scatter", {in}, {out}, options,
                       [&](const collectives& add, job&) { add.reduce_scatter({{in}}, out, options.reduceOp); });
 }
 
-work_handle backend::reduce_scatter_single_coalesced(tensors& out, tensors& in,
+work_handle backend::reduce_scatter_tensor_coalesced(tensors& out, tensors& in,
                                                      const c10d::ReduceScatterOptions& options) {
-    return collective(OpType::REDUCE_SCATTER_TENSOR_COALESCED, "tutti:reduce_scatter", in, out, options,
+    return collective(OpType::COALESCED, "tutti:reduce_scatter", in, out, options,
                       [&](const collectives& add, job& call) {
                           require_pairs(out, in, call);
                           for (std::size_t i = 0; i < in.size(); ++i)
@@ -193,17 +193,16 @@ work_handle backend::allgather_coalesced(tensor_lists& out, tensors& in, const c
                       });
 }
 
-work_handle backend::all_gather_single(at::Tensor& out, at::Tensor& in, const c10d::AllgatherOptions& options) {
+work_handle backend::_allgather_base(at::Tensor& out, at::Tensor& in, const c10d::AllgatherOptions& options) {
     return collective(OpType::_ALLGATHER_BASE, "tutti:all_gather", {in}, {out}, options,
                       [&](const collectives& add, job&) { add.all_gather(in, {{out}}); });
 }
 
-work_handle backend::all_gather_single_coalesced(tensors& out, tensors& in, const c10d::AllgatherOptions& options) {
-    return collective(OpType::ALLGATHER_INTO_TENSOR_COALESCED, "tutti:all_gather", in, out, options,
-                      [&](const collectives& add, job& call) {
-                          require_pairs(out, in, call);
-                          for (std::size_t i = 0; i < in.size(); ++i) add.all_gather(in[i], {{out[i]}});
-                      });
+work_handle backend::allgather_into_tensor_coalesced(tensors& out, tensors& in, const c10d::AllgatherOptions& options) {
+    return collective(OpType::COALESCED, "tutti:all_gather", in, out, options, [&](const collectives& add, job& call) {
+        require_pairs(out, in, call);
+        for (std::size_t i = 0; i < in.size(); ++i) add.all_gather(in[i], {{out[i]}});
+    });
 }
 
 work_handle backend::gather(tensor_lists& out, tensors& in, const c10d::GatherOptions& options) {
@@ -214,11 +213,13 @@ work_handle backend::gather(tensor_lists& out, tensors& in, const c10d::GatherOp
         });
 }
 
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
 work_handle backend::gather_single(at::Tensor& out, at::Tensor& in, const c10d::GatherOptions& options) {
     const tensors at_root = options.rootRank == rank_ ? tensors{out} : tensors{};
     return collective(OpType::GATHER, "tutti:gather", {in}, at_root, options,
                       [&](const collectives& add, job&) { add.gather(in, {at_root}, options.rootRank); });
 }
+#endif
 
 work_handle backend::scatter(tensors& out, tensor_lists& in, const c10d::ScatterOptions& options) {
     return collective(OpType::SCATTER, "tutti:scatter", flattened(in), out, options,
@@ -233,8 +234,8 @@ work_handle backend::alltoall(tensors& out, tensors& in, const c10d::AllToAllOpt
                       [&](const collectives& add, job&) { add.all_to_all(add.one_each(in), add.one_each(out)); });
 }
 
-work_handle backend::all_to_all_single(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
-                                       std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) {
+work_handle backend::alltoall_base(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
+                                   std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) {
     return collective(
         OpType::ALLTOALL_BASE, "tutti:all_to_all", {in}, {out}, options,
         [&](const collectives& add, job&) { add.all_to_all(add.rows_of(in, in_rows), add.rows_of(out, out_rows)); });

@@ -1,6 +1,8 @@
 // The c10d backend: PyTorch's calls, each turned into a job for the group.
 #pragma once
 
+#include <torch/headeronly/version.h>
+
 #include <atomic>
 #include <memory>
 #include <string>
@@ -12,6 +14,7 @@
 
 namespace tutti::pytorch {
 
+/// PyTorch 2.14 renamed five of these calls, and forwards the new names to the ones that every release has.
 class backend final : public c10d::Backend {
 public:
     using tensors = std::vector<at::Tensor>;
@@ -54,22 +57,25 @@ public:
     work_handle allreduce_coalesced(tensors& data, const c10d::AllreduceCoalescedOptions& options) override;
     work_handle reduce(tensors& data, const c10d::ReduceOptions& options) override;
     work_handle reduce_scatter(tensors& out, tensor_lists& in, const c10d::ReduceScatterOptions& options) override;
-    work_handle reduce_scatter_single(at::Tensor& out, at::Tensor& in,
-                                      const c10d::ReduceScatterOptions& options) override;
-    work_handle reduce_scatter_single_coalesced(tensors& out, tensors& in,
+    work_handle _reduce_scatter_base(at::Tensor& out, at::Tensor& in,
+                                     const c10d::ReduceScatterOptions& options) override;
+    work_handle reduce_scatter_tensor_coalesced(tensors& out, tensors& in,
                                                 const c10d::ReduceScatterOptions& options) override;
 
     work_handle broadcast(tensors& data, const c10d::BroadcastOptions& options) override;
     work_handle allgather(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) override;
     work_handle allgather_coalesced(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) override;
-    work_handle all_gather_single(at::Tensor& out, at::Tensor& in, const c10d::AllgatherOptions& options) override;
-    work_handle all_gather_single_coalesced(tensors& out, tensors& in, const c10d::AllgatherOptions& options) override;
+    work_handle _allgather_base(at::Tensor& out, at::Tensor& in, const c10d::AllgatherOptions& options) override;
+    work_handle allgather_into_tensor_coalesced(tensors& out, tensors& in,
+                                                const c10d::AllgatherOptions& options) override;
     work_handle gather(tensor_lists& out, tensors& in, const c10d::GatherOptions& options) override;
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
     work_handle gather_single(at::Tensor& out, at::Tensor& in, const c10d::GatherOptions& options) override;
+#endif
     work_handle scatter(tensors& out, tensor_lists& in, const c10d::ScatterOptions& options) override;
     work_handle alltoall(tensors& out, tensors& in, const c10d::AllToAllOptions& options) override;
-    work_handle all_to_all_single(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
-                                  std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) override;
+    work_handle alltoall_base(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
+                              std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) override;
 
     work_handle barrier(const c10d::BarrierOptions& options) override;
     void monitoredBarrier(const c10d::BarrierOptions& options, bool names_all_ranks) override;

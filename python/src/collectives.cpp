@@ -182,7 +182,7 @@ collectives::reduction collectives::reduction_for(const c10d::ReduceOp& op, cons
     if (!can_reduce(element_for(type), how.op) || (scales && at::isIntegralType(type, true)))
         job_->refuse("ReduceOp.", name, " is not defined on tensors of type ", c10::toString(type));
     if (scales) {
-        const auto* given = dynamic_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+        const auto* given = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
         if (given == nullptr) job_->refuse("ReduceOp.PREMUL_SUM has no factor");
         how.factor = given->tensor_factor.defined() ? given->tensor_factor.reshape({})
                                                     : at::scalar_tensor(given->double_factor, at::kDouble);

@@ -57,7 +57,7 @@ c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int pe
     const c10::StreamGuard on_stream(stream);
     // The copies round a call must keep its order too. A graph can neither wait for an event from outside, nor lend
     // one.
-    const bool captured = devices.isStreamCapturing(stream);
+    const bool captured = way->line->is_capturing(handle_of(stream));
     if (!captured) way->last_call.block(stream);
     for (const job& each : jobs) {
         // Else the allocator could hand their memory out again as soon as Python lets go of them.

@@ -24,6 +24,7 @@ public:
         });
     }
 
+    [[nodiscard]] bool is_capturing(stream_handle stream) const override { return door_->capture_of(stream) != 0; }
     void synchronize(stream_handle stream) override { door_->synchronize(stream); }
     void throw_if_failed() override { door_->group().require_usable(); }
     [[nodiscard]] bool has_reported_failure() const override { return kin_.program_knows(); }

@@ -27,6 +27,7 @@ public:
     /// All go out together, or none does.
     virtual void enqueue(std::span<const transfer> calls, stream_handle stream, duration timeout) = 0;
 
+    [[nodiscard]] virtual bool is_capturing(stream_handle stream) const = 0;
     virtual void synchronize(stream_handle stream) = 0;
     virtual void throw_if_failed() = 0;
     [[nodiscard]] virtual bool has_reported_failure() const = 0;

@@ -4,6 +4,7 @@ A failure is final for its group, and any call that another rank still has under
 start-up. So a test orders its ranks with `meet`, `announce` and `wait_until`, which do not use the group.
 """
 
+import contextlib
 import itertools
 import os
 import signal
@@ -17,6 +18,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as dist
 
 ROOT = Path(__file__).parents[2]
@@ -37,16 +39,23 @@ def in_processes(count, body, *, killed=(), **variables):
         pytest.fail("\n".join([f"the ranks ended with {endings}", *reports]), pytrace=False)
 
 
-def on_ranks(count, body, *, backend="tutti", timeout=30.0, device_id=None, **settings):
+def on_ranks(count, body, *, backend="tutti", timeout=30.0, **settings):
     """The same, for `body(rank)` inside a process group."""
 
     def in_group(rank, folder):
-        join(rank, count, folder, backend, timeout, device_id=device_id)
-        body(rank)
-        if dist.is_initialized():
-            dist.destroy_process_group()
+        with joined(rank, count, folder, backend, timeout):
+            body(rank)
 
     in_processes(count, in_group, **settings)
+
+
+@contextlib.contextmanager
+def joined(*arguments):
+    """After an exception the group is left as it is, since the other ranks may never come to its end."""
+    join(*arguments)
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def join(rank, size, folder, backend="tutti", timeout=30.0, **more):
@@ -58,7 +67,13 @@ def join(rank, size, folder, backend="tutti", timeout=30.0, **more):
 
 def set_timeout(seconds):
     """For later calls. A short timeout that is given to `join` has to cover start-up too."""
-    dist.set_timeout(timedelta(seconds=seconds))
+    dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
+
+
+def since(release, *values):
+    """A case that uses what PyTorch itself offers a third party's backend only from that release on."""
+    older = pytest.mark.skipif(torch.__version__ < release, reason=f"it takes PyTorch {release}")
+    return pytest.param(*values, marks=older)
 
 
 def announce(event):

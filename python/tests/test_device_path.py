@@ -1,11 +1,10 @@
-"""Tensors on GPUs: real ones where there are any, or with --doubles a device whose streams run late."""
+"""Tensors on GPUs."""
 
 import copy
 import os
 import signal
 import threading
 import time
-import types
 from datetime import timedelta
 
 import pytest
@@ -13,42 +12,11 @@ import torch
 import torch.distributed as dist
 
 from calls import CHECKS, Calls, plain, same, transposed, values, with_gaps
-from ranks import announce, die, fails, in_processes, join, meet, on_ranks, set_timeout, wait_until
-from tutti import _backend, _native
+from gpus import KIND, count_gpus, in_processes_with_gpus, on_gpus, stall
+from ranks import announce, die, fails, join, meet, set_timeout, wait_until
+from tutti import _native
 
-DOUBLED = hasattr(torch.ops.doubles, "stall")
-KIND = "doubled" if DOUBLED else "cuda"
-
-if DOUBLED:
-    torch.utils.rename_privateuse1_backend(KIND)
-    module = types.SimpleNamespace(
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        device_count=lambda: 4,
-        current_device=torch.accelerator.current_device_index,
-        manual_seed_all=lambda _: None,
-        _is_in_bad_fork=lambda: False,
-    )
-    torch._register_device_module(KIND, module)
-    dist.Backend.register_backend("tutti", _backend.create, extended_api=True, devices=["cpu", KIND])
-    torch.cuda.device_count = module.device_count
-elif not _native.has_device_path or torch.cuda.device_count() == 0:
-    pytest.skip("there is no GPU, and --doubles was not given", allow_module_level=True)
-
-
-def gpu_of(rank):
-    device = torch.device(KIND, rank % torch.cuda.device_count())
-    torch.accelerator.set_device_index(device)
-    return device
-
-
-def stall(milliseconds):
-    """Holds the current stream."""
-    torch.ops.doubles.stall(milliseconds) if DOUBLED else torch.cuda._sleep(milliseconds * 1_500_000)
-
-
-def on_gpus(count, body, **settings):
-    on_ranks(count, lambda rank: body(rank, gpu_of(rank)), **settings)
+pytestmark = pytest.mark.usefixtures("needs_gpu")
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -155,16 +123,16 @@ def test_a_message_needs_only_its_two_ranks_and_with_a_tag_may_come_from_anyone(
 
 
 def test_a_bound_device_connects_at_once_and_lets_a_mesh_split_the_group():
-    def body(rank, folder):
-        join(rank, 4, folder, device_id=gpu_of(rank))
-        data = torch.tensor([float(rank)]).to(gpu_of(rank))
+    def body(rank, folder, gpu):
+        join(rank, 4, folder, device_id=gpu)
+        data = torch.tensor([float(rank)]).to(gpu)
         if rank < 2:
             dist.batch_isend_irecv([dist.P2POp(dist.irecv if rank else dist.isend, data, 1 - rank)])[0].wait()
         dist.all_reduce(data, group=dist.split_group(split_ranks=[[0, 2], [1, 3]]))
         same(data, torch.tensor([3.0 if rank % 2 else 2.0]))
         dist.destroy_process_group()
 
-    in_processes(4, body)
+    in_processes_with_gpus(4, body)
 
 
 def test_ddp_averages_gradients():
@@ -182,7 +150,7 @@ def test_ddp_averages_gradients():
 
 
 def test_a_second_gpu_in_one_rank_is_refused():
-    if torch.cuda.device_count() < 2:
+    if count_gpus() == 1:
         pytest.skip("it takes two GPUs")
 
     def body(_rank, gpu):
@@ -211,9 +179,9 @@ def test_a_failure_on_the_gpus_names_the_rank(fault, message):
 
 
 def test_ctrl_c_frees_a_stream_that_waits_for_another_rank():
-    def body(rank, folder):
+    def body(rank, folder, gpu):
         join(rank, 2, folder, timeout=3600)
-        data = torch.ones(1).to(gpu_of(rank))
+        data = torch.ones(1).to(gpu)
         dist.all_reduce(data)
         meet()
         if rank == 1:
@@ -228,13 +196,13 @@ def test_ctrl_c_frees_a_stream_that_waits_for_another_rank():
             read_until_ctrl_c()
         return announce("rank 0 is interrupted")
 
-    in_processes(2, body)
+    in_processes_with_gpus(2, body)
 
 
 def test_the_end_of_a_group_waits_for_its_calls_unless_an_exception_is_being_handled():
-    def body(rank, folder):
+    def body(rank, folder, gpu):
         join(rank, 2, folder, timeout=3600)
-        data, group = torch.ones(1).to(gpu_of(rank)), dist.new_group()
+        data, group = torch.ones(1).to(gpu), dist.new_group()
         dist.all_reduce(data)
         work = dist.all_reduce(late_copy(torch.ones(1), data.device), group=group, async_op=True)
         dist.destroy_process_group(group)
@@ -249,7 +217,7 @@ def test_the_end_of_a_group_waits_for_its_calls_unless_an_exception_is_being_han
             dist.destroy_process_group()
         return announce("rank 0 has ended")
 
-    in_processes(2, body)
+    in_processes_with_gpus(2, body)
 
 
 @pytest.mark.parametrize("background", [False, True])

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import sys
@@ -10,7 +11,21 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import TIME_LIMIT, announce, die, eventually, fails, in_processes, join, meet, on_ranks, run, wait_until
+from ranks import (
+    TIME_LIMIT,
+    announce,
+    die,
+    eventually,
+    fails,
+    in_processes,
+    join,
+    meet,
+    on_ranks,
+    run,
+    set_timeout,
+    since,
+    wait_until,
+)
 
 
 def backward_through_ddp(before=lambda: None):
@@ -25,6 +40,12 @@ def wait_for_a_future(before):
     before()
     with fails("was interrupted by Ctrl-C"):
         dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
+
+
+def wait_in_a_backward_pass(before):
+    """So does the backward pass of PyTorch 2.11, which makes no call of Python's on its way out."""
+    with fails("was interrupted by Ctrl-C") if torch.__version__ < "2.12" else contextlib.nullcontext():
+        backward_through_ddp(before)
 
 
 def press_ctrl_c_in_the_next_wait():
@@ -96,9 +117,10 @@ def test_an_error_in_a_subgroup_gives_the_world_ranks_too():
     "impatient",
     [
         lambda group: dist.barrier(group),
-        lambda _: dist.barrier(timeout=timedelta(seconds=0.3)),
-        lambda _: dist.monitored_barrier(timeout=timedelta(seconds=0.3)),
-        lambda _: (dist.set_timeout(timedelta(seconds=0.3)), dist.barrier()),
+        lambda _: (set_timeout(0.3), dist.barrier()),
+        since("2.12", lambda _: dist.barrier(timeout=timedelta(seconds=0.3))),
+        since("2.14", lambda _: dist.monitored_barrier(timeout=timedelta(seconds=0.3))),
+        since("2.14", lambda _: (dist.set_timeout(timedelta(seconds=0.3)), dist.barrier())),
     ],
 )
 def test_each_kind_of_timeout_names_the_late_rank(impatient):
@@ -168,7 +190,7 @@ def test_abort_from_another_thread_ends_a_wait_on_every_rank():
         lambda before: (before(), dist.new_group([0, 1])),
         wait_for_a_future,
         lambda before: (before(), dist.all_reduce(torch.ones(1), async_op=True), dist.destroy_process_group()),
-        backward_through_ddp,
+        wait_in_a_backward_pass,
     ],
 )
 def test_ctrl_c_ends_a_wait_and_the_other_ranks_learn_why(wait):

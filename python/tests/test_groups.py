@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import tutti
 from calls import Calls
-from ranks import announce, eventually, fails, in_processes, join, meet, on_ranks, run, set_timeout, wait_until
+from ranks import announce, eventually, fails, in_processes, join, meet, on_ranks, run, set_timeout, since, wait_until
 
 
 def members(group):
@@ -33,14 +33,24 @@ def test_subgroups_are_made_by_their_members_and_share_connections(transport):
 
     def body(rank):
         before = sockets()
-        for ranks in [[0, 1, 2, 3], [1, 3], [2], [3, 0, 2]]:
-            group = dist.new_group(ranks, sort_ranks=False)
+        for ranks in [[0, 1, 2, 3], [1, 3], [2], [0, 2, 3]]:
+            group = dist.new_group(ranks)
             if rank in ranks:
                 assert members(group) == ranks
         pair = [rank % 2, rank % 2 + 2]
         assert members(dist.new_group(pair, use_local_synchronization=True)) == pair
         assert sockets() == before
         meet()  # a rank that leaves closes connections of those that are still counting
+
+    on_ranks(4, body, TUTTI_TRANSPORT=transport)
+
+
+@pytest.mark.parametrize("transport", [since("2.12", "auto"), since("2.12", "tcp")])
+def test_a_subgroup_may_order_its_ranks_otherwise(transport):
+    def body(rank):
+        group = dist.new_group([3, 0, 2], sort_ranks=False)
+        if rank != 1:
+            assert members(group) == [3, 0, 2]
 
     on_ranks(4, body, TUTTI_TRANSPORT=transport)
 
@@ -228,6 +238,17 @@ def test_periods_that_make_no_sense_or_differ_are_refused():
 def test_another_release_of_pytorch_is_refused_by_name():
     done = run("python -c 'import torch; torch.__version__ = \"9.9\"; import tutti'")
     assert f"built for PyTorch {torch.__version__.partition('+')[0]}, but this is 9.9" in done.stdout
+
+
+def test_importing_torch_names_the_backend_and_loads_none_of_it():
+    """So a package that cannot be loaded breaks only the programs that ask for it."""
+    program = (
+        "import sys; sys.modules['tutti'] = None; import torch.distributed as dist; print('imported'); "
+        "dist.init_process_group('tutti', store=dist.HashStore(), rank=0, world_size=1)"
+    )
+    output = run(f'python -c "{program}"').stdout
+    assert "imported\n" in output
+    assert "ModuleNotFoundError: No module named 'tutti._backend'" in output
 
 
 def test_a_new_group_waits_for_its_ranks_under_its_own_timeout_if_that_is_longer():

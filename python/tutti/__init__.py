@@ -11,8 +11,8 @@ if torch.__version__.partition("+")[0] != TORCH_VERSION:
         "Install it again from its source, with: pip install --force-reinstall --no-deps --no-cache-dir"
     )
 
+from _tutti_plugin import register as _register
 from tutti._averaging import ParameterAverager
-from tutti._backend import register as _register
 from tutti._topology import host_group, island_group, summary
 
 __all__ = ["ParameterAverager", "host_group", "island_group", "summary"]

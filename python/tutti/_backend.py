@@ -13,10 +13,6 @@ from tutti import _native
 from tutti._roll_call import RollCall
 
 
-def register() -> None:
-    dist.Backend.register_backend("tutti", create, extended_api=True, devices=["cpu", "cuda"])
-
-
 def backend_of(group: dist.ProcessGroup) -> _native.Backend | None:
     """The group's backend for any device, if that is tutti."""
     for device in group._device_types:

@@ -124,6 +124,15 @@ public:
 
     [[nodiscard]] device_group& group() const { return *parts().group; }
 
+    /// The number of the capture that the stream is in, or 0.
+    [[nodiscard]] std::uint64_t capture_of(stream_handle stream) const {
+        const device& gpu = group().gpu();
+        const device::scope current(gpu);
+        std::uint64_t id = 0;
+        gpu.check(gpu.cuda().capture_of(stream, &id), "use the stream");
+        return id;
+    }
+
 private:
     struct owned {
         explicit owned(std::unique_ptr<device_group> made) : group(std::move(made)), waiting(*group) {}
@@ -188,14 +197,6 @@ private:
     }
 
     [[noreturn]] void refuse(std::string_view cause) const { throw refusal(group().rank(), cause); }
-
-    [[nodiscard]] std::uint64_t capture_of(stream_handle stream) const {
-        const device& gpu = group().gpu();
-        const device::scope current(gpu);
-        std::uint64_t id = 0;
-        gpu.check(gpu.cuda().capture_of(stream, &id), "use the stream");
-        return id;
-    }
 
     static void require_both_ends(const batch& due) {
         for (const device_call& each : due.calls) {

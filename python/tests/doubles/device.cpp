@@ -11,6 +11,9 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <tuple>
 
 #include "gpu/doubles.hpp"
 #include "gpu/doubles/memory.hpp"
@@ -39,6 +42,27 @@ int on(c10::DeviceIndex device, const Call& call) {
     return code;
 }
 
+/// Freed memory, by its device, stream and size. Without reuse, the doubles would slow down with every tensor.
+class cache {
+public:
+    using key = std::tuple<c10::DeviceIndex, c10::StreamId, std::size_t>;
+
+    void put(const key& kind, void* memory) {
+        const std::lock_guard lock(mutex_);
+        free_.emplace(kind, memory);
+    }
+
+    void* take(const key& kind) {
+        const std::lock_guard lock(mutex_);
+        const auto found = free_.extract(kind);
+        return found ? found.mapped() : nullptr;
+    }
+
+private:
+    std::mutex mutex_;
+    std::multimap<key, void*> free_;
+} freed;
+
 /// As with the caching allocator, freed memory is at once free for later work on the stream that it was made for,
 /// unless it has been recorded on another. Here that work spoils it.
 struct block {
@@ -56,6 +80,7 @@ struct block {
                 std::memset(memory, test::gpu::doubles::garbage, bytes);
             });
         });
+        freed.put({gone->device, gone->stream, gone->bytes}, gone->memory);
     }
 };
 
@@ -63,8 +88,8 @@ struct allocator final : c10::Allocator {
     c10::DataPtr allocate(std::size_t bytes) override {
         const c10::Device device(doubled, current_device);
         if (bytes == 0) return {nullptr, device};
-        void* memory = nullptr;
-        on(current_device, [&](auto& cuda) { return cuda.allocate(&memory, bytes); });
+        void* memory = freed.take({current_device, current_stream(current_device), bytes});
+        if (memory == nullptr) on(current_device, [&](auto& cuda) { return cuda.allocate(&memory, bytes); });
         return {memory, new block{memory, bytes, current_device, current_stream(current_device)}, block::free, device};
     }
 
@@ -136,6 +161,16 @@ struct hooks final : at::PrivateUse1HooksInterface {
     [[nodiscard]] bool isAvailable() const override { return true; }
     [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex device) const override {
         return std::ranges::count(test::gpu::devices_with_context(), device) > 0;
+    }
+
+    [[nodiscard]] bool isPinnedPtr(const void* /*data*/) const override { return true; }
+    [[nodiscard]] at::Allocator* getPinnedMemoryAllocator() const override { return at::getCPUAllocator(); }
+
+    /// FSDP frees a storage and gets it back. It never keeps the contents.
+    void resizePrivateUse1Bytes(const c10::Storage& storage, std::size_t bytes) const override {
+        TORCH_CHECK(bytes == 0 || storage.nbytes() == 0, "the double cannot resize a storage that is in use");
+        storage.set_data_ptr_noswap(device_memory.allocate(bytes));
+        storage.set_nbytes(bytes);
     }
 };
 

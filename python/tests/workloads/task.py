@@ -31,12 +31,17 @@ def samples(seed, count=16):
 
 
 def loss_of(model, batch, **more):
-    return nn.functional.mse_loss(model(batch[0], **more), batch[1])
+    inputs, targets = (each.to(next(model.parameters()).device) for each in batch)
+    return nn.functional.mse_loss(model(inputs, **more), targets)
+
+
+def held_out_loss(model):
+    with torch.no_grad():
+        return loss_of(model, samples(-1, 500)).item()
 
 
 def report(name, model):
-    with torch.no_grad():
-        loss, untrained = (loss_of(each, samples(-1, 500)).item() for each in (model, Network()))
+    loss, untrained = held_out_loss(model), held_out_loss(Network())
     line = {"name": name, "backend": dist.get_backend(), "rank": dist.get_rank(), "loss": loss, "before": untrained}
     os.write(1, f"\nreport {json.dumps(line)}\n".encode())
 
