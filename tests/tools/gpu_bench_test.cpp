@@ -20,6 +20,8 @@ nlohmann::json checked_report(const finished& done) {
     for (const auto& row : report["results"]) {
         REQUIRE(row["in_place"]["wrong"] == 0);
         REQUIRE(row["in_place"]["latency_us"] > 0);
+        REQUIRE(row["in_place"]["host_us"] > 0);
+        REQUIRE(row["in_place"]["host_us"] < row["in_place"]["time_us"]);
     }
     return report;
 }
@@ -45,12 +47,12 @@ TEST_CASE("tutti bench takes every type and operator on GPU memory beside plain 
 }
 
 TEST_CASE("tutti bench prints its GPU columns after those of nccl-tests") {
-    const std::string columns = "-b 1K -e 1K | awk '/^#/ {print; next} {print NF, $1, $9, $13, $18}'";
+    const std::string columns = "-b 1K -e 1K | awk '/^#/ {print; next} {print NF, $1, $9, $13, $19}'";
     CHECK_THAT(bench_on_doubles("", 2, columns).output,
-               says("# in GPU memory: NCCL between all GPUs") && says("\n19 1024 0 0 0\n"));
+               says("# in GPU memory: NCCL between all GPUs") && says("\n21 1024 0 0 0\n"));
     CHECK_THAT(bench_on_doubles("TUTTI_NCCL=off", 2, columns).output,
                says("# in GPU memory: host memory between all GPUs") && says("ncclAllReduce is not timed") &&
-                   says("\n19 1024 0 0 N/A\n"));
+                   says("\n21 1024 0 0 N/A\n"));
 }
 
 TEST_CASE("tutti bench needs a GPU only for --device cuda") {

@@ -6,10 +6,12 @@
 #include <cstdlib>
 #include <fstream>
 #include <numeric>
+#include <optional>
 
 #include "bench/report.hpp"
 #include "bench/stopwatch.hpp"
 #include "gpu/gpu_venue.hpp"
+#include "gpu/plain_nccl.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -98,8 +100,12 @@ private:
     void describe_gpus() {
         report_.ways = gpus_->gpu().ways();
         report_.beside_nccl = plan_->collective == call_kind::all_reduce;
-        if (report_.beside_nccl && gpus_->gpu().nccl_comm() == nullptr)
+        if (!report_.beside_nccl) return;
+        if (gpus_->gpu().nccl_comm() != nullptr) {
+            plain_.emplace(*world_, gpus_->memory());
+        } else {
             report_.no_nccl = "no NCCL communicator holds all the ranks";
+        }
     }
 
     [[nodiscard]] std::vector<int> roots() const {
@@ -134,8 +140,8 @@ private:
                            {}};
             if (!trial::takes_one_buffer(plan_->collective)) row.out_of_place = timed(false, by_tutti);
             row.in_place = timed(true, by_tutti);
-            if (report_.beside_nccl && report_.no_nccl.empty())
-                row.plain_nccl = timed(true, [&](const trial& attempt) { gpus_->call_plain_nccl(attempt); });
+            const auto by_nccl = [&](const trial& attempt) { plain_->all_reduce(attempt); };
+            if (plain_) row.plain_nccl = plain_->within_timeout([&] { return timed(true, by_nccl); });
             report_.rows.push_back(row);
             if (prints_) report_.print_last_row();
         }
@@ -147,6 +153,7 @@ private:
     bool prints_;
     std::unique_ptr<venue> venue_;
     gpu_venue* gpus_ = nullptr;  ///< the venue, if it is one
+    std::optional<plain_nccl> plain_;
     bench_report report_;
 };
 

@@ -19,21 +19,22 @@ void print(const std::optional<measurement>& timed) {
                 wrong.c_str());
 }
 
-void print_latency(const std::optional<measurement>& timed) {
-    if (timed && timed->latency) {
-        std::printf(" %9.2f", *timed->latency);
+void print_stream_times(const std::optional<measurement>& timed) {
+    if (timed && timed->latency && timed->host_time) {
+        std::printf(" %9.2f %7.2f", *timed->latency, *timed->host_time);
     } else {
-        std::printf(" %9s", "N/A");
+        std::printf(" %9s %7s", "N/A", "N/A");
     }
 }
 
 /// The columns that nccl-tests has come first, so that what reads its table reads this one.
-void print_titles(const bench_report& report, const std::array<const char*, 4>& titles, const char* latency) {
+void print_titles(const bench_report& report, const std::array<const char*, 6>& titles) {
     const auto print_four = [&] { std::printf("  %9s %7s %7s %6s", titles[0], titles[1], titles[2], titles[3]); };
+    const auto print_two = [&] { std::printf(" %9s %7s", titles[4], titles[5]); };
     print_four();
     print_four();
-    if (report.on_gpus()) std::printf(" %9s", latency);
-    if (report.beside_nccl) print_four(), std::printf(" %9s", latency);
+    if (report.on_gpus()) print_two();
+    if (report.beside_nccl) print_four(), print_two();
     std::printf("\n");
 }
 
@@ -44,6 +45,7 @@ nlohmann::ordered_json to_json(const std::optional<measurement>& timed) {
                                   {"busbw", timed->bus_bandwidth},
                                   {"wrong", timed->wrong ? nlohmann::ordered_json(*timed->wrong) : nullptr}};
     if (timed->latency) fields["latency_us"] = *timed->latency;
+    if (timed->host_time) fields["host_us"] = *timed->host_time;
     return fields;
 }
 
@@ -73,12 +75,12 @@ void bench_report::print_heading() const {
     if (on_gpus()) std::printf("# in GPU memory: %s\n", ways.c_str());
     if (!no_nccl.empty()) std::printf("# plain ncclAllReduce is not timed: %s\n", no_nccl.c_str());
     std::printf("#\n#%74s%32s", "out-of-place", "in-place");
-    if (beside_nccl) std::printf("%57s", "plain ncclAllReduce, in-place");
+    if (beside_nccl) std::printf("%65s", "plain ncclAllReduce, in-place");
     std::printf("\n");
     std::printf("#%11s %12s %9s %6s %5s", "size", "count", "type", "redop", "root");
-    print_titles(*this, {"time", "algbw", "busbw", "#wrong"}, "latency");
+    print_titles(*this, {"time", "algbw", "busbw", "#wrong", "latency", "host"});
     std::printf("#%11s %12s %22s", "(B)", "(elements)", "");
-    print_titles(*this, {"(us)", "(GB/s)", "(GB/s)", ""}, "(us)");
+    print_titles(*this, {"(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)"});
 }
 
 void bench_report::print_last_row() const {
@@ -87,8 +89,8 @@ void bench_report::print_last_row() const {
                 std::string(row.op).c_str(), row.root);
     print(row.out_of_place);
     print(row.in_place);
-    if (on_gpus()) print_latency(row.in_place);
-    if (beside_nccl) print(row.plain_nccl), print_latency(row.plain_nccl);
+    if (on_gpus()) print_stream_times(row.in_place);
+    if (beside_nccl) print(row.plain_nccl), print_stream_times(row.plain_nccl);
     std::printf("\n");
     static_cast<void>(std::fflush(stdout));
 }

@@ -15,7 +15,10 @@ struct measurement {
     double algorithm_bandwidth = 0;  ///< GB/s
     double bus_bandwidth = 0;
     std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
-    std::optional<double> latency;       ///< microseconds for one call and the wait for it; only in place on GPUs
+
+    // Microseconds, and only in place on GPUs.
+    std::optional<double> latency;    ///< for one call and the wait for it
+    std::optional<double> host_time;  ///< for a call to return
 };
 
 struct result_row {

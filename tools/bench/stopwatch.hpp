@@ -17,16 +17,20 @@ public:
 
     /// Collective. `call` makes the trial's call once.
     template <class Call>
-    [[nodiscard]] measurement measure(trial& attempt, Call call, bool with_latency) const {
+    [[nodiscard]] measurement measure(trial& attempt, Call call, bool on_stream) const {
         place_->fill(attempt);
         for (int i = 0; i < options_->warm_ups; ++i) call();
         place_->finish();
 
         measurement timed;
-        timed.microseconds = microseconds_each(std::int64_t{options_->iterations} * options_->grouped, call);
+        const times in_a_row = microseconds_each(std::int64_t{options_->iterations} * options_->grouped, call);
+        timed.microseconds = in_a_row.until_finished;
         timed.algorithm_bandwidth = static_cast<double>(attempt.size()) / timed.microseconds / 1000;
         timed.bus_bandwidth = timed.algorithm_bandwidth * attempt.bus_factor();
-        if (with_latency) timed.latency = microseconds_each(options_->iterations, [&] { call(), place_->finish(); });
+        if (on_stream) {
+            timed.host_time = in_a_row.until_returned;
+            timed.latency = microseconds_each(options_->iterations, [&] { call(), place_->finish(); }).until_finished;
+        }
         for (int i = 0; i < options_->checks; ++i) {
             place_->fill(attempt);
             call();
@@ -36,14 +40,23 @@ public:
     }
 
 private:
+    struct times {
+        double until_returned;
+        double until_finished;
+    };
+
     template <class Call>
-    [[nodiscard]] double microseconds_each(std::int64_t calls, Call call) const {
+    [[nodiscard]] times microseconds_each(std::int64_t calls, Call call) const {
         world_->barrier();
-        const auto start = std::chrono::steady_clock::now();
+        const auto so_far = [calls, start = std::chrono::steady_clock::now()] {
+            const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+            return elapsed.count() / static_cast<double>(calls);
+        };
         for (std::int64_t i = 0; i < calls; ++i) call();
+        const double returned = so_far();
         place_->finish();
-        const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-        return over_ranks(elapsed.count() / static_cast<double>(calls));
+        const double finished = so_far();
+        return {over_ranks(returned), over_ranks(finished)};
     }
 
     [[nodiscard]] double over_ranks(double time) const {

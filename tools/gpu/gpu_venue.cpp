@@ -1,13 +1,11 @@
 #include "gpu/gpu_venue.hpp"
 
-#include <mutex>
-
 namespace tutti::tools {
 
 gpu_venue::gpu_venue(communicator& world, std::size_t room)
-    : gpu_(nccl::attach(world)), door_(&detail::gpu_insider::door_of(gpu_)), group_(&door_->group()) {
+    : gpu_(nccl::attach(world)), door_(&detail::gpu_insider::door_of(gpu_)) {
     constexpr std::size_t alignment = 256;  // as cudaMalloc's, for the second buffer too
-    memory_.emplace(group_->gpu(), 2 * ((room / alignment) + 1) * alignment);
+    memory_.emplace(door_->group().gpu(), 2 * ((room / alignment) + 1) * alignment);
 }
 
 std::array<byte_span, 2> gpu_venue::buffers() {
@@ -49,23 +47,6 @@ void gpu_venue::call(const trial& attempt) {
 
 void gpu_venue::add(const detail::call& what, byte_span in, byte_span out) {
     door_->take({what, memory_->stream()}, memory_->on_device(in), memory_->on_device(out), asks_for_nccl);
-}
-
-void gpu_venue::call_plain_nccl(const trial& attempt) {
-    using detail::nccl_table;
-    const trial::what& asked = attempt.asked();
-    const detail::nccl_arithmetic as = detail::nccl_arithmetic_for(asked.type->reducing.type, asked.op).value();
-    detail::nccl_handle& comm = *group_->held().comm;
-    detail::device_group::under_watch(std::array{group_}, [&] {
-        std::unique_lock turn(comm.turn);
-        group_->books().throw_if_failed();
-        const int result =
-            comm.nccl().all_reduce(memory_->on_device(attempt.in()).data(), memory_->on_device(attempt.out()).data(),
-                                   asked.count, as.type, as.op, comm.get(), memory_->stream());
-        turn.unlock();
-        if (detail::nccl_handle::is_failure(result)) detail::fail("ncclAllReduce failed: ", comm.explain(result));
-        if (result == nccl_table::in_progress) group_->await([&] { return comm.has_launched(); });
-    });
 }
 
 }  // namespace tutti::tools

@@ -21,11 +21,8 @@ public:
     void finish() override { gpu_.synchronize(memory_->stream()); }
     std::uint64_t count_wrong(const trial& attempt) override;
 
-    /// In place of `call`, for an all-reduce: ncclAllReduce with nothing of tutti's. Needs `gpu().nccl_comm()`.
-    void call_plain_nccl(const trial& attempt);
-
     [[nodiscard]] const nccl::communicator& gpu() const { return gpu_; }
-    [[nodiscard]] detail::device_group& group() const { return *group_; }
+    [[nodiscard]] const mirror& memory() const { return *memory_; }
 
     /// As a call's template argument would: one of tutti's algorithms, or NCCL's own collective, or neither.
     const detail::method* algorithm = nullptr;
@@ -38,7 +35,6 @@ private:
     std::optional<mirror> memory_;
     nccl::communicator gpu_;
     detail::device_door* door_;
-    detail::device_group* group_;
 };
 
 }  // namespace tutti::tools

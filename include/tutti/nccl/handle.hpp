@@ -1,4 +1,4 @@
-// One non-blocking NCCL communicator.
+// One NCCL communicator, which by default is non-blocking.
 #pragma once
 
 #include <atomic>
@@ -26,9 +26,8 @@ public:
     [[nodiscard]] ncclComm* get() const { return comm_; }  ///< null once it has ended
 
     /// The device must be current.
-    [[gnu::cold]] int init(const nccl_table::unique_id& id, int rank, int size) {
-        nccl_table::config non_blocking;
-        return nccl_.init(&comm_, size, id, rank, &non_blocking);
+    [[gnu::cold]] int init(const nccl_table::unique_id& id, int rank, int size, nccl_table::config config = {}) {
+        return nccl_.init(&comm_, size, id, rank, &config);
     }
 
     /// For the thread that makes the calls.
