@@ -28,6 +28,18 @@ std::vector<int> existing(std::vector<int> devices) {
     return devices;
 }
 
+void run_suite_on_threads(const std::string& reach) {
+    on_ranks(processes(2).with("TUTTI_NCCL", reach), [](communicator& world) {
+        auto gpus = attach_all(world, existing(world.rank() == 0 ? std::vector{2, 0} : std::vector{1}));
+        EXPECT(gpus.front().size() == 3 && gpus.front().rank() == 2 * world.rank());
+        const auto drive = [&](std::size_t i) {
+            run_suite(gpus[i], stream_on(gpus[i].device()).get(), 8, 3);
+            return true;
+        };
+        tutti::detail::side_by_side(gpus.size(), drive, [] {});
+    });
+}
+
 }  // namespace
 
 TEST_CASE("every call on GPUs matches the reference over NCCL", "[gpu]") {
@@ -64,21 +76,18 @@ TEST_CASE("every call on GPUs matches the reference on two of four GPUs of each 
     });
 }
 
-TEST_CASE("every call on GPUs matches the reference with a thread for each GPU of a process", "[gpu]") {
-    on_ranks(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")), [](communicator& world) {
-        auto gpus = attach_all(world, existing(world.rank() == 0 ? std::vector{2, 0} : std::vector{1}));
-        EXPECT(gpus.front().size() == 3 && gpus.front().rank() == 2 * world.rank());
-        const auto drive = [&](std::size_t i) {
-            run_suite(gpus[i], stream_on(gpus[i].device()).get(), 8, 3);
-            return true;
-        };
-        tutti::detail::side_by_side(gpus.size(), drive, [] {});
-    });
+TEST_CASE("every call on GPUs matches the reference with a thread for each GPU of a process, over NCCL", "[gpu]") {
+    if (!skipped_without_gpus(3)) run_suite_on_threads("all");
+}
+
+TEST_CASE("every call on GPUs matches the reference with a thread for each GPU of a process, with no NCCL", "[gpu]") {
+    run_suite_on_threads("off");
 }
 
 TEST_CASE("every call on GPUs matches the reference where the threads of a process share one GPU", "[gpu]") {
     on_ranks(threads(3).with("TUTTI_LOG", "off"), [](communicator& world) {
         gpu_communicator gpu = tutti::nccl::attach(world, 0);
+        print_path(gpu);
         EXPECT(gpu.ways() == "host memory between all GPUs");
         run_suite(gpu, stream_on(0).get(), 9, 3);
     });
@@ -89,6 +98,7 @@ TEST_CASE("a communicator over the user's own transport attaches to GPUs too", "
     on_ranks(threads(2).with("TUTTI_LOG", "off"), [&](communicator& native) {
         tutti::basic_communicator world(handshake_transport(board, native.rank(), native.size()));
         gpu_communicator gpu = tutti::nccl::attach(world);
+        print_path(gpu);
         EXPECT(gpu.rank() == world.rank() && gpu.device() == existing({world.rank()})[0]);
         run_suite(gpu, stream_on(gpu.device()).get(), 10, 1);
     });

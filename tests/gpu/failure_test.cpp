@@ -1,31 +1,10 @@
 // A call on GPUs that cannot end well throws on every rank, names the cause, and frees the streams.
-#include "gpu/doubles.hpp"
-#include "gpu/harness.hpp"
+#include "gpu/failures.hpp"
 #include "health/faults.hpp"
 #include "support/data.hpp"
 
 namespace test::gpu {
 namespace {
-
-/// Buffers and streams go with a wait for the GPU, so a test that ends has shown that nothing is left held.
-void on_gpus_with_data(const layout& where,
-                       const std::function<void(gpu_communicator&, device_span<float>, stream_handle)>& body) {
-    on_gpus(where, [&](gpu_communicator& gpu, stream_handle stream) {
-        const buffer<float> data(gpu.device(), std::vector<float>(200'000), stream);
-        gpu.all_reduce(data.span(), tutti::sum, stream);
-        gpu.all_reduce<tutti::one_step>(data.span(), tutti::sum, stream);
-        gpu.synchronize(stream);
-        gpu.barrier();
-        body(gpu, data.span(), stream);
-    });
-}
-
-/// The error may come from the call or from the wait, and comes again from any later one.
-void expect_failure(gpu_communicator& gpu, stream_handle stream, const std::function<void()>& call,
-                    std::string_view text, const std::vector<int>& ranks) {
-    expect_error([&] { call(), gpu.synchronize(stream); }, text, ranks);
-    expect_error([&] { gpu.broadcast(device_span<float>(), 0, stream); }, text, ranks);
-}
 
 /// The hosts compare a message once its batch is open, and before NCCL is asked.
 void await_send_from_rank_0(gpu_communicator& gpu) {
@@ -36,16 +15,9 @@ void await_send_from_rank_0(gpu_communicator& gpu) {
     }
 }
 
-/// They happen on threads of their own.
-void expect_aborts(std::size_t count) {
-    for (const tutti::detail::deadline limit(30s); used().nccl_aborts < count && !limit.passed();)
-        std::this_thread::sleep_for(1ms);
-    EXPECT(used().nccl_aborts == count);
-}
-
 }  // namespace
 
-TEST_CASE("a rank that dies in the middle of a call on GPUs is named") {
+TEST_CASE("a rank that dies in the middle of a call on GPUs is named", "[gpu][failure]") {
     const std::string algorithm = GENERATE("auto", "ring");
     const layout where = processes(3).with("TUTTI_ALGORITHM", algorithm).with("TUTTI_NCCL", GENERATE("all", "off"));
     on_gpus_with_data(where, [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
@@ -57,19 +29,8 @@ TEST_CASE("a rank that dies in the middle of a call on GPUs is named") {
     });
 }
 
-TEST_CASE("an error that NCCL reports in the middle of a call fails every rank") {
-    const layout where = processes(3).with("TUTTI_ALGORITHM", GENERATE("auto", "ring"));
-    const bool lends = where.settings.at("TUTTI_ALGORITHM") == "ring";
-    on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
-        if (lends) EXPECT(gpu.nccl_comm() != nullptr);
-        if (gpu.rank() == 2) break_next_nccl_launch(true);
-        expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "(NCCL error 6)", {2});
-        wait_for(stream);
-        expect_aborts(1);
-    });
-}
-
-TEST_CASE("a call that fails while NCCL is still launching it leaves its stream and its buffer free to go") {
+TEST_CASE("a call that fails while NCCL is still launching it leaves its stream and its buffer free to go",
+          "[gpu][failure]") {
     on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
         gpu.barrier();
         if (gpu.rank() == 0) {
@@ -85,7 +46,7 @@ TEST_CASE("a call that fails while NCCL is still launching it leaves its stream 
     });
 }
 
-TEST_CASE("after calls on two streams fail together, neither stream runs ahead of their work") {
+TEST_CASE("after calls on two streams fail together, neither stream runs ahead of their work", "[gpu][failure]") {
     on_gpus(processes(4), [](gpu_communicator& gpu, stream_handle stream) {
         if (gpu.rank() == 0) {
             const auto second = stream_on(gpu.device());
@@ -102,16 +63,16 @@ TEST_CASE("after calls on two streams fail together, neither stream runs ahead o
     });
 }
 
-TEST_CASE("a call that NCCL never ends stops at the timeout") {
+TEST_CASE("a call that NCCL never ends stops at the timeout", "[gpu][failure]") {
     on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         gpu.set_timeout(500ms);
-        if (gpu.rank() == 0) break_next_nccl_launch(false);
+        if (gpu.rank() == 0) hold_next_nccl_launch(stream);
         expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); },
                        "waited 500 ms for GPU work, though every rank has made the calls", {0, 1});
     });
 }
 
-TEST_CASE("a rank that is late for a call on GPUs is named at the timeout") {
+TEST_CASE("a rank that is late for a call on GPUs is named at the timeout", "[gpu][failure]") {
     on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
                       [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
                           const auto call = [&] { gpu.all_reduce(data, tutti::sum, stream); };
@@ -125,9 +86,9 @@ TEST_CASE("a rank that is late for a call on GPUs is named at the timeout") {
                       });
 }
 
-TEST_CASE("a rank that freezes in the middle of a call on GPUs is named as silent") {
+TEST_CASE("a rank that freezes in the middle of a call on GPUs is named as silent", "[gpu][failure]") {
     on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
-        if (gpu.rank() == 1) break_next_nccl_launch(false);
+        if (gpu.rank() == 1) hold_next_nccl_launch(stream);
         gpu.all_reduce(data, tutti::sum, stream);
         std::this_thread::sleep_for(300ms);
         if (gpu.rank() == 1) freeze_for(2s);
@@ -136,7 +97,7 @@ TEST_CASE("a rank that freezes in the middle of a call on GPUs is named as silen
     });
 }
 
-TEST_CASE("the survivors on GPUs shrink to a group that works") {
+TEST_CASE("the survivors on GPUs shrink to a group that works", "[gpu][failure]") {
     on_gpus_with_data(processes(3), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         const int device = gpu.device();
         if (gpu.rank() == 0) die();
@@ -149,14 +110,14 @@ TEST_CASE("the survivors on GPUs shrink to a group that works") {
     });
 }
 
-TEST_CASE("a rank that leaves before a call on GPUs is named") {
+TEST_CASE("a rank that leaves before a call on GPUs is named", "[gpu][failure]") {
     on_gpus_with_data(processes(2), [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         if (gpu.rank() == 0)
             expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "left before call 3", {1});
     });
 }
 
-TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them") {
+TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them", "[gpu][failure]") {
     using call = std::function<void(gpu_communicator&, device_span<float>, stream_handle, bool)>;
     const std::vector<std::pair<std::string, call>> cases{
         {"all_reduce(sum) of 999 x float32",
@@ -188,9 +149,9 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
              gpu.template broadcast<tutti::one_step>(data, 1, stream);
              if (!odd) gpu.recv(data.subspan(0, 4), 1, stream);
          }}};
-    const layout where =
-        GENERATE(processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"), processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"),
-                 processes(2).with("TUTTI_NCCL", "off"));
+    std::vector layouts{processes(2).with("GPU_DOUBLE_MISMATCH", "garbage"), processes(2).with("TUTTI_NCCL", "off")};
+    if (!is_real()) layouts.push_back(processes(2).with("GPU_DOUBLE_MISMATCH", "hangs"));  // real NCCL picks for itself
+    const layout where = GENERATE_COPY(from_range(layouts));
     for (const auto& [text, make] : cases) {
         on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
             // A rank that only sends may hear of it in a later call.
@@ -200,7 +161,7 @@ TEST_CASE("calls on GPUs that differ are an error, whatever NCCL makes of them")
     }
 }
 
-TEST_CASE("abort from another thread ends a wait on GPUs on every rank") {
+TEST_CASE("abort from another thread ends a wait on GPUs on every rank", "[gpu][failure]") {
     on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
                       [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
                           const std::jthread other([&] {
@@ -212,7 +173,7 @@ TEST_CASE("abort from another thread ends a wait on GPUs on every rank") {
                       });
 }
 
-TEST_CASE("after a failure a stream stays held, with a warning, until the program is told") {
+TEST_CASE("after a failure a stream stays held, with a warning, until the program is told", "[gpu][failure]") {
     on_gpus_with_data(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")),
                       [](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
                           if (gpu.rank() == 0) gpu.all_reduce(data, tutti::sum, stream);
@@ -233,7 +194,8 @@ TEST_CASE("after a failure a stream stays held, with a warning, until the progra
                       });
 }
 
-TEST_CASE("a stream that a failure holds is freed by an error on the host, and at the latest by the timeout") {
+TEST_CASE("a stream that a failure holds is freed by an error on the host, and at the latest by the timeout",
+          "[gpu][failure]") {
     const bool votes = GENERATE(true, false);
     on_gpus_with_data(processes(2).with("TUTTI_LOG", "off"), [&](gpu_communicator& gpu, device_span<float> data,
                                                                  stream_handle stream) {
@@ -247,24 +209,9 @@ TEST_CASE("a stream that a failure holds is freed by an error on the host, and a
     });
 }
 
-TEST_CASE("a failure among the GPUs of one thread frees them all") {
-    on_ranks(processes(1), [](communicator& world) {
-        auto gpus = attach_all(world, {0, 1, 2});
-        std::vector<buffer<float>> data;
-        for (const gpu_communicator& gpu : gpus) data.emplace_back(gpu.device(), 1000);
-        break_next_nccl_launch(true);
-        const auto calls = [&] {
-            for (std::size_t i = 0; i < gpus.size(); ++i) gpus[i].all_reduce(data[i].span(), tutti::sum, nullptr);
-        };
-        expect_error([&] { tutti::nccl::together(gpus, calls), gpus[2].synchronize(nullptr); }, "NCCL error 6", {0});
-        data.clear();
-        expect_aborts(3);
-    });
-}
-
-TEST_CASE("an exception that unwinds past calls on GPUs does not wait for them") {
+TEST_CASE("an exception that unwinds past calls on GPUs does not wait for them", "[gpu][failure]") {
     on_ranks(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")), [](communicator& world) {
-        const buffer<float> data(world.rank(), 1000);
+        const buffer<float> data(world.rank() % tutti::detail::device::count(), 1000);
         try {
             gpu_communicator gpu = attach(world);
             gpu.all_reduce(data.span(), tutti::sum, nullptr);

@@ -16,11 +16,17 @@ namespace test::gpu {
 using gpu_communicator = tutti::nccl::communicator;
 using tutti::device_span;
 
-/// Out of line, which keeps the start-up code out of each test's compile time. On a real machine with too few cards,
-/// they have NCCL take each process for a host of its own, and so let them share one.
+/// These print the path that the data will take, and throw unless it is the one that TUTTI_NCCL asks for. On a real
+/// machine with too few cards, they have NCCL take each process for a host of its own, and so let them share one.
 gpu_communicator attach(communicator& world);
 gpu_communicator attach(communicator& world, int device);
 std::vector<gpu_communicator> attach_all(communicator& world, const std::vector<int>& devices);
+
+/// For scripts/test-gpu, which also takes it as a sign of life.
+void print_path(const gpu_communicator& gpu);
+
+/// For the test process: whether a test that takes so many GPUs must be left out.
+bool skipped_without_gpus(int needed);
 
 /// Attaches each rank to its default GPU, and gives it a stream there.
 void on_gpus(const layout& where, const std::function<void(gpu_communicator&, stream_handle)>& body);

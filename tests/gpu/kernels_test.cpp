@@ -157,7 +157,7 @@ TEST_CASE("a user's own operator folds from the left on the GPU, on any triviall
     });
 }
 
-TEST_CASE("there is no GPU kernel for what the front door refuses", "[gpu][kernels]") {
+TEST_CASE("there is no GPU kernel for what the front door refuses") {
     in_processes(1, [](int /*rank*/) {
         EXPECT(reducer_for(element::int32, operation::avg) == nullptr);
         EXPECT(reducer_for(element::boolean, operation::avg) == nullptr);
@@ -165,6 +165,22 @@ TEST_CASE("there is no GPU kernel for what the front door refuses", "[gpu][kerne
         EXPECT(reducer_for(element::float32, operation::bit_or) == nullptr);
         EXPECT(reducer_for(element::float32, operation::custom) == nullptr);
         EXPECT(reducer_for(element::opaque, operation::sum) == nullptr);
+    });
+}
+
+// Hidden. scripts/test-gpu requires memcheck to catch it, which shows that the tool sees these tests' kernels.
+TEST_CASE("a kernel that is told to write past its buffer", "[.]") {
+    on_workbench([](const workbench& bench) {
+        const auto short_buffer = bench.upload(std::vector<float>(16));
+        const auto source = bench.upload(std::vector<float>(64));
+        const tutti::detail::device::scope current(bench.gpu());
+        const tutti::detail::device_job job{.target = short_buffer.as<std::byte>(),
+                                            .strided = source.as<std::byte>(),
+                                            .stride = 128,
+                                            .sources = 2,
+                                            .bytes = 128};
+        bench.gpu().check(reducer_for(element::float32, operation::sum)(job, bench.stream()), "reduce");
+        wait_for(bench.stream());
     });
 }
 

@@ -101,6 +101,8 @@ void stall(stream_handle stream, std::chrono::milliseconds time) {
     must(cudaLaunchKernel(idle, dim3(1), dim3(1), &argument, 0, stream), "stall a stream");
 }
 
+void hold_next_nccl_launch(stream_handle stream) { stall(stream, std::chrono::seconds(5)); }
+
 std::function<void(stream_handle)> capture(stream_handle stream, const std::function<void()>& work) {
     const context_handle own = context_of(stream);
     {

@@ -30,6 +30,10 @@ void wait_for(stream_handle stream);
 /// Enqueues work that takes at least this long.
 void stall(stream_handle stream, std::chrono::milliseconds time);
 
+/// Keeps this process's next NCCL launch, which must be on `stream`, from ending, while NCCL says that all is well. The
+/// double never ends it. On a real GPU it waits behind five seconds of other work.
+void hold_next_nccl_launch(stream_handle stream);
+
 /// Captures, in CUDA's global mode, what `work` enqueues on `stream`. The result launches that on a stream. If `work`
 /// throws, the capture ends and the exception passes on.
 std::function<void(stream_handle)> capture(stream_handle stream, const std::function<void()>& work);

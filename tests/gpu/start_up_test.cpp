@@ -17,7 +17,8 @@ void expect_working(gpu_communicator& gpu) {
 /// Rank 0 alone warns, once.
 void expect_fallback(communicator& world, const std::string& cause, const std::string& ways, int device = -1) {
     std::optional<gpu_communicator> gpu;
-    const std::string said = error_output_of([&] { gpu = device < 0 ? attach(world) : attach(world, device); });
+    const std::string said =
+        error_output_of([&] { gpu = device < 0 ? tutti::nccl::attach(world) : tutti::nccl::attach(world, device); });
     const bool as_expected = said.starts_with("tutti: warning: NCCL cannot be used") &&
                              said.find(cause) != std::string::npos && said.rfind("tutti:") == 0;
     if (world.rank() == 0 ? !as_expected : !said.empty()) throw std::logic_error("it said: " + said);
@@ -72,6 +73,17 @@ TEST_CASE("without a fallback every rank gets the error, and the world goes on")
         expect_error([&] { attach(world, std::min(world.rank(), 1)); }, "TUTTI_FALLBACK=0 forbids", {1, 2});
         gpu_communicator gpu = attach(world);
         expect_working(gpu);
+    });
+}
+
+TEST_CASE("a test that is meant for NCCL fails where its data would take host memory") {
+    on_ranks(processes(2).with("GPU_DOUBLE_NCCL", "missing").with("TUTTI_LOG", "off"), [](communicator& world) {
+        try {
+            attach(world);
+        } catch (const std::logic_error& refusal) {
+            return EXPECT(std::string_view(refusal.what()).ends_with(all_staged + '"'));
+        }
+        throw std::runtime_error("the harness took the fallback for NCCL");
     });
 }
 

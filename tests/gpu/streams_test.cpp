@@ -14,6 +14,30 @@ words times(words values, std::uint32_t factor) {
     return values;
 }
 
+void drive_gpus_together(const std::string& reach) {
+    on_ranks(processes(2).with("TUTTI_NCCL", reach), [](communicator& world) {
+        const int cards = tutti::detail::device::count();
+        auto gpus = attach_all(world, {2 * world.rank() % cards, ((2 * world.rank()) + 1) % cards});
+        std::vector<tutti::detail::device_stream> streams;
+        std::vector<word_buffer> data;
+        for (const gpu_communicator& gpu : gpus) {
+            streams.push_back(stream_on(gpu.device()));
+            data.emplace_back(gpu.device(), words_of(gpu.rank(), 70'000), streams.back().get());
+        }
+        const auto on_all = [&]<class Algorithm>() {
+            tutti::nccl::together(gpus, [&] {
+                for (std::size_t i = 0; i < gpus.size(); ++i)
+                    gpus[i].all_reduce<Algorithm>(data[i].span(), tutti::sum, streams[i].get());
+            });
+        };
+        on_all.operator()<tutti::automatic>();
+        on_all.operator()<tutti::ring>();
+        on_all.operator()<tutti::tree>();
+        for (std::size_t i = 0; i < gpus.size(); ++i)
+            EXPECT(data[i].get(gpus[i], streams[i].get()) == times(sum_over(4, 70'000), 16));
+    });
+}
+
 }  // namespace
 
 TEST_CASE("a call on GPUs only enqueues, even through host memory", "[gpu]") {
@@ -99,28 +123,12 @@ TEST_CASE("calls that go out together cannot block each other, whatever their st
     });
 }
 
-TEST_CASE("one thread drives several GPUs by making their calls together", "[gpu]") {
-    on_ranks(processes(2).with("TUTTI_NCCL", GENERATE("all", "off")), [](communicator& world) {
-        const int cards = tutti::detail::device::count();
-        auto gpus = attach_all(world, {2 * world.rank() % cards, ((2 * world.rank()) + 1) % cards});
-        std::vector<tutti::detail::device_stream> streams;
-        std::vector<word_buffer> data;
-        for (const gpu_communicator& gpu : gpus) {
-            streams.push_back(stream_on(gpu.device()));
-            data.emplace_back(gpu.device(), words_of(gpu.rank(), 70'000), streams.back().get());
-        }
-        const auto on_all = [&]<class Algorithm>() {
-            tutti::nccl::together(gpus, [&] {
-                for (std::size_t i = 0; i < gpus.size(); ++i)
-                    gpus[i].all_reduce<Algorithm>(data[i].span(), tutti::sum, streams[i].get());
-            });
-        };
-        on_all.operator()<tutti::automatic>();
-        on_all.operator()<tutti::ring>();
-        on_all.operator()<tutti::tree>();
-        for (std::size_t i = 0; i < gpus.size(); ++i)
-            EXPECT(data[i].get(gpus[i], streams[i].get()) == times(sum_over(4, 70'000), 16));
-    });
+TEST_CASE("one thread drives several GPUs by making their calls together, over NCCL", "[gpu]") {
+    if (!skipped_without_gpus(4)) drive_gpus_together("all");
+}
+
+TEST_CASE("one thread drives several GPUs by making their calls together, with no NCCL", "[gpu]") {
+    drive_gpus_together("off");
 }
 
 TEST_CASE("calls that stay on the GPUs replay from a graph, also after larger calls", "[gpu]") {
@@ -180,11 +188,6 @@ TEST_CASE("misuse on GPUs is refused, and changes nothing", "[gpu]") {
         const device_span<std::uint32_t> all = data.span();
         expect_error([&] { gpu.all_reduce(device_span(on_host.data(), 100), tutti::sum, stream); },
                      "the data is host memory", self);
-        if (const int other = (gpu.device() + 1) % tutti::detail::device::count(); other != gpu.device()) {
-            const word_buffer elsewhere(other, 100);
-            expect_error([&] { gpu.all_reduce(all, elsewhere.span(), tutti::sum, stream); },
-                         concat("is on GPU ", other, ", and not on GPU ", gpu.device()), self);
-        }
         expect_error([&] { gpu.all_reduce(all.subspan(0, 50), all.subspan(1, 50), tutti::sum, stream); },
                      "overlap in part", self);
         expect_error([&] { gpu.broadcast(all, 2, stream); }, "the root is 2", self);
@@ -197,6 +200,19 @@ TEST_CASE("misuse on GPUs is refused, and changes nothing", "[gpu]") {
         if (is_real())
             expect_error([&] { gpu.all_reduce(std::span(all.data(), 100), tutti::sum); }, "is in GPU memory", self);
         gpu.all_reduce(all, tutti::sum, stream);
+        EXPECT(data.get(gpu, stream) == sum_over(2, 100));
+    });
+}
+
+TEST_CASE("memory on another GPU is refused, and changes nothing", "[gpu]") {
+    if (skipped_without_gpus(2)) return;
+    on_gpus(processes(2), [](gpu_communicator& gpu, stream_handle stream) {
+        const int other = 1 - gpu.device();
+        const word_buffer data(gpu.device(), words_of(gpu.rank(), 100), stream);
+        const word_buffer elsewhere(other, 100);
+        expect_error([&] { gpu.all_reduce(data.span(), elsewhere.span(), tutti::sum, stream); },
+                     concat("is on GPU ", other, ", and not on GPU ", gpu.device()), {gpu.rank()});
+        gpu.all_reduce(data.span(), tutti::sum, stream);
         EXPECT(data.get(gpu, stream) == sum_over(2, 100));
     });
 }

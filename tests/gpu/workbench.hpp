@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 #include <functional>
 #include <vector>
 
@@ -47,9 +48,16 @@ private:
     tutti::detail::device_stream stream_{gpu_};
 };
 
-/// Runs `body` in a process of its own, on the last GPU, so that a slip onto GPU 0 shows.
+/// Runs `body` on the last GPU, so that a slip onto GPU 0 shows. It gets a process of its own, unless TEST_NO_FORK is
+/// set: a fork leaves behind the threads that compute-sanitizer has put in this one.
 inline void on_workbench(const std::function<void(const workbench&)>& body) {
-    in_processes(1, [&](int /*rank*/) { body(workbench()); });
+    const auto run = [&](int /*rank*/) {
+        const workbench bench;
+        std::puts("path: one GPU");
+        static_cast<void>(std::fflush(stdout));
+        body(bench);
+    };
+    tutti::detail::environment::of_this_process().has("TEST_NO_FORK") ? run(0) : in_processes(1, run);
 }
 
 }  // namespace test::gpu

@@ -22,5 +22,7 @@ void forget_outer_job() {
 
 int main(int argc, char** argv) {
     forget_outer_job();
+    // Tests on real GPUs must keep to those that the user has left visible.
+    if (const char* cards = std::getenv("TEST_VISIBLE_DEVICES")) setenv("CUDA_VISIBLE_DEVICES", cards, 1);
     return Catch::Session().run(argc, argv);
 }

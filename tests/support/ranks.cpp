@@ -91,7 +91,8 @@ void in_processes(int count, const std::function<void(int)>& body) {
         for (const int number : {SIGABRT, SIGINT, SIGTERM, SIGILL}) static_cast<void>(std::signal(number, SIG_DFL));
         alarm(seconds_allowed);
         report_path = reports / concat(rank);
-        set_variables({{"TUTTI_TIMEOUT", "100"}});
+        const char* timeout = std::getenv("TEST_TIMEOUT");
+        set_variables({{"TUTTI_TIMEOUT", timeout != nullptr ? timeout : "100"}});
         std::ofstream(report_path) << failure_of([&] { body(rank); });
         std::exit(0);
     }

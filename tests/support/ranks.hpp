@@ -61,7 +61,7 @@ layout hosts(std::vector<int> host_of_rank);
 /// Requires `body` to return on every rank, or the rank to call `die`. Skips a layout that this machine cannot make.
 void on_ranks(const layout& where, const std::function<void(communicator&)>& body);
 
-/// The same for processes that start tutti themselves.
+/// The same for processes that start tutti themselves. Their timeout is TEST_TIMEOUT seconds, or 100.
 void in_processes(int count, const std::function<void(int)>& body);
 
 /// Ends this process as `kill -9` would.

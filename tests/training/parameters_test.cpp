@@ -137,7 +137,7 @@ TEST_CASE("parameters are averaged over a user's own transport, where each rank 
     });
 }
 
-TEST_CASE("parameters on GPUs are averaged inside unequal islands", "[training]") {
+TEST_CASE("parameters on GPUs are averaged inside unequal islands", "[training][gpu]") {
     const std::vector<int> islands{0, 0, 1};
     const gpu::islands_file topology(islands);
     on_sites(place::gpu, topology.of(processes(3)), [&](const site& at) {

@@ -1,5 +1,6 @@
 #include "gpu/rig.hpp"
 
+#include "gpu/doubles.hpp"
 #include "gpu/doubles/contexts.hpp"
 #include "gpu/doubles/tables.hpp"
 
@@ -53,6 +54,8 @@ void stall(stream_handle stream, std::chrono::milliseconds time) {
         };
     });
 }
+
+void hold_next_nccl_launch(stream_handle /*stream*/) { break_next_nccl_launch(false); }
 
 std::function<void(stream_handle)> capture(stream_handle stream, const std::function<void()>& work) {
     using namespace doubles;

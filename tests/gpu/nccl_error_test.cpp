@@ -1,0 +1,44 @@
+// Errors that NCCL itself reports, which only its double can be made to do.
+#include "gpu/doubles.hpp"
+#include "gpu/failures.hpp"
+
+namespace test::gpu {
+namespace {
+
+/// They happen on threads of their own.
+void expect_aborts(std::size_t count) {
+    for (const tutti::detail::deadline limit(30s); used().nccl_aborts < count && !limit.passed();)
+        std::this_thread::sleep_for(1ms);
+    EXPECT(used().nccl_aborts == count);
+}
+
+}  // namespace
+
+TEST_CASE("an error that NCCL reports in the middle of a call fails every rank") {
+    const layout where = processes(3).with("TUTTI_ALGORITHM", GENERATE("auto", "ring"));
+    const bool lends = where.settings.at("TUTTI_ALGORITHM") == "ring";
+    on_gpus_with_data(where, [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (lends) EXPECT(gpu.nccl_comm() != nullptr);
+        if (gpu.rank() == 2) break_next_nccl_launch(true);
+        expect_failure(gpu, stream, [&] { gpu.all_reduce(data, tutti::sum, stream); }, "(NCCL error 6)", {2});
+        wait_for(stream);
+        expect_aborts(1);
+    });
+}
+
+TEST_CASE("a failure among the GPUs of one thread frees them all") {
+    on_ranks(processes(1), [](communicator& world) {
+        auto gpus = attach_all(world, {0, 1, 2});
+        std::vector<buffer<float>> data;
+        for (const gpu_communicator& gpu : gpus) data.emplace_back(gpu.device(), 1000);
+        break_next_nccl_launch(true);
+        const auto calls = [&] {
+            for (std::size_t i = 0; i < gpus.size(); ++i) gpus[i].all_reduce(data[i].span(), tutti::sum, nullptr);
+        };
+        expect_error([&] { tutti::nccl::together(gpus, calls), gpus[2].synchronize(nullptr); }, "NCCL error 6", {0});
+        data.clear();
+        expect_aborts(3);
+    });
+}
+
+}  // namespace test::gpu
