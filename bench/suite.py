@@ -2,54 +2,19 @@
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from figures import Figures
+from layout import Layout
 from plots import draw_algorithms, draw_libraries
 from tables import tables
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "build/bin"
-CORES = len(os.sched_getaffinity(0))
 TIME_LIMIT = 1800
-
-
-@dataclass(frozen=True)
-class Layout:
-    ranks: int
-    over_tcp: bool
-
-    @classmethod
-    def parse(cls, text: str) -> "Layout":
-        ranks = text.removesuffix("-tcp")
-        if not ranks.isdecimal() or int(ranks) < 2:
-            raise argparse.ArgumentTypeError(f'"{text}" is not a number of ranks from 2 up, with or without -tcp')
-        return cls(int(ranks), ranks != text)
-
-    def __str__(self) -> str:
-        cores = f" on {CORES} cores" if self.ranks > CORES else ""
-        return f"{self.ranks} ranks{cores}, {'TCP on loopback' if self.over_tcp else 'shared memory'}"
-
-    def launcher(self) -> list[str]:
-        """Open MPI's if it is there, since MPI takes part only under that. Ranks that share a core must yield."""
-        transport = ["env", f"TUTTI_TRANSPORT={'tcp' if self.over_tcp else 'auto'}"]
-        if not shutil.which("ompi_info"):
-            return [*transport, str(PROGRAMS / "tutti"), "run", "-n", str(self.ranks)]
-        crowded = self.ranks > CORES
-        settings = {"pml": "ob1", "mpi_yield_when_idle": str(int(crowded))}
-        if self.over_tcp:
-            settings |= {"btl": "tcp,self", "btl_tcp_if_include": "lo"}
-        return [
-            *transport,
-            *["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(self.ranks)],
-            *["--bind-to", "none" if crowded else "hwthread"],
-            *(word for name, value in settings.items() for word in ("--mca", name, value)),
-        ]
 
 
 def run(command: list[str]) -> str:
@@ -66,7 +31,7 @@ def measure(layout: Layout, rounds: int, flags: list[str]) -> Figures:
             print(f"{layout}: round {number + 1} of {rounds}", file=sys.stderr)
             run(
                 [
-                    *layout.launcher(),
+                    *layout.launcher(PROGRAMS / "tutti", Path("mpirun") if shutil.which("ompi_info") else None),
                     str(PROGRAMS / "tutti-bench-collectives"),
                     f"--benchmark_out={report.name}",
                     *flags,

@@ -1,0 +1,41 @@
+"""How many ranks a benchmark has, what joins them, and how they are started."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    over_tcp: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Layout":
+        ranks = text.removesuffix("-tcp")
+        if not ranks.isdecimal() or int(ranks) < 2:
+            raise argparse.ArgumentTypeError(f'"{text}" is not a number of ranks from 2 up, with or without -tcp')
+        return cls(int(ranks), ranks != text)
+
+    def __str__(self) -> str:
+        cores = f" on {CORES} cores" if self.ranks > CORES else ""
+        return f"{self.ranks} ranks{cores}, {'TCP on loopback' if self.over_tcp else 'shared memory'}"
+
+    def launcher(self, tutti: Path, mpirun: Path | None) -> list[str]:
+        """Open MPI's if it is there, since MPI takes part only under that. Ranks that share a core must yield."""
+        transport = ["env", f"TUTTI_TRANSPORT={'tcp' if self.over_tcp else 'auto'}"]
+        if mpirun is None:
+            return [*transport, str(tutti), "run", "-n", str(self.ranks)]
+        crowded = self.ranks > CORES
+        settings = {"pml": "ob1", "btl": "vader,self", "mpi_yield_when_idle": str(int(crowded))}
+        if self.over_tcp:
+            settings |= {"btl": "tcp,self", "btl_tcp_if_include": "lo"}
+        return [
+            *transport,
+            *[str(mpirun), "--allow-run-as-root", "--oversubscribe", "-n", str(self.ranks)],
+            *(["--bind-to", "none"] if crowded else ["--map-by", "core", "--bind-to", "hwthread"]),
+            *(word for name, value in settings.items() for word in ("--mca", name, value)),
+        ]
