@@ -45,18 +45,30 @@ std::vector<int> number_of_each_rank(const backend& ranks) {
     return numbers;
 }
 
+/// Before 2.14, `split_group` takes a deep copy of a backend's options, which PyTorch's own class does not offer.
+struct copyable_options : c10d::Backend::Options {
+    explicit copyable_options(const Options& from) : Options(from) {}
+};
+
+c10::intrusive_ptr<copyable_options> copy_of(const c10d::Backend::Options& options) {
+    return c10::make_intrusive<copyable_options>(options);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
     py::module_::import("torch.distributed");
     const py::call_guard<py::gil_scoped_release> waits;
 
+    py::class_<copyable_options, c10d::Backend::Options, c10::intrusive_ptr<copyable_options>>(module, "Options")
+        .def("__deepcopy__", [](const copyable_options& options, const py::object&) { return copy_of(options); });
+
     py::class_<backend, c10d::Backend, c10::intrusive_ptr<backend>>(module, "Backend")
         .def("subgroup", &backend::subgroup, waits)
         .def("summary", [](const backend& ranks) { return summary_of(ranks.shape()); })
         .def("hosts", number_of_each_rank<&tutti::detail::seat::host>)
         .def("islands", number_of_each_rank<&tutti::detail::seat::island>)
-        .def_property_readonly("options", &backend::getBackendOptions)
+        .def_property_readonly("options", [](backend& ranks) { return copy_of(*ranks.getBackendOptions()); })
         // PyTorch calls it on the ranks that a new group leaves out, which here take no part.
         .def("perform_nocolor_split", [](const backend&, const py::object&) {});
 

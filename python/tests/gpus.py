@@ -28,7 +28,7 @@ if DOUBLED:
         stream=lambda stream: stream,
     )
     torch._register_device_module(KIND, module)
-    dist.Backend.register_backend("tutti", _backend.create, extended_api=True, devices=["cpu", KIND])
+    dist.Backend.register_backend("tutti", _backend.create, extended_api=True, devices=["cpu", "cuda", KIND])
     torch.cuda.device_count = module.device_count
 
 

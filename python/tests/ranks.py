@@ -126,5 +126,6 @@ def _fork(rank, count, body, folder, variables):
         body(rank, folder)
     except BaseException:
         (folder / f"rank {rank}").write_text(traceback.format_exc())
+        os.write(2, f"rank {rank} FAILED: {traceback.format_exc()}".encode())  # the others may wait long for it
     finally:
         os._exit(0)

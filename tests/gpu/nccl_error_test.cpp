@@ -26,6 +26,21 @@ TEST_CASE("an error that NCCL reports in the middle of a call fails every rank")
     });
 }
 
+TEST_CASE("a rank that takes long to die is named, and not the one to which NCCL reports the broken connection") {
+    const bool calls_again = GENERATE(false, true);
+    on_gpus_with_data(processes(2), [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        if (gpu.rank() == 1) die_slowly(2s);
+        std::this_thread::sleep_for(200ms);
+        break_next_nccl_launch(true);
+        const auto calls = [&] {
+            gpu.all_reduce(data, tutti::sum, stream);
+            std::this_thread::sleep_for(100ms);
+            if (calls_again) gpu.all_reduce(data, tutti::sum, stream);
+        };
+        expect_failure(gpu, stream, calls, "went away", {1});
+    });
+}
+
 TEST_CASE("a failure among the GPUs of one thread frees them all") {
     on_ranks(processes(1), [](communicator& world) {
         auto gpus = attach_all(world, {0, 1, 2});

@@ -21,6 +21,7 @@ NCCL_TRANSPORT = re.compile(r"Channel .* via (NET/\w+|P2P|SHM)")
 NO_GPU = r"there is no GPU to use: (NVIDIA's driver is missing|CUDA sees none)|Found no NVIDIA driver"
 LEFT_OUT = re.compile(r"^(?:skipped|SKIPPED \[\d+\] \S+?:\d+): (.*)", re.MULTILINE)
 FELL_BACK = "NCCL cannot be used between all the GPUs"
+CUT_OFF = "the stage's time was over"
 REPORT = "report.json"  # in the folder that a case runs in
 
 
@@ -55,7 +56,7 @@ class Outcome:
 def run_case(case: Case, prefix: Sequence[str], variables: Mapping[str, str], is_late: Callable[[], bool]) -> Outcome:
     """It leaves no process behind. `is_late` says when the stage's time is over."""
     if case.obstacle or is_late():
-        return Outcome(Verdict.NOT_RUN, case.obstacle or "the stage's time was over")
+        return Outcome(Verdict.NOT_RUN, case.obstacle or CUT_OFF)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="tutti-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -77,6 +78,8 @@ def run_case(case: Case, prefix: Sequence[str], variables: Mapping[str, str], is
             for pattern in ("output", REPORT, "nccl.*")
         )
     verdict, note = stopped or _judge(case, process.returncode, output, nccl_log)
+    if note == CUT_OFF and "FAILED" in output:
+        verdict, note = Verdict.FAILED, f"a part of it failed, and then {CUT_OFF}"
     figures = ""
     if verdict is Verdict.PASSED and case.figures:
         try:
@@ -100,7 +103,7 @@ def _wait(
         if time.monotonic() - last_word > patience:
             return Verdict.FAILED, f"it hung, with no output for {patience:g} s"
         if is_late():
-            return Verdict.NOT_RUN, "it was stopped, since the stage's time was over"
+            return Verdict.NOT_RUN, CUT_OFF
     return None
 
 

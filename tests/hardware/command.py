@@ -4,8 +4,8 @@
   scripts/test-gpu --pack DIR              only builds, into DIR, and needs no GPU
   scripts/test-gpu --from DIR [STAGE...]   runs what --pack built, with no network and none of the build's packages
 
-A run with --from ends within nine minutes, and prints the command for the stages that did not fit. One more is enough.
-The status is 0 if every case passed, 1 if any failed, and 3 if none failed but some could not run.
+A run with --from ends within nine minutes, and prints the command for the stages that did not fit, or were cut short.
+The status is 0 if every case passed, 1 if any failed, and 3 if none failed but some could not run, as on one card.
 """
 
 import argparse
@@ -61,7 +61,14 @@ def run(pack: Pack, stages: list[Stage], folder: Path, seconds: float) -> int:
     left = run_stages(stages, machine, results, seconds)
     status = results.conclude()
     if left:
-        rest = ["scripts/test-gpu", "--from", str(pack.folder), *(stage.name for stage in left)]
+        rest = [
+            "scripts/test-gpu",
+            "--from",
+            str(pack.folder),
+            "--results",
+            str(folder),
+            *(stage.name for stage in left),
+        ]
         results.say(f"Still to run: {shlex.join(rest)}")
     return status or (3 if left else 0)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from layout import CORES
 from pack import Pack, backend_tag
 
-# tutti's own timeout is shorter than a case's patience, so that where it can, it names the rank first.
-TUTTI_TIMEOUT = "24"
+# Each of tutti's timeouts is shorter than its case's patience, so that where it can, it names the rank first.
+TIMEOUT_OF_TESTS, TIMEOUT_OF_JOBS = "24", "54"
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
@@ -61,7 +61,7 @@ class Machine:
 
     def job(self, ranks: int, *command: str, nccl: str = "all") -> list[str]:
         """Starts ranks whose data must take the path that `nccl`, a value of TUTTI_NCCL, asks for."""
-        start = ["env", f"TUTTI_NCCL={nccl}", "TUTTI_FALLBACK=0", f"TUTTI_TIMEOUT={TUTTI_TIMEOUT}"]
+        start = ["env", f"TUTTI_NCCL={nccl}", "TUTTI_FALLBACK=0", f"TUTTI_TIMEOUT={TIMEOUT_OF_JOBS}"]
         start += ["tutti", "run", "-n", str(ranks)]
         if ranks > self.cards:  # NCCL lets ranks share a card only if it takes them for different hosts
             start += ["sh", "-c", 'NCCL_HOSTID=rank-$RANK NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 exec "$@"', "sh"]
@@ -79,7 +79,7 @@ class Machine:
         if "CUDA_VISIBLE_DEVICES" in variables:
             variables["TEST_VISIBLE_DEVICES"] = variables["CUDA_VISIBLE_DEVICES"]
         return variables | {
-            "TEST_TIMEOUT": TUTTI_TIMEOUT,
+            "TEST_TIMEOUT": TIMEOUT_OF_TESTS,
             "TUTTI_LOG": "info",  # which prints the path
             "NCCL_DEBUG": "INFO",
             "PYTHONUNBUFFERED": "1",

@@ -63,7 +63,7 @@ def with_pytorch(machine: Machine, case: Case) -> Case:
 
 
 def python_tests(file: str, machine: Machine) -> list[Case]:
-    """A case for each function. These tests make a fallback to host memory an error."""
+    """A case for each function. These tests make a fallback to host memory an error, and time out after 30 s."""
     path = ROOT / "python/tests" / file
     pytest = [
         str(machine.python),
@@ -79,7 +79,7 @@ def python_tests(file: str, machine: Machine) -> list[Case]:
     ]
     return [
         with_pytorch(
-            machine, Case(f"PyTorch: {name.replace('_', ' ')}", [*pytest, f"{path}::test_{name}"], r"\d+ passed")
+            machine, Case(f"PyTorch: {name.replace('_', ' ')}", [*pytest, f"{path}::test_{name}"], r"\d+ passed", 40)
         )
         for name in re.findall(r"^def test_(\w+)", path.read_text(), re.MULTILINE)
     ]
@@ -122,7 +122,7 @@ def libraries(machine: Machine) -> list[Case]:
 def training(machine: Machine) -> list[Case]:
     losses = partial(summaries.lines_matching, "loss of")
     return [
-        *(replace(case, figures=losses) for case in python_tests("test_training_on_gpus.py", machine)),
+        *(replace(case, patience=COLD, figures=losses) for case in python_tests("test_training_on_gpus.py", machine)),
         *(example(machine, *how) for how in [(1, "one GPU"), (4, OVER_NCCL), (2, THROUGH_HOST)]),
         *cpp_tests("[gpu][training]", machine),
     ]
@@ -130,14 +130,16 @@ def training(machine: Machine) -> list[Case]:
 
 def collectives(machine: Machine) -> list[Case]:
     return [
-        Case("the doctor", machine.job(2, "tutti", "doctor", "--gpu"), r"^NCCL between the GPUs +ok"),
+        Case("the doctor", machine.job(2, "tutti", "doctor", "--gpu"), r"^NCCL between the GPUs +ok", COLD),
         *cpp_tests("[gpu]~[kernels]~[training]~[failure]", machine),
     ]
 
 
 def overhead(machine: Machine) -> list[Case]:
     bench = machine.job(2, "tutti", "bench", "--device", "cuda", "-b", "8", "-e", "8M", "-f", "32", "-J", REPORT)
-    by_default = Case("an all-reduce from C++", bench, f"^# in GPU memory: {OVER_NCCL}", figures=summaries.host_time)
+    by_default = Case(
+        "an all-reduce from C++", bench, f"^# in GPU memory: {OVER_NCCL}", COLD, figures=summaries.host_time
+    )
     calls = machine.job(2, str(machine.python), str(ROOT / "bench/pytorch_calls.py"), "cuda")
     table = partial(summaries.lines_matching, r"\| ")
     return [

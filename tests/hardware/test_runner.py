@@ -91,14 +91,19 @@ def test_no_stage_takes_the_time_of_the_next_and_results_are_written_as_they_com
     first = Stage("first", "", [Batch(1, lambda _: [endless, script("echo done", "queued")], is_timed=True)])
     second, third = (Stage(name, "", [Batch(20, lambda _: [reader])]) for name in ("second", "third"))
     results = Results(tmp_path, "heading")
-    assert run_stages([first, second, third], machine, results, 22) == [third]
+    assert run_stages([first, second, third], machine, results, 22) == [third, first]
     assert results.conclude() == 3
     lines = [line for line in (tmp_path / "summary.txt").read_text().splitlines() if " s  " in line]
     assert [(line[:7].strip(), line.partition(" s  ")[2]) for line in lines] == [
-        ("not run", "endless [it was stopped, since the stage's time was over]"),
+        ("not run", "endless [the stage's time was over]"),
         ("not run", "queued [the stage's time was over]"),
         ("passed", "reader"),
     ]
+
+
+def test_a_case_that_is_cut_off_after_a_part_of_it_failed_has_failed(machine, tmp_path):
+    case = script(f"echo test_one FAILED; touch {tmp_path}/late; sleep 100")
+    assert run_case(case, machine.prefix, machine.variables, (tmp_path / "late").exists).verdict is Verdict.FAILED
 
 
 def test_two_runs_hold_every_stage():

@@ -141,6 +141,17 @@ void die() {
     for (;;) kill(getpid(), SIGKILL);
 }
 
+void die_slowly(std::chrono::seconds time) {
+    std::ofstream(report_path) << meant_to_die;
+    sigevent end{};
+    end.sigev_notify = SIGEV_SIGNAL;
+    end.sigev_signo = SIGKILL;
+    timer_t timer{};
+    const itimerspec when{{}, {time.count(), 0}};
+    EXPECT(timer_create(CLOCK_MONOTONIC, &end, &timer) == 0 && timer_settime(timer, 0, &when, nullptr) == 0);
+    for (;;) kill(getpid(), SIGSTOP);
+}
+
 void set_variables(const variables& settings) {
     for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
 }

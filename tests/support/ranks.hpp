@@ -67,6 +67,9 @@ void in_processes(int count, const std::function<void(int)>& body);
 /// Ends this process as `kill -9` would.
 [[noreturn]] void die();
 
+/// The same for a process that holds a GPU: it falls silent at once, and its sockets close only after this long.
+[[noreturn]] void die_slowly(std::chrono::seconds time);
+
 void set_variables(const variables& settings);
 
 /// A loopback port that was free a moment ago.

@@ -204,6 +204,10 @@ private:
         std::exception_ptr thrown;
         for (const device_group* each : groups) {
             ledger& books = each->books();
+            if (!books.failed()) {
+                const liveness_probe others(books.links());
+                for (const backoff waited; !books.failed() && !others.is_over();) waited.pause();
+            }
             fail_over_casualty(books);
             const error verdict = books.fail_here(
                 concat("failed in the middle of a call: ", own != nullptr ? cause_of(*own) : cause.what()));

@@ -17,6 +17,7 @@
 
 #include "tutti/core/options.hpp"
 #include "tutti/health/ledger.hpp"
+#include "tutti/health/liveness_probe.hpp"
 #include "tutti/nccl/errands.hpp"
 #include "tutti/nccl/handle.hpp"
 #include "tutti/nccl/undertaker.hpp"
@@ -121,7 +122,9 @@ private:
         const int state = comm_ ? comm_->state_from_the_side() : nccl_table::success;
         const bool doubtful = (!dead.empty() && (unconfirmed || caller_inside)) || nccl_handle::is_failure(state);
         if (!doubtful || doubt_.endless()) doubt_ = doubtful ? deadline(benefit_of_doubt) : deadline();
-        if (!links.box->verdict_heard() && !doubt_.passed()) return false;
+        if (nccl_handle::is_failure(state) && !probe_) probe_.emplace(links);
+        const bool may_be_dying = dead.empty() && probe_ && !probe_->is_over();
+        if (!links.box->verdict_heard() && (!doubt_.passed() || may_be_dying)) return false;
         if (!fail_over_casualty(*books_))
             books_->fail_here(concat("lost its NCCL communicator: ", comm_->explain(state)));
         return true;
@@ -151,6 +154,7 @@ private:
     kinship kin_;
     log_level log_;
     deadline doubt_;
+    std::optional<liveness_probe> probe_;
     std::mutex mutex_;
     std::condition_variable woken_;
     std::atomic<bool> stopping_ = false;
