@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "tutti/core/float_bits.hpp"
+
 namespace tutti {
 namespace detail {
 
@@ -21,12 +23,12 @@ class float16 {
 public:
     float16() = default;
 
-    constexpr float16(float value) : bits_(narrow(std::bit_cast<std::uint32_t>(value))) {}
+    constexpr float16(float value) : bits_(narrow(detail::to_bits<std::uint32_t>(value))) {}
 
     constexpr operator float() const {
         const std::uint32_t sign = (bits_ & 0x8000U) << 16;
         const std::uint32_t magnitude = bits_ & 0x7fffU;
-        if (magnitude >= 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | magnitude << 13);
+        if (magnitude >= 0x7c00) return detail::from_bits<float>(sign | 0x7f800000 | magnitude << 13);
         if (magnitude >= 0x0400) return std::bit_cast<float>(sign | ((magnitude << 13) + (rebias << 23)));
         if (magnitude == 0) return std::bit_cast<float>(sign);
         const auto shift = static_cast<std::uint32_t>(std::countl_zero(magnitude) - 21);
@@ -60,7 +62,7 @@ class bfloat16 {
 public:
     bfloat16() = default;
 
-    constexpr bfloat16(float value) : bits_(narrow(std::bit_cast<std::uint32_t>(value))) {}
+    constexpr bfloat16(float value) : bits_(narrow(detail::to_bits<std::uint32_t>(value))) {}
 
     constexpr operator float() const { return std::bit_cast<float>(std::uint32_t{bits_} << 16); }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -16,7 +15,7 @@ namespace tutti::detail {
 
 /// False of a NaN. It goes by the bits, which -ffast-math cannot assume away.
 inline bool not_negative(float value) {
-    const auto bits = std::bit_cast<std::uint32_t>(pin(value));
+    const auto bits = to_bits<std::uint32_t>(value);
     return bits << 1 == 0 || bits <= std::uint32_t{float_layout<float>::infinity};
 }
 

@@ -1,7 +1,6 @@
 // The meaning of each operator on two values, whatever the user's compiler flags.
 #pragma once
 
-#include <bit>
 #include <complex>
 #include <concepts>
 #include <cstdint>
@@ -9,6 +8,7 @@
 #include <type_traits>
 
 #include "tutti/core/element.hpp"
+#include "tutti/core/float_bits.hpp"
 #include "tutti/core/operators.hpp"
 
 namespace tutti::detail {
@@ -44,20 +44,20 @@ T pin(T value) {
 template <std::floating_point T>
 bool is_nan(T value) {
     using layout = float_layout<T>;
-    return (std::bit_cast<typename layout::bits>(pin(value)) & layout::magnitude) > layout::infinity;
+    return (to_bits<typename layout::bits>(value) & layout::magnitude) > layout::infinity;
 }
 
 template <std::floating_point T>
 bool is_finite(T value) {
     using layout = float_layout<T>;
-    return (std::bit_cast<typename layout::bits>(pin(value)) & layout::magnitude) < layout::infinity;
+    return (to_bits<typename layout::bits>(value) & layout::magnitude) < layout::infinity;
 }
 
 /// An integer that orders as the float does, with -0 below +0.
 template <std::floating_point T>
 auto order_key(T value) {
     using layout = float_layout<T>;
-    const auto bits = std::bit_cast<typename layout::bits>(pin(value));
+    const auto bits = to_bits<typename layout::bits>(value);
     return bits < 0 ? bits ^ layout::magnitude : bits;
 }
 
@@ -73,8 +73,8 @@ T canonical(T value) {
         return {canonical(value.real()), canonical(value.imag())};
     } else if constexpr (std::floating_point<T>) {
         using layout = float_layout<T>;
-        const auto bits = is_nan(value) ? layout::quiet_nan : std::bit_cast<typename layout::bits>(value);
-        return pin(std::bit_cast<T>(bits));
+        const auto bits = is_nan(value) ? layout::quiet_nan : to_bits<typename layout::bits>(value);
+        return from_bits<T>(bits);
     } else {
         return value;
     }

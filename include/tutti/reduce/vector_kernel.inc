@@ -46,8 +46,8 @@ template <class T>
 TUTTI_TARGET inline wide<T> with_one_nan(wide<T> value) {
     if constexpr (real_float<T>) {
         using real = accumulator_t<T>;
-        const auto bits = (wide_bits<real>)value;
-        return (wide<T>)(nan_lanes<real>(bits) ? wide_bits<real>{} + float_layout<real>::quiet_nan : bits);
+        const auto bits = pin((wide_bits<real>)value);  // pinned for the reason in float_bits.hpp
+        return (wide<T>)pin(nan_lanes<real>(bits) ? wide_bits<real>{} + float_layout<real>::quiet_nan : bits);
     } else {
         return value;
     }
@@ -97,8 +97,8 @@ template <real_float T, operation Op>
 TUTTI_TARGET inline wide<T> combine(wide<T> a, wide<T> b) {
     if constexpr (Op == operation::min || Op == operation::max) {
         using real = accumulator_t<T>;
-        const auto x = (wide_bits<real>)a;
-        const auto y = (wide_bits<real>)b;
+        const auto x = pin((wide_bits<real>)a);
+        const auto y = pin((wide_bits<real>)b);
         const wide_bits<real> x_first = order_keys<real>(x) < order_keys<real>(y);
         const wide_bits<real> x_wins = Op == operation::min ? x_first : ~x_first;
         return (wide<T>)((nan_lanes<real>(x) | (x_wins & ~nan_lanes<real>(y))) != 0 ? x : y);
