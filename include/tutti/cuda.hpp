@@ -72,8 +72,8 @@ public:
     /// In device memory, for the user's own kernels. The same on every rank, and in every run.
     [[nodiscard]] const gradient_summary* summary() const { return store_.summary(); }
 
-    /// One launch: scales the tensors down to `max_norm` if the summary's norm is more, and finite. The summary stays
-    /// as it was, so clip once for each `unpack`.
+    /// One launch: scales the tensors down to `max_norm` if the summary's norm is more, and finite; 0 sets no limit.
+    /// The summary stays as it was, so clip once for each `unpack`.
     void clip(float max_norm, stream_handle stream) { store_.clip(max_norm, stream); }
 
 private:

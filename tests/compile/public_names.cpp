@@ -301,6 +301,7 @@ void training(Communicator& world, Tensor& tensor, Stream... stream) {
     tutti::parameter_averager parameters(world, tensors, stream..., periods);
     is<bool>(parameters.step(1));
     parameters.finish_epoch();
+    is<std::string>(tutti::parameter_averager(world, tensors, stream..., periods, parameters.save()).save());
     tutti::broadcast_state(world, tensors, stream...);
     tutti::broadcast_state(world, {tensor}, stream..., 1);
     tutti::check_replicas(world, tensors, stream...);

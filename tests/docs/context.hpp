@@ -30,6 +30,9 @@ extern std::size_t epochs, sample_count, tensor_count;
 
 template <class Batch>
 void backward(const Batch&, const std::function<void(std::size_t)>& on_each_tensor);
+template <class Batch>
+void add_gradients(const Batch&, const std::function<void(std::size_t)>& on_each_tensor);
+void zero_gradients();
 void update();
 void update(std::size_t tensor, std::size_t first, std::size_t count);
 void train_on(const samples&);

@@ -7,7 +7,7 @@ cd "$here/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-pages=(README.md docs/*.md)
+pages=(README.md CHANGELOG.md docs/*.md)
 awk -v folder="$work" -f "$here/blocks.awk" "${pages[@]}" >"$work/blocks"
 
 checked=0 failed=0
@@ -16,6 +16,20 @@ checked=0 failed=0
 fail() {
   echo "$1:$2: $3" >&2
   failed=$((failed + 1))
+}
+
+# as_code KIND [PAGE]: each such block as the body of a function block_N, from 1, with its includes before that.
+as_code() {
+  local number page line kind place
+  while read -r number page line kind; do
+    [[ $kind == "$1" && $page == "${2:-$page}" ]] || continue
+    checked=$((checked + 1))
+    place="#line $((line + 1)) \"$PWD/$page\""
+    echo "$place" && sed '/^#include/!s/.*//' "$work/$number"
+    echo "void block_$checked() {"
+    echo "$place" && sed 's/^#include.*//; s/^int main() {/{/' "$work/$number"
+    echo "}"
+  done <"$work/blocks"
 }
 
 # finish WHAT: a test that found nothing to check has failed too.

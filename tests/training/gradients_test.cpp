@@ -79,6 +79,7 @@ void means_keep_their_range(const site& at) {
     EXPECT(mean_of(at, {.wire = wire_format::float16}, 0x1p-24F, 1000, {.loss_scale = 1024}).first == 0x1p-34F);
     EXPECT(mean_of(at, {.wire = wire_format::bfloat16}, 1.25F, 100).first == 1.25F);
 
+    EXPECT(mean_of(at, {}, 3, 1, {.max_norm = 0}).first == 3);
     const auto [large, unclipped] = mean_of(at, {}, at.rank() == 1 ? INFINITY : 3, 1, {.max_norm = 1});
     EXPECT(!unclipped.finite && std::isinf(large));
     const auto [mean, result] = mean_of(at, {}, at.rank() == 1 ? NAN : 3, at.rank() == 1 ? 0 : 4);

@@ -149,6 +149,54 @@ TEST_CASE("a broadcast makes replicas equal, and a check names the rank and tens
     on_sites(GENERATE(place::host, place::gpu), processes(3), replicas_are_compared);
 }
 
+TEST_CASE("a resumed parameter averager keeps its schedule and its weights", "[training][gpu]") {
+    on_sites(GENERATE(place::host, place::gpu), processes(2), [](const site& at) {
+        const auto samples = static_cast<std::uint64_t>(1 + (8 * at.rank()));
+        tensors parameters(at, {{0}});
+        auto first = parameters.as_parameters({.world = 4});
+        for (int step = 1; step <= 9; ++step) first.step(samples);
+        // Format 1, which every later release must read.
+        const std::string saved = concat("tutti-averager 1 9 ", samples, " 1 ", samples, " 1 ", samples, " 1 end");
+        EXPECT(first.save() == saved);
+
+        parameters.write(0, {static_cast<float>(at.rank())});
+        auto resumed = parameters.as_parameters({.world = 4}, saved + "\r\n");
+        values seen;
+        for (int step = 10; step <= 12; ++step) {
+            resumed.step(1);
+            seen.push_back(parameters.read()[0][0]);
+        }
+        const auto own = static_cast<float>(at.rank());
+        EXPECT(seen == values{own, own, 12.0F / 16});
+    });
+}
+
+TEST_CASE("a parameter averager refuses other weights, another step and a damaged state", "[training][gpu]") {
+    on_sites(GENERATE(place::host, place::gpu), processes(3), [](const site& at) {
+        const tensors parameters(at, {{1}, {at.rank() == 2 ? 5.0F : 4.0F}});
+        const auto start = [&](const std::string& saved) {
+            return [&, saved] { static_cast<void>(parameters.as_parameters({.world = 4}, saved)); };
+        };
+        expect_error(start(""), "rank 2: tensor 1 is the first with other bits", {2});
+        expect_error(start(concat("tutti-averager 1 ", at.rank() == 1 ? 5 : 9, " 1 1 1 1 1 1 end")), "saved", {1});
+        expect_error(start("tutti-averager 1 9 1 1 1 1 1 1"), "cut off", {});
+        expect_error(start("tutti-averager 2 9"), "has format 2", {});
+    });
+}
+
+TEST_CASE("one rank's NaN is reported, and reaches no other rank's parameters", "[training][gpu]") {
+    const float bad = GENERATE(NAN, INFINITY);
+    on_sites(GENERATE(place::host, place::gpu), processes(3), [&](const site& at) {
+        tensors parameters(at, {{1}, {2, 3}});
+        auto averager = parameters.as_parameters({.world = 2});
+        if (at.rank() == 1) parameters.write(1, {2, bad});
+        averager.step(1);
+        expect_error([&] { averager.step(1); }, "of rank 1 are not finite at step 2, first in tensor 1", {1});
+        if (at.gpu != nullptr) return;  // reading would wait through the communicator, which has failed
+        EXPECT(at.rank() == 1 || parameters.read() == model{{1}, {2, 3}});
+    });
+}
+
 TEST_CASE("ranks whose steps had no samples still end the epoch alike", "[training]") {
     on_ranks(threads(2), [](communicator& world) {
         values own{0};

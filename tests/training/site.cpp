@@ -98,8 +98,9 @@ tutti::gradient_averager tensors::as_gradients(const tutti::gradient_options& op
     return with_arguments([&](auto&... first) { return tutti::gradient_averager(first..., options); });
 }
 
-tutti::parameter_averager tensors::as_parameters(const tutti::averaging_periods& periods) const {
-    return with_arguments([&](auto&... first) { return tutti::parameter_averager(first..., periods); });
+tutti::parameter_averager tensors::as_parameters(const tutti::averaging_periods& periods,
+                                                 std::string_view saved) const {
+    return with_arguments([&](auto&... first) { return tutti::parameter_averager(first..., periods, saved); });
 }
 
 void tensors::gather_by(tutti::gradient_averager& averager) const {

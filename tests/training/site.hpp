@@ -49,7 +49,8 @@ public:
     [[nodiscard]] model read() const;
 
     [[nodiscard]] tutti::gradient_averager as_gradients(const tutti::gradient_options& options = {}) const;
-    [[nodiscard]] tutti::parameter_averager as_parameters(const tutti::averaging_periods& periods) const;
+    [[nodiscard]] tutti::parameter_averager as_parameters(const tutti::averaging_periods& periods,
+                                                          std::string_view saved = {}) const;
     void gather_by(tutti::gradient_averager& averager) const;
     void broadcast(int root) const;
     void check() const;

@@ -28,7 +28,7 @@ struct digest_values {
             auto salt = static_cast<std::uint32_t>(first + (place.thread * share::runs * share::lanes));
             TUTTI_UNROLLED for (const share::floats& run : values.at) {
                 TUTTI_UNROLLED for (const float value : run.at) {
-                    sum += stir(same_bits<std::uint32_t>(value) + (salt++ * 0x9e3779b9));
+                    sum += stir(same_bits<std::uint32_t>(value) * (((2 * salt++) + 1) * 0x9e3779b9));
                 }
             }
         }

@@ -46,6 +46,7 @@ public:
 
     void clip(float max_norm, stream_handle stream) const {
         if (!not_negative(max_norm)) fail("the norm to clip gradients to must be 0 or more");
+        if (max_norm == 0) return;
         const device::scope current(gpu_);
         gpu_.check(gpu_.kernels().clip(job_, max_norm, stream), "clip gradients");
     }

@@ -88,6 +88,21 @@ struct named_setting {
          "Every rank must give the same settings, and tensors of the same sizes in the same order.", describe});
 }
 
+/// Collective. The ranks' tensors have the same sizes. It waits for the GPU.
+inline void require_same_values(crew& ranks, const tensor_spans& tensors, std::string_view finding,
+                                std::string_view advice) {
+    const std::span<const std::uint64_t> digests = ranks.as_one([&] {
+        ranks.work().follow_caller();
+        const std::span<const std::uint64_t> fetched = ranks.work().digests_of(tensors);
+        ranks.synchronize();
+        return fetched;
+    });
+    const auto describe = [](std::size_t tensor, std::uint64_t /*theirs*/, std::uint64_t /*usual*/) {
+        return concat("tensor ", tensor, " is the first with other bits");
+    };
+    require_same(ranks, digests, {"digests of tensors", finding, advice, describe});
+}
+
 /// Refuses tensors in the wrong kind of memory.
 inline void require_reachable(const crew& ranks, const tensor_spans& tensors) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {

@@ -113,6 +113,13 @@ public:
         return all;
     }
 
+    /// The workshop's summary, once its work so far is done.
+    [[nodiscard]] gradient_summary await_summary() {
+        const gradient_summary* fetched = work_->fetch_summary();
+        synchronize();
+        return *fetched;
+    }
+
     /// Collective. Puts a mark of this crew's own in the label of each later call. Two averagers often have tensors of
     /// the same sizes, and the calls of one would else pass for the other's.
     [[gnu::cold]] void take_mark() {

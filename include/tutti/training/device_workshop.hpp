@@ -2,7 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <utility>
+#include <vector>
 
 #include "tutti/cuda/piece_table.hpp"
 #include "tutti/training/workshop.hpp"
@@ -112,15 +113,27 @@ public:
     std::span<const std::uint64_t> digests_of(std::span<const std::span<float>> tensors) override {
         if (tensors.empty()) return {};
         const std::size_t bytes = tensors.size() * sizeof(double);
-        auto* digests = digests_.emplace(gpu_, bytes).as<double>();
-        auto* on_host = digests_on_host_.emplace(gpu_, bytes).as<std::uint64_t>();
+        // Freeing would wait for the GPU, so room that is outgrown is kept.
+        if (bytes > digest_bytes_) {
+            digest_bytes_ = 2 * bytes;
+            digests_.emplace_back(device_memory(gpu_, digest_bytes_), pinned_memory(gpu_, digest_bytes_));
+        }
+        auto* digests = digests_.back().first.as<double>();
+        auto* on_host = digests_.back().second.as<std::uint64_t>();
         const device::scope current(gpu_);
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             const digest_job job{tensors[i].data(), tensors[i].size(), digests + i, no_pieces().sums};
             gpu_.check(gpu_.kernels().digest(job, stream()), "digest a tensor");
         }
         copy_bytes(on_host, digests, bytes);
+        gpu_.check(gpu_.cuda().record(digested_.get(), stream()), "record an event");
         return {on_host, tensors.size()};
+    }
+
+    bool has_digests() override {
+        const device::scope current(gpu_);
+        const beside_capture allowed(gpu_.cuda());
+        return gpu_.finished(gpu_.cuda().query_event(digested_.get()));
     }
 
 private:
@@ -151,11 +164,12 @@ private:
     device_stream side_{gpu_};
     device_event passing_{gpu_};
     piece_table tallies_{gpu_, {}};
-    std::optional<device_memory> digests_;
+    device_event digested_{gpu_};
 
     // Pinned, since a copy to any other memory would wait for the stream, and with no timeout.
     pinned_memory summary_on_host_{gpu_, sizeof(gradient_summary)};
-    std::optional<pinned_memory> digests_on_host_;
+    std::vector<std::pair<device_memory, pinned_memory>> digests_;
+    std::size_t digest_bytes_ = 0;
 };
 
 }  // namespace tutti::detail

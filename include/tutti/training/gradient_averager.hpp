@@ -36,7 +36,7 @@ public:
         : steps_(std::make_unique<detail::gradient_steps>(detail::crew(gpu, stream), tensors.spans, options, true)) {}
 
     /// Begins a backward pass whose gradients only add up in the tensors. It makes no call. Its samples and marks count
-    /// in the next step.
+    /// in the next step, at whose end a tensor must hold the mean over the samples of all the passes, unless `summed`.
     void accumulate(std::uint64_t samples) { steps().accumulate(samples); }
 
     /// Collective. Begins the step's last backward pass, over so many of this rank's samples; 0 if it has none left.
@@ -47,7 +47,8 @@ public:
     /// finished. It waits for no rank. A tensor that this rank does not mark counts as zeros, whatever it holds.
     void ready(std::size_t tensor) { steps().ready(tensor); }
 
-    /// Collective. Afterwards each tensor that some rank marked holds the mean. On a GPU it waits for the stream.
+    /// Collective. Afterwards each tensor that some rank marked holds the mean. It throws if one that no rank marked
+    /// holds a new gradient. On a GPU it waits for the stream.
     step_result finish_step(const step_options& options = {}) {
         queued_step step = enqueue_finish(options);
         const gradient_summary summary = steps().await_summary();

@@ -12,6 +12,7 @@
 #include "tutti/training/agreement.hpp"
 #include "tutti/training/gradient_route.hpp"
 #include "tutti/training/step_marks.hpp"
+#include "tutti/training/unmarked_check.hpp"
 
 namespace tutti::detail {
 
@@ -22,6 +23,7 @@ public:
           options_(agreed(ranks_, tensors, options)),
           route_(ranks_.as_one([&] { return gradient_route(ranks_, tensors, options, on_gpus); })),
           marks_(route_.layout()),
+          unmarked_(route_.layout(), options.sharded, on_gpus),
           order_(route_.layout().buckets.size()) {}
 
     gradient_steps(const gradient_steps&) = delete;
@@ -78,8 +80,9 @@ public:
         return ranks_.as_one([&] {
             while (sent_ < order_.size()) send_next();
             route_.flush();
-            ranks_.take_maxima(marks_.tally(options), "finish_step");
+            ranks_.take_maxima(marks_.tally(options, unmarked_.is_behind(ranks_)), "finish_step");
             if (!marks_.settings_agree()) name_dissenters(options);
+            unmarked_.run(ranks_, marks_.used(), marks_.samples() > 0, marks_.any_is_behind());
             unpack(options);
 
             queued_step done{count_.total, {}, ranks_.work().summary()};
@@ -93,11 +96,7 @@ public:
     }
 
     gradient_summary await_summary() {
-        return ranks_.as_one([&] {
-            const gradient_summary* fetched = ranks_.work().fetch_summary();
-            ranks_.synchronize();
-            return *fetched;
-        });
+        return ranks_.as_one([&] { return ranks_.await_summary(); });
     }
 
     [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const {
@@ -190,7 +189,7 @@ private:
         }
         route_.join_summaries();
         for_each_run({0, marks_.tensors()}, marks_.used(), [&](index_range run, bool used) {
-            if (used && options.max_norm < step_options().max_norm) route_.results().clip(run, options.max_norm);
+            if (used && options.max_norm > 0) route_.results().clip(run, options.max_norm);
         });
         work.hand_back();
     }
@@ -205,6 +204,7 @@ private:
     gradient_options options_;
     gradient_route route_;
     step_marks marks_;
+    unmarked_check unmarked_;
     sending_order order_;
     phase phase_ = phase::between_steps;
     std::size_t sent_ = 0;  // buckets, in this step

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -94,14 +93,17 @@ public:
         return digests_;
     }
 
+    bool has_digests() override { return true; }
+
 private:
-    /// A sum, so that no word waits for the one before it. A change to one value always changes it.
+    /// A sum, so that no word waits for the one before it. A change to one value always changes it, since a product
+    /// with an odd number is one to one.
     static std::uint64_t digest_of_values(std::span<const float> values) {
-        std::uint64_t sum = values.size() % 2 == 0 ? 0 : stir(std::bit_cast<std::uint32_t>(values.back()));
-        for (std::size_t at = 1; at < values.size(); at += 2) {
+        std::uint64_t sum = values.size() % 2 == 0 ? 0 : stir(to_bits<std::uint32_t>(values.back()));
+        for (std::size_t odd = 1; odd < values.size(); odd += 2) {
             std::uint64_t word = 0;
-            std::memcpy(&word, &values[at - 1], sizeof word);
-            sum += stir(word + (at * golden_step));
+            std::memcpy(&word, &values[odd - 1], sizeof word);
+            sum += stir(word * (odd * golden_step));
         }
         return sum;
     }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <string_view>
 
 #include "tutti/training/parameter_rounds.hpp"
 
@@ -21,21 +23,27 @@ namespace tutti {
 /// `gradient_averager`.
 class parameter_averager {
 public:
-    /// Collective. Every rank lists tensors of the same sizes in the same order.
+    /// Collective. Every rank lists tensors of the same sizes in the same order, and with the same values, unless it
+    /// resumes from what its `save` gave at one and the same step.
     template <class Transport>
     parameter_averager(basic_communicator<Transport>& world, const detail::host_tensors& tensors,
-                       const averaging_periods& periods)
-        : rounds_(std::make_unique<detail::parameter_rounds>(detail::crew(world), tensors.spans, periods)) {}
+                       const averaging_periods& periods, std::string_view saved = {})
+        : rounds_(std::make_unique<detail::parameter_rounds>(detail::crew(world), tensors.spans, periods, saved)) {}
 
     /// The same on a GPU, where each averaging takes its turn on `stream`. Destroying it waits for the GPU.
     template <class Transport, class Memory>
     parameter_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors& tensors,
-                       stream_handle stream, const averaging_periods& periods)
-        : rounds_(std::make_unique<detail::parameter_rounds>(detail::crew(gpu, stream), tensors.spans, periods)) {}
+                       stream_handle stream, const averaging_periods& periods, std::string_view saved = {})
+        : rounds_(
+              std::make_unique<detail::parameter_rounds>(detail::crew(gpu, stream), tensors.spans, periods, saved)) {}
 
     /// Call it after each update. It averages over the widest level that is due, if any. Ranks may take different
     /// numbers of steps. Returns false if another rank has ended the epoch, which takes `out_of_data::end_epoch`.
+    /// It throws rather than average in parameters that are not finite, and on a GPU an averaging waits to see that.
     bool step(std::uint64_t samples) { return rounds().step(samples); }
+
+    /// One line of text with this rank's place in the schedule, to keep beside its own parameters. It makes no call.
+    [[nodiscard]] std::string save() const { return rounds().save(); }
 
     /// Collective. Answers the ranks that are still stepping until the epoch is over. Afterwards all ranks hold the
     /// same parameters, and the periods count from 0 again. On a GPU it waits for the averaging.

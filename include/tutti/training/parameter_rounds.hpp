@@ -7,10 +7,13 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "tutti/training/agreement.hpp"
+#include "tutti/training/averaging_state.hpp"
 #include "tutti/training/buckets.hpp"
 #include "tutti/training/head_count.hpp"
 #include "tutti/training/settings.hpp"
@@ -19,38 +22,56 @@ namespace tutti::detail {
 
 class parameter_rounds {
 public:
-    [[gnu::cold]] parameter_rounds(crew ranks, const tensor_spans& tensors, const averaging_periods& periods)
+    [[gnu::cold]] parameter_rounds(crew ranks, const tensor_spans& tensors, const averaging_periods& periods,
+                                   std::string_view saved)
         : ranks_(std::move(ranks)),
+          state_(averaging_state::read(saved)),
           when_out_(periods.when_out),
           layout_(tensors, gradient_options().bucket_bytes, 1),
           calls_(layout_.buckets.size()) {
         require_apart(ranks_, tensors);
-        require_same_arguments(
-            ranks_, "parameter_averager",
-            {{"island", periods.island}, {"host", periods.host}, {"world", periods.world}, {"when_out", when_out_}},
-            tensors);
+        require_same_arguments(ranks_, "parameter_averager",
+                               {{"island", periods.island},
+                                {"host", periods.host},
+                                {"world", periods.world},
+                                {"when_out", when_out_},
+                                {"saved", state_.steps}},
+                               tensors);
         const bool splits = ranks_.world().can_split();
         if (!splits) require_ranks_apart(periods);
+        // Between two rounds of the world, the ranks' parameters are meant to differ.
+        if (state_.steps == 0 || (periods.world != 0 && state_.steps % periods.world == 0)) {
+            require_same_values(ranks_, tensors, "the parameters to start from differ",
+                                "Call broadcast_state first. To resume from a checkpoint, also give the saved state.");
+        }
         ranks_.take_mark();
         ranks_.as_one([&] {
-            if (splits && periods.island != 0) tiers_.push_back({&ranks_.split(by_island), periods.island});
-            if (splits && periods.host != 0) tiers_.push_back({&ranks_.split(by_host), periods.host});
-            tiers_.push_back({&ranks_.world(), periods.world});
+            if (splits && periods.island != 0) tiers_.push_back({&ranks_.split(by_island), periods.island, 0});
+            if (splits && periods.host != 0) tiers_.push_back({&ranks_.split(by_host), periods.host, 1});
+            tiers_.push_back({&ranks_.world(), periods.world, 2});
             any_group& nearest = *tiers_.front().group;
             memory_ = ranks_.in(nearest, [&] { return nearest.allocate(layout_.length * sizeof(float)); });
             packer_ = ranks_.work().packer_of(layout_.segments, buffer());
+            std::vector<segment> in_buffer = layout_.segments;
+            for (segment& each : in_buffer) each.values = {buffer().floats() + each.place, each.values.size()};
+            in_place_ = ranks_.work().packer_of(std::move(in_buffer), buffer());
         });
+    }
+
+    [[nodiscard]] std::string save() const {
+        if (ended_) ranks_.refuse("the state is saved after the epoch has ended\nCall finish_epoch first.");
+        return state_.text();
     }
 
     bool step(std::uint64_t samples) {
         ranks_.require_usable();
         if (ended_) ranks_.refuse("a step is taken after the epoch has ended\nCall finish_epoch first.");
         head_count::require_sensible(ranks_, samples);
-        for (tier& each : tiers_) {
+        for (averaging_state::progress& each : state_.levels) {
             each.samples += samples;
             ++each.steps;
         }
-        ++steps_;
+        ++state_.steps;
         if (const std::size_t due = widest_due(0); due < tiers_.size()) meet(due, false);
         return !ended_;
     }
@@ -61,7 +82,7 @@ public:
             const std::size_t due = skip_to_next_round(first_open);
             if (meet(due, true)) first_open = due + 1;
         }
-        steps_ = 0;
+        state_.steps = 0;
         ended_ = false;
         ranks_.as_one([&] { ranks_.synchronize(); });
     }
@@ -70,8 +91,7 @@ private:
     struct tier {
         any_group* group;
         std::uint64_t period;
-        std::uint64_t samples = 0;  ///< this rank's, since it last averaged over this tier or a wider one
-        std::uint64_t steps = 0;    ///< likewise
+        std::size_t level;  ///< in the state
     };
 
     /// A level at which each rank is alone needs no group.
@@ -87,7 +107,7 @@ private:
     /// The number of tiers if none is.
     [[nodiscard]] std::size_t widest_due(std::size_t narrowest) const {
         for (std::size_t each = tiers_.size(); each-- > narrowest;) {
-            if (tiers_[each].period != 0 && steps_ % tiers_[each].period == 0) return each;
+            if (tiers_[each].period != 0 && state_.steps % tiers_[each].period == 0) return each;
         }
         return tiers_.size();
     }
@@ -97,10 +117,10 @@ private:
         std::uint64_t next = UINT64_MAX;
         for (std::size_t each = narrowest; each < tiers_.size(); ++each) {
             if (const std::uint64_t period = tiers_[each].period)
-                next = std::min(next, ((steps_ / period) + 1) * period);
+                next = std::min(next, ((state_.steps / period) + 1) * period);
         }
         if (next == UINT64_MAX) return tiers_.size() - 1;
-        steps_ = next;
+        state_.steps = next;
         return widest_due(narrowest);
     }
 
@@ -109,22 +129,22 @@ private:
         any_group& group = *tiers_[due].group;
         const auto size = static_cast<std::size_t>(group.size());
         const int ranks_out = ranks_.as_one([&] {
-            std::uint64_t own = tiers_[due].samples;
+            std::uint64_t own = state_.levels[tiers_[due].level].samples;
             head_count count = head_count::take(ranks_, group, own, is_out, "round of parameters");
             if (count.total == 0) {  // momentum moves parameters even in a step with no samples
-                own = tiers_[due].steps;
+                own = state_.levels[tiers_[due].level].steps;
                 count = head_count::take(ranks_, group, own, is_out, "round with no samples");
             }
             if (count.total > 0 && size > 1) average(group, count.weigh(own, std::bit_ceil(size)));
             return count.ranks_out;
         });
-        for (std::size_t each = 0; each <= due; ++each) tiers_[each].samples = tiers_[each].steps = 0;
+        std::fill_n(state_.levels.begin(), tiers_[due].level + 1, averaging_state::progress{});
         const int enough = when_out_ == out_of_data::end_epoch ? 1 : group.size();
         ended_ = due + 1 == tiers_.size() && ranks_out >= enough;
         return ranks_out == group.size();
     }
 
-    /// All buckets arrive before any is unpacked, so that a failure on the host leaves the parameters as they were.
+    /// All buckets arrive before any is unpacked, so that a failure leaves the parameters as they were.
     void average(any_group& group, weighting factors) {
         ranks_.work().follow_caller();
         for (std::size_t i = 0; i < calls_.size(); ++i) {
@@ -133,18 +153,46 @@ private:
             calls_[i] = ranks_.start(group, whole, "bucket of parameters");
         }
         for (pending& call : calls_) ranks_.await(call);
-        packer_->unpack({0, layout_.segments.size()}, factors.divisor, nullptr);
+        const index_range all{0, layout_.segments.size()};
+        if (!buffer_is_finite(all)) name_the_source(group, factors.weight);
+        packer_->unpack(all, factors.divisor, nullptr);
         ranks_.work().hand_back();
     }
 
+    /// It waits for the GPU.
+    bool buffer_is_finite(index_range tensors) {
+        ranks_.work().clear_summary();
+        in_place_->unpack(tensors, 1, nullptr);
+        return ranks_.await_summary().finite;
+    }
+
+    /// Every rank of the group has seen the same sum, and so comes here.
+    [[noreturn, gnu::cold]] void name_the_source(any_group& group, float weight) {
+        const std::size_t count = layout_.segments.size();
+        packer_->pack({0, count}, weight);
+        std::size_t first = 0;
+        while (first < count && buffer_is_finite({first, first + 1})) ++first;
+        const auto self = static_cast<std::uint64_t>(ranks_.world().rank());
+        std::vector<int> blamed;
+        std::size_t earliest = count;
+        for (const std::uint64_t each : ranks_.from_each(group, first << 32 | self, "round that is not finite")) {
+            if (each >> 32 < count) blamed.push_back(static_cast<int>(each & UINT32_MAX));
+            earliest = std::min<std::size_t>(earliest, each >> 32);
+        }
+        throw error(concat("the parameters of ", name_ranks(blamed), " are not finite at step ", state_.steps,
+                           ", first in tensor ", earliest, "\nThey have not been averaged into the other ranks'."),
+                    blamed);
+    }
+
     crew ranks_;
+    averaging_state state_;
     out_of_data when_out_;
     bucket_layout layout_;
     std::vector<tier> tiers_;  // from the narrowest to the world
     std::shared_ptr<std::byte> memory_;
     std::unique_ptr<packer> packer_;
+    std::unique_ptr<packer> in_place_;  // from the buffer to itself
     std::vector<pending> calls_;
-    std::uint64_t steps_ = 0;  // in this epoch
     bool ended_ = false;
 };
 

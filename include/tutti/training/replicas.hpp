@@ -26,21 +26,12 @@ inline void broadcast_tensors(crew ranks, const tensor_spans& tensors, int root)
     });
 }
 
-inline void compare_tensors(crew ranks, const tensor_spans& tensors) {
+inline void compare_replicas(crew ranks, const tensor_spans& tensors) {
     require_reachable(ranks, tensors);
     require_same_arguments(ranks, "check_replicas", {}, tensors);
-    const std::span<const std::uint64_t> digests = ranks.as_one([&] {
-        ranks.work().follow_caller();
-        const std::span<const std::uint64_t> fetched = ranks.work().digests_of(tensors);
-        ranks.synchronize();
-        return fetched;
-    });
-    require_same(ranks, digests,
-                 {"check_replicas", "replicas differ",
-                  "Start from broadcast_state, and make the same update on every rank, even one with no samples.",
-                  [](std::size_t tensor, std::uint64_t /*theirs*/, std::uint64_t /*usual*/) {
-                      return concat("tensor ", tensor, " is the first with other bits");
-                  }});
+    require_same_values(
+        ranks, tensors, "replicas differ",
+        "Start from broadcast_state, and make the same update on every rank, even one with no samples.");
 }
 
 }  // namespace detail
@@ -62,14 +53,14 @@ void broadcast_state(basic_communicator<Transport, Memory>& gpu, const detail::d
 /// goes on. It reads each tensor once, and sends only digests.
 template <class Transport>
 void check_replicas(basic_communicator<Transport>& world, const detail::tensor_list<std::span<const float>>& tensors) {
-    detail::compare_tensors(detail::crew(world), tensors.spans);
+    detail::compare_replicas(detail::crew(world), tensors.spans);
 }
 
 /// The same on a GPU, after what is on `stream`. It waits for the GPU.
 template <class Transport, class Memory>
 void check_replicas(basic_communicator<Transport, Memory>& gpu,
                     const detail::tensor_list<device_span<const float>>& tensors, stream_handle stream) {
-    detail::compare_tensors(detail::crew(gpu, stream), tensors.spans);
+    detail::compare_replicas(detail::crew(gpu, stream), tensors.spans);
 }
 
 }  // namespace tutti

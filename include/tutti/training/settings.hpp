@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <vector>
 
 #include "tutti/cuda/gradient_job.hpp"
@@ -31,9 +30,9 @@ struct gradient_options {
 
 /// For `finish_step`, and the same on every rank.
 struct step_options {
-    float max_norm = std::numeric_limits<float>::max();  ///< a larger, finite mean is scaled down to this norm
-    float loss_scale = 1;                                ///< the mean is divided by it first
-    const float* device_loss_scale = nullptr;            ///< a further divisor, read on the GPU
+    float max_norm = 0;                        ///< a larger, finite mean is scaled down to this norm; 0 for no limit
+    float loss_scale = 1;                      ///< the mean is divided by it first
+    const float* device_loss_scale = nullptr;  ///< a further divisor, read on the GPU
 };
 
 /// What `finish_step` returns, with the same bits on every rank.

@@ -20,7 +20,7 @@ public:
         : layout_(&layout),
           marked_(layout.segments.size()),
           missing_(layout.buckets.size()),
-          tally_(marked_.size() + missing_.size() + (2 * settings)) {}
+          tally_(marked_.size() + missing_.size() + 1 + (2 * settings)) {}
 
     [[nodiscard]] std::size_t tensors() const { return marked_.size(); }
     [[nodiscard]] std::uint64_t samples() const { return samples_; }
@@ -54,7 +54,8 @@ public:
     }
 
     /// Each setting goes in with its complement, so that the maxima show whether all ranks gave the same.
-    [[nodiscard]] std::span<std::uint32_t> tally(const step_options& options) {
+    [[nodiscard]] std::span<std::uint32_t> tally(const step_options& options, bool is_behind) {
+        tally_[tensors() + missing_.size()] = is_behind ? 1 : 0;
         const auto bits = bits_of(options);
         for (std::size_t i = 0; i < settings; ++i) {
             tally_[tally_.size() - (2 * i) - 1] = bits[i];
@@ -62,6 +63,8 @@ public:
         }
         return tally_;
     }
+
+    [[nodiscard]] bool any_is_behind() const { return tally_[tensors() + missing_.size()] != 0; }
 
     [[nodiscard]] bool settings_agree() const {
         for (std::size_t at = tally_.size() - (2 * settings); at < tally_.size(); at += 2) {
@@ -86,7 +89,8 @@ private:
     const bucket_layout* layout_;
     std::vector<std::uint8_t> marked_;
     std::vector<std::size_t> missing_;  // marks, of each bucket
-    std::vector<std::uint32_t> tally_;  // a flag for each tensor, a count for each bucket, and the settings
+    std::vector<std::uint32_t>
+        tally_;  // a flag for each tensor, a count for each bucket, one more flag, and the settings
     std::uint64_t samples_ = 0;
     std::uint32_t marks_ = 0;
     bool has_samples_ = false;

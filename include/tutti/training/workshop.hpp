@@ -90,7 +90,11 @@ public:
 
     // These two return host memory, which is good from when the work so far is done until they are called again.
     [[nodiscard]] virtual const gradient_summary* fetch_summary() = 0;
+    /// That of a tensor of zeros is 0.
     [[nodiscard]] virtual std::span<const std::uint64_t> digests_of(std::span<const std::span<float>> tensors) = 0;
+
+    /// Whether the last `digests_of` is done. It does not wait.
+    [[nodiscard]] virtual bool has_digests() = 0;
 };
 
 /// The workshop for a communicator's kind of memory.
