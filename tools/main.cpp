@@ -33,6 +33,10 @@ CLI::App* add_run(CLI::App& app, job_options& job) {
     run->add_option("--grace", job.grace, "Once a rank has succeeded, end the others after this many seconds")
         ->check(CLI::PositiveNumber)
         ->needs(keep_going);
+    run->add_option_function<int>(
+           "--kill-after", [&job](int seconds) { job.kill_after = seconds; },
+           "Seconds from asking the ranks to end until SIGKILL (no limit after a signal, and 3 after a failure)")
+        ->check(CLI::NonNegativeNumber);
     run->footer("The program and its arguments follow the options: tutti run -n 4 ./app --its-own-flag");
     run->prefix_command();
     return run;
@@ -136,6 +140,12 @@ CLI::App* add_doctor(CLI::App& app, doctor_options& doctor) {
     return command;
 }
 
+/// CLI11 would take 010 for octal, and an empty value for 0.
+std::string as_decimal(std::string number) {
+    if (number.empty()) throw CLI::ValidationError("a number is missing");
+    return number.erase(0, std::min(number.find_first_not_of('0'), number.size() - 1));
+}
+
 /// `rest` is empty, or starts with "--": tutti's own if no word came before it, else one of the program's arguments.
 std::vector<std::string> program_of(std::vector<std::string> words, const std::vector<std::string>& rest) {
     if (!words.empty() && words.front().starts_with('-'))
@@ -159,6 +169,11 @@ int dispatch(int argc, char** argv) {
     const CLI::App* explain = add_plan(app, plan);
     doctor_options doctor;
     const CLI::App* examine = add_doctor(app, doctor);
+    for (CLI::App* command : app.get_subcommands({})) {
+        for (CLI::Option* option : command->get_options()) {
+            if (option->get_type_name().starts_with("INT")) option->transform(as_decimal);
+        }
+    }
     try {
         // CLI11 is not shown what follows "--": a subcommand would hand it back to its parent.
         char** const end = argv + argc;

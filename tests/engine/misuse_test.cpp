@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include "support/ranks.hpp"
@@ -56,6 +57,22 @@ TEST_CASE("a communicator that was moved from throws") {
         leave(world);
         expect_error([&] { world.barrier(); }, "moved from", {});
         expect_error([&] { static_cast<void>(world.allocate<int>(1)); }, "moved from", {});
+    });
+}
+
+TEST_CASE("a forked child can read its parent's allocation, and cannot write into it") {
+    on_ranks(processes(2), [](communicator& world) {
+        auto buffer = world.allocate<int>(1);
+        buffer[0] = 21;
+        const pid_t child = fork();
+        if (child == 0) {
+            // A system call gets an error where a store would get SIGSEGV.
+            const bool refused = read(open("/dev/zero", O_RDONLY), buffer.data(), sizeof(int)) < 0 && errno == EFAULT;
+            execl(refused && buffer[0] == 21 ? "/bin/true" : "/bin/false", "child", nullptr);
+        }
+        int status = -1;
+        EXPECT(waitpid(child, &status, 0) == child && status == 0);
+        EXPECT(world.all_reduce(++buffer[0], tutti::sum) == 44);
     });
 }
 

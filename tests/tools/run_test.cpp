@@ -119,6 +119,21 @@ TEST_CASE("tutti run forwards Ctrl-C and its ranks do not survive it") {
     CHECK_THAT(killed.output, says("gone"));
 }
 
+TEST_CASE("tutti run waits for ranks that save their state after SIGTERM") {
+    const finished done = in_folder(R"(
+        tutti run -n 2 bash -c 'trap "sleep 11; echo saved; exit" TERM; echo $$ >rank$RANK; sleep 100 & wait' 2>errors &
+        wait_for rank0 rank1; kill $!; wait $! 2>/dev/null; echo "status $?"; cat errors)");
+    CHECK_THAT(done.output, says("saved\nsaved\nstatus 0\n") && says("A second signal kills them"));
+}
+
+TEST_CASE("tutti run kills ranks that ignore SIGTERM at a second signal, or at its limit") {
+    const std::string ranks =
+        R"( bash -c 'trap "" TERM; echo $$ >rank$RANK; sleep 200' & wait_for rank0 rank1; kill $!;)";
+    const std::string ending = R"( wait $! 2>/dev/null; echo "status $?"; alive rank?)";
+    CHECK(in_folder("tutti run -n 2 --kill-after 1" + ranks + ending).output == "status 143\n");
+    CHECK(in_folder("tutti run -n 2" + ranks + " sleep 0.5; kill $!;" + ending).output == "status 143\n");
+}
+
 TEST_CASE("tutti run --keep-going reports a failure at once and lets the other ranks finish") {
     const finished done = in_folder(R"(
         tutti run -n 3 --keep-going bash -c '((RANK > 0)) || kill -KILL $$; wait_for go; echo finished' >out 2>&1 &

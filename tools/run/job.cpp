@@ -35,8 +35,9 @@ std::uint16_t free_port() {
 /// After a failure the other ranks get this long to notice and say so, then SIGTERM, and later SIGKILL.
 constexpr std::chrono::seconds time_to_notice{1};
 constexpr std::chrono::seconds time_to_end{3};
-/// A program may want to save its state after Ctrl-C. A second Ctrl-C does not wait.
-constexpr std::chrono::seconds time_after_interrupt{10};
+/// After a signal that it passes on, it waits for a second one, since the ranks may be saving their state. It says so
+/// after this long.
+constexpr std::chrono::seconds time_to_explain{5};
 
 std::string own_line(std::string_view text) { return concat("tutti run: ", text, "\n"); }
 
@@ -47,9 +48,10 @@ void fill_standard_streams() {
     }
 }
 
-bool has_children() {
+/// Whether the signals for a rank still reach a process, though the rank's own may have ended.
+bool has_children_in_group_of(const rank_process& rank) {
     siginfo_t info{};
-    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+    return waitid(P_PGID, static_cast<id_t>(rank.pid()), &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
 /// A shell stops its script only if the command died of the signal, not if it exited with that status.
@@ -121,7 +123,7 @@ private:
     /// After an interrupt, a program behind a wrapper script gets its time too, though the wrapper dies at once.
     [[nodiscard]] bool job_is_running() const {
         if (std::ranges::any_of(ranks_, &rank_process::running)) return true;
-        return interrupted_by_ != 0 && phase_ == phase::ending && has_children();
+        return interrupted_by_ != 0 && phase_ == phase::ending && std::ranges::any_of(ranks_, has_children_in_group_of);
     }
 
     /// Waits for a slow reader, unless told to stop.
@@ -158,7 +160,7 @@ private:
         }
         for (const outlet& each : outlets_) sources.push_back({each.pending() ? each.fd() : -1, POLLOUT, 0});
         sources.push_back({signals_.get(), POLLIN, 0});
-        const deadline wake = phase_ == phase::running ? stragglers_.next_look() : next_phase_;
+        const deadline wake = phase_ == phase::running ? stragglers_.next_look() : std::min(next_phase_, explanation_);
         const auto nap = std::chrono::ceil<std::chrono::milliseconds>(wake.left(std::chrono::hours(1)));
         poll(sources.data(), sources.size(), static_cast<int>(nap.count()));
         for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) handle(info);
@@ -166,9 +168,13 @@ private:
             if (sources[i].revents != 0) ranks_[i / outlets_.size()].pump();
         }
         if (phase_ == phase::running && stragglers_.next_look().passed()) end_stragglers();
+        if (explanation_.passed()) {
+            explanation_ = {};
+            outlets_.back().add(own_line("waiting for the ranks to end. A second signal kills them."));
+        }
         for (outlet& each : outlets_) each.flush();
         if (!next_phase_.passed()) return;
-        phase_ == phase::noticing ? enter(phase::ending, SIGTERM, time_to_end)
+        phase_ == phase::noticing ? enter(phase::ending, SIGTERM, time_until_kill(time_to_end))
                                   : enter(phase::killing, SIGKILL, forever);
     }
 
@@ -194,7 +200,8 @@ private:
                 if (interrupted_by_ == 0) {
                     interrupted_by_ = number;
                     same_interrupt_ = deadline(std::chrono::milliseconds(100));
-                    enter(phase::ending, number, time_after_interrupt);
+                    explanation_ = deadline(time_to_explain);
+                    enter(phase::ending, number, time_until_kill(forever));
                 } else if (same_interrupt_.passed()) {
                     enter(phase::killing, SIGKILL, forever);
                 }
@@ -229,14 +236,18 @@ private:
         for (const rank_process& each : ranks_) {
             if (each.running()) outlets_.back().add(own_line(concat("ending ", each.name(), ", which ", offence)));
         }
-        enter(phase::ending, SIGTERM, time_to_end);
-        signal_all(SIGCONT);
+        enter(phase::ending, SIGTERM, time_until_kill(time_to_end));
     }
 
+    [[nodiscard]] duration time_until_kill(duration by_default) const {
+        return options_->kill_after ? duration(*options_->kill_after) : by_default;
+    }
+
+    /// A rank that is stopped would never take the signal.
     void enter(phase next, int signal_number, duration length) {
         phase_ = next;
         next_phase_ = deadline(length);
-        if (signal_number != 0) signal_all(signal_number);
+        if (signal_number != 0) signal_all(signal_number), signal_all(SIGCONT);
     }
 
     void signal_all(int number) const {
@@ -267,6 +278,7 @@ private:
     phase phase_ = phase::running;
     deadline next_phase_;
     deadline same_interrupt_;
+    deadline explanation_;
     int interrupted_by_ = 0;
     bool succeeded_ = false;  // some rank has, in a job that keeps going
     straggler_watch stragglers_;

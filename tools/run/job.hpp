@@ -1,6 +1,7 @@
 // tutti run: the ranks of one job on this host, from their start until nothing of them is left.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,8 @@ struct job_options {
     int ranks = 1;
     bool bind = true;
     bool keep_going = false;
-    int grace = 0;  ///< seconds from the first success until the other ranks are ended; 0 for no limit
+    int grace = 0;                  ///< seconds from the first success until the other ranks are ended; 0 for no limit
+    std::optional<int> kill_after;  ///< seconds from a signal that asks the ranks to end until SIGKILL
     std::vector<std::string> command;
 };
 

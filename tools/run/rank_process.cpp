@@ -24,7 +24,6 @@ void set_variables(const rank_recipe& recipe, int rank) {
     // Where PyTorch puts its store, which must not be that of a launcher around this one. tutti itself needs none.
     setenv("MASTER_ADDR", std::string(detail::own_host_address).c_str(), 1);
     if (recipe.store_port != 0) setenv("MASTER_PORT", concat(recipe.store_port).c_str(), 1);
-    unsetenv("TORCHELASTIC_USE_AGENT_STORE");
     setenv(std::string(detail::job_variable).c_str(), recipe.job_name.c_str(), 1);
     if (!detail::environment::of_this_process().has("TUTTI_SECRET")) setenv("TUTTI_SECRET", recipe.secret.c_str(), 1);
     // These would describe a job that this one runs inside.
@@ -82,7 +81,7 @@ rank_process::rank_process(const rank_recipe& recipe, int rank, const cpu_list& 
         const bool here =
             code == ENOENT && program.find('/') == std::string::npos && access(program.c_str(), X_OK) == 0;
         throw cannot_execute(concat("cannot run ", program, ": ", detail::errno_text(code),
-                                    here ? "; did you mean ./" + program + "?" : ""),
+                                    here ? "; did you mean " + detail::shell_word("./" + program) + "?" : ""),
                              code == ENOENT ? 127 : 126);
     }
 }

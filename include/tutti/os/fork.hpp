@@ -1,13 +1,16 @@
 // A forked child, such as a data loader's worker, has a copy of every object and descriptor but is no rank. It must
-// not speak for the rank, nor keep the rank's sockets open and so hide its death. A fork concerns the whole process,
-// which makes this the library's only global state.
+// not speak for the rank, write into its buffers, nor keep its sockets open and so hide its death. A fork concerns the
+// whole process, which makes this the library's only global state.
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "tutti/core/error.hpp"
@@ -15,58 +18,78 @@
 
 namespace tutti::detail {
 
+class kept_from_children;
+
+/// Under hidden visibility the program and each shared library have one of their own. So an object points to that of
+/// the code which made it, whichever code then uses it.
+struct fork_state {
+    std::atomic<unsigned> generation = 0;
+    std::mutex mutex;
+    kept_from_children* first = nullptr;
+
+    static fork_state& get();
+};
+
 /// Tells the process that made an object from its forked children, without a system call.
 class fork_guard {
 public:
-    [[nodiscard]] bool forked() const { return generation != made_in_; }
+    [[nodiscard]] bool forked() const { return *generation_ != made_in_; }
 
     void require_same_process() const {
         if (forked()) fail("a forked child cannot use its parent's communicator; it may call tutti::init for its own");
     }
 
 private:
-    friend class closed_on_fork;
-    static inline std::atomic<unsigned> generation = 0;
-    unsigned made_in_ = generation;
+    const std::atomic<unsigned>* generation_ = &fork_state::get().generation;
+    unsigned made_in_ = *generation_;
 };
 
-/// While it lives, a forked child closes these descriptors, and `fork_guard` works. The owners of the descriptors
-/// must not be destroyed in the child.
-class closed_on_fork {
+/// While it lives, a forked child closes these descriptors, and can only read these pages. The owners of the
+/// descriptors must not be destroyed in the child.
+class kept_from_children {
 public:
-    [[gnu::cold]] explicit closed_on_fork(lean_vector<int> fds) : fds_(std::move(fds)) {
-        [[maybe_unused]] static const int installed =
-            pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, in_child);
-        const std::lock_guard lock(mutex);
-        next_ = std::exchange(first, this);
+    [[gnu::cold]] explicit kept_from_children(lean_vector<int> fds, std::span<std::byte> pages = {})
+        : fds_(std::move(fds)), pages_(pages) {
+        const std::lock_guard lock(state_->mutex);
+        next_ = std::exchange(state_->first, this);
     }
 
-    closed_on_fork(const closed_on_fork&) = delete;
-    closed_on_fork& operator=(const closed_on_fork&) = delete;
+    kept_from_children(const kept_from_children&) = delete;
+    kept_from_children& operator=(const kept_from_children&) = delete;
 
-    ~closed_on_fork() {
-        const std::lock_guard lock(mutex);
-        closed_on_fork** link = &first;
+    ~kept_from_children() {
+        const std::lock_guard lock(state_->mutex);
+        kept_from_children** link = &state_->first;
         while (*link != nullptr && *link != this) link = &(*link)->next_;
         if (*link != nullptr) *link = next_;
     }
 
-private:
     /// close, never shutdown, which would cut the parent's connection too.
-    static void in_child() {
-        ++fork_guard::generation;
-        for (closed_on_fork* each = first; each != nullptr; each = each->next_) {
+    static void withhold_all(fork_state& state) {
+        for (const kept_from_children* each = std::exchange(state.first, nullptr); each != nullptr;
+             each = each->next_) {
             for (const int fd : each->fds_) close(fd);
+            mprotect(each->pages_.data(), each->pages_.size(), PROT_READ);
         }
-        first = nullptr;
-        mutex.unlock();
     }
 
-    static inline std::mutex mutex;
-    static inline closed_on_fork* first = nullptr;
-
+private:
+    fork_state* state_ = &fork_state::get();
     lean_vector<int> fds_;
-    closed_on_fork* next_ = nullptr;
+    std::span<std::byte> pages_;
+    kept_from_children* next_ = nullptr;
 };
+
+inline fork_state& fork_state::get() {
+    static fork_state state;
+    const auto in_child = [] {
+        ++state.generation;
+        kept_from_children::withhold_all(state);
+        state.mutex.unlock();
+    };
+    [[maybe_unused]] static const int installed =
+        pthread_atfork([] { state.mutex.lock(); }, [] { state.mutex.unlock(); }, in_child);
+    return state;
+}
 
 }  // namespace tutti::detail

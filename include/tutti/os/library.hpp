@@ -1,7 +1,8 @@
-// Shared libraries that are used if they are there.
+// Shared libraries: those that are used if they are there, and the one that this code may be part of.
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 
 namespace tutti::detail {
 
@@ -9,6 +10,8 @@ namespace tutti::detail {
 // is found.
 [[gnu::weakref("dlopen")]] static void* weak_dlopen(const char* name, int flags);
 [[gnu::weakref("dlsym"), maybe_unused]] static void* weak_dlsym(void* handle, const char* name);
+[[gnu::weakref("dladdr1"), maybe_unused]] static int weak_dladdr1(const void* address, Dl_info* info, void** more,
+                                                                  int flags);
 
 /// It stays loaded for good: drivers leave threads and exit handlers behind, which would then point at nothing.
 class library {
@@ -29,5 +32,14 @@ public:
 private:
     void* handle_ = nullptr;
 };
+
+/// A communicator keeps pointers to the code and the constants of each library that has made a call on it, and may run
+/// a thread there. So `dlclose` must not unload such a library. Being hidden, this is set in each as it loads.
+[[gnu::visibility("hidden")]] inline const bool stays_loaded = [] {
+    Dl_info info{};
+    void* map = nullptr;
+    return weak_dladdr1 != nullptr && weak_dladdr1(&stays_loaded, &info, &map, RTLD_DL_LINKMAP) != 0 &&
+           library(static_cast<link_map*>(map)->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}();
 
 }  // namespace tutti::detail

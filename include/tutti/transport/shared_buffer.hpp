@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -11,7 +11,7 @@
 namespace tutti {
 
 /// What `allocate` returns: a contiguous range, zeroed and aligned to a page, that the other ranks of the host read
-/// in place. Each rank frees its own when it likes, before or after the communicator.
+/// in place. Each rank frees its own when it likes, before or after the communicator. A forked child can only read it.
 template <class T>
 class shared_buffer {
 public:
@@ -20,7 +20,9 @@ public:
     shared_buffer() = default;
 
     explicit shared_buffer(const detail::shm_allocation& memory)
-        : memory_(memory), elements_(reinterpret_cast<T*>(memory.data().data()), memory.data().size() / sizeof(T)) {}
+        : memory_(memory),
+          elements_(reinterpret_cast<T*>(memory.data().data()), memory.data().size() / sizeof(T)),
+          guarded_(std::make_unique<detail::kept_from_children>(detail::lean_vector<int>(), memory.data())) {}
 
     shared_buffer(shared_buffer&& other) noexcept { swap(other); }
 
@@ -48,11 +50,13 @@ private:
     void swap(shared_buffer& other) noexcept {
         std::swap(memory_, other.memory_);
         std::swap(elements_, other.elements_);
+        std::swap(guarded_, other.guarded_);
         std::swap(process_, other.process_);
     }
 
     detail::shm_allocation memory_;
     std::span<T> elements_;
+    std::unique_ptr<detail::kept_from_children> guarded_;
     detail::fork_guard process_;
 };
 

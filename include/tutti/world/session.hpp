@@ -132,7 +132,7 @@ private:
     lean_vector<std::unique_ptr<tcp_connection>> connections_;
     lean_vector<std::atomic<bool>> forgiven_;
     monitor control_;
-    closed_on_fork kept_from_children_;  // last, so that it goes before the sockets do
+    kept_from_children kept_from_children_;  // last, so that it goes before the sockets do
 };
 
 }  // namespace tutti::detail
