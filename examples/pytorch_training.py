@@ -26,9 +26,8 @@ def draw(count: int, random: torch.Generator, device: torch.device) -> tuple[tor
 
 
 def train(average_every: int | None, device: torch.device) -> float:
-    torch.manual_seed(0)  # so that every host starts from the same weights
     network = nn.Sequential(nn.Linear(FEATURES, 64), nn.ReLU(), nn.Linear(64, CLASSES)).to(device)
-    averager = tutti.ParameterAverager(world=average_every) if average_every is not None else None
+    averager = tutti.ParameterAverager(network, world=average_every) if average_every is not None else None
     model = nn.parallel.DistributedDataParallel(network, process_group=tutti.host_group() if averager else None)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 

@@ -3,9 +3,11 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <utility>
 
 #include "errors.hpp"
+#include "interpreter.hpp"
 #include "sparse.hpp"
 #include "timeout.hpp"
 
@@ -48,7 +50,9 @@ backend::backend(std::shared_ptr<group> ranks, std::chrono::milliseconds timeout
 backend::~backend() {
     try {
         group_->close(group::patience_at_exit);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the group is closed all the same
+    } catch (const std::exception& failure) {
+        static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
+        forbid_successful_exit();
     }
 }
 

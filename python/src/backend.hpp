@@ -49,7 +49,10 @@ public:
     void startCoalescing() override { group_->begin_batch(); }
     work_handle endCoalescing() override;
 
-    void abort() override { group_->give_up("called abort()"); }
+    void abort() override {
+        group_->host().has_reported_failure = true;
+        group_->give_up("called abort()");
+    }
     void shutdown() override;
 
     work_handle allreduce(tensors& data, const c10d::AllreduceOptions& options) override;

@@ -7,6 +7,8 @@
 #include <functional>
 #include <utility>
 
+#include "integer_mean.hpp"
+
 namespace tutti::pytorch {
 
 blocks collectives::one_each(const std::vector<at::Tensor>& tensors) const {
@@ -56,9 +58,8 @@ void collectives::all_reduce(at::TensorList tensors, const c10d::ReduceOp& op) c
         if (first.device() != job_->device) job_->require_alike(first, job_->inputs.front());
         job_->require_alike(pack, first);
         const reduction how = reduction_for(op, first);
-        const bytes data = job_->lay_out(pack, access::update, how.factor);
-        add({.kind = call_kind::all_reduce, .op = how.op, .in = data, .out = data}, first);
-        divide_afterwards(how, pack);
+        const bytes data = job_->lay_out(pack, access::update, how.by);
+        add({.kind = call_kind::all_reduce, .op = how.op, .in = data, .out = data}, first, how.by);
         tensors = tensors.slice(count);
     }
 }
@@ -66,9 +67,8 @@ void collectives::all_reduce(at::TensorList tensors, const c10d::ReduceOp& op) c
 void collectives::reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::int64_t root) const {
     job_->require_alike(tensor, tensor);
     const reduction how = reduction_for(op, tensor);
-    const bytes data = job_->lay_out(tensor, root == rank_ ? access::update : access::read, how.factor);
-    add({.kind = call_kind::reduce, .op = how.op, .root = rank_named(root), .in = data, .out = data}, tensor);
-    if (root == rank_) divide_afterwards(how, tensor);
+    const bytes data = job_->lay_out(tensor, root == rank_ ? access::update : access::read, how.by);
+    add({.kind = call_kind::reduce, .op = how.op, .root = rank_named(root), .in = data, .out = data}, tensor, how.by);
 }
 
 void collectives::reduce_scatter(const blocks& in, const at::Tensor& out, const c10d::ReduceOp& op) const {
@@ -79,12 +79,11 @@ void collectives::reduce_scatter(const blocks& in, const at::Tensor& out, const 
          {},
          how.op,
          0,
-         job_->lay_out(in.tensors, access::read, how.factor),
-         job_->lay_out(out, access::write),
+         job_->lay_out(in.tensors, access::read, how.by),
+         job_->lay_out(out, access::write, {.divisor = how.by.divisor}),
          in.counts,
          in.counts},
-        out);
-    divide_afterwards(how, out);
+        out, how.by);
 }
 
 void collectives::broadcast(const at::Tensor& tensor, std::int64_t root) const {
@@ -161,7 +160,6 @@ void collectives::recv(const at::Tensor& tensor, int from) const {
     add({.kind = call_kind::recv, .root = rank_named(from), .in = data, .out = data}, tensor);
 }
 
-/// A mean of integers is their sum, divided towards zero, as with NCCL.
 collectives::reduction collectives::reduction_for(const c10d::ReduceOp& op, const at::Tensor& model) const {
     using enum operation;
     constexpr std::array<std::pair<const char*, operation>, 9> by_number{{{"SUM", sum},
@@ -177,24 +175,17 @@ collectives::reduction collectives::reduction_for(const c10d::ReduceOp& op, cons
     const auto [name, own] = by_number[op.op_];
     reduction how{own};
     const at::ScalarType type = model.scalar_type();
-    if (own == avg && at::isIntegralType(type, false)) how = {.op = sum, .divides = true};
+    if (own == avg && at::isIntegralType(type, false)) how = {sum, {.divisor = size_}};
     const bool scales = op.op_ == c10d::ReduceOp::PREMUL_SUM;
     if (!can_reduce(element_for(type), how.op) || (scales && at::isIntegralType(type, true)))
         job_->refuse("ReduceOp.", name, " is not defined on tensors of type ", c10::toString(type));
     if (scales) {
         const auto* given = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
         if (given == nullptr) job_->refuse("ReduceOp.PREMUL_SUM has no factor");
-        how.factor = given->tensor_factor.defined() ? given->tensor_factor.reshape({})
-                                                    : at::scalar_tensor(given->double_factor, at::kDouble);
+        how.by.factor = given->tensor_factor.defined() ? given->tensor_factor.reshape({})
+                                                       : at::scalar_tensor(given->double_factor, at::kDouble);
     }
     return how;
-}
-
-void collectives::divide_afterwards(const reduction& how, at::TensorList results) const {
-    if (!how.divides) return;
-    job_->afterwards.emplace_back([sums = results.vec(), ranks = size_] {
-        for (const at::Tensor& each : sums) each.div_(ranks, "trunc");
-    });
 }
 
 int collectives::rank_named(std::int64_t rank) const {
@@ -209,8 +200,11 @@ std::vector<std::size_t> collectives::counts_of(const blocks& all) const {
     return equal;
 }
 
-void collectives::add(transfer next, const at::Tensor& model) const {
-    next.type = element_for(model.scalar_type());
+void collectives::add(transfer next, const at::Tensor& model, const scaling& by) const {
+    next.type = by.divisor == 0 ? element_for(model.scalar_type()) : element::int64;
+    if (by.divisor != 0 || next.type == element::opaque) next.label = c10::toString(model.scalar_type());
+    for (std::size_t i = 0; i < next.in_counts.size() && by.divisor != 0; ++i)
+        next.in_counts[i] = next.out_counts[i] *= integer_mean::words;
     job_->add(std::move(next), rank_, size_);
 }
 

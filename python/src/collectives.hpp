@@ -44,15 +44,13 @@ private:
     /// What tutti does for one of PyTorch's operators, and what is left to do around it.
     struct reduction {
         operation op;
-        at::Tensor factor{};
-        bool divides = false;
+        scaling by{};
     };
 
     [[nodiscard]] reduction reduction_for(const c10d::ReduceOp& op, const at::Tensor& model) const;
-    void divide_afterwards(const reduction& how, at::TensorList results) const;
     [[nodiscard]] int rank_named(std::int64_t rank) const;
     [[nodiscard]] std::vector<std::size_t> counts_of(const blocks& all) const;
-    void add(transfer next, const at::Tensor& model) const;
+    void add(transfer next, const at::Tensor& model, const scaling& by = {}) const;
 
     job* job_;
     int rank_;

@@ -62,7 +62,8 @@ c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int pe
     for (const job& each : jobs) {
         // Else the allocator could hand their memory out again as soon as Python lets go of them.
         for (const at::Tensor& used : each.held) {
-            if (beside && used.numel() > 0) devices.recordDataPtrOnStream(used.storage().data_ptr(), stream);
+            if (beside && used.numel() > 0 && !used.is_cpu())
+                devices.recordDataPtrOnStream(used.storage().data_ptr(), stream);
         }
         each.fill_buffers();
     }

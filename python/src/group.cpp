@@ -88,6 +88,7 @@ void group::close_all() {
         }
     }
     finisher::drain();
+    if (failure) forbid_successful_exit();
     if (interruption || failure) std::rethrow_exception(for_pytorch(interruption ? interruption : failure, ""));
 }
 
@@ -118,8 +119,9 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
     for (const transfer& each : work->transfers()) {
         try {
             if (!refusal)
-                host_->start(each, [it = work.get()](const auto& failure) { it->end_part(failure); }, timeout, waits);
-
+                host_->start(
+                    each, [it = work.get()](const auto& failure) { it->end_part(failure); }, timeout, waits,
+                    work->take_late_steps());
         } catch (const std::exception& cause) {
             refusal = std::current_exception();
             if (&each != work->transfers().data())
@@ -139,14 +141,15 @@ work_handle group::post(job message, int peer, int tag) {
         return c10::make_intrusive<batched_work>(host_->rank(), within);
     }
     host_->require_usable();
+    const at::ScalarType type = message.inputs.front().scalar_type();
     const c10::intrusive_ptr<host_work> work = host_work::open(std::move(message), host_, footnote_);
     const transfer& only = work->transfers().front();
     try {
         if (only.kind == call_kind::send) {
-            mail_.send(only.in, peer, tag, host_->timeout,
+            mail_.send(only.in, type, peer, tag, host_->timeout,
                        [it = work.get()](const auto& failure) { it->end_part(failure); });
         } else {
-            mail_.receive(only.out, peer, tag, host_->timeout,
+            mail_.receive(only.out, type, peer, tag, host_->timeout,
                           [it = work.get()](int sender, const auto& failure) { it->end_part(failure, sender); });
         }
     } catch (...) {
@@ -195,7 +198,8 @@ void group::give_up(std::string_view deed) {
 
 void group::close(duration patience) {
     if (host_->in_forked_child() || closed_.exchange(true)) return;
-    const deadline limit(is_in_trouble() ? std::chrono::seconds(1) : patience);
+    const bool in_trouble = is_in_trouble();
+    const deadline limit(in_trouble ? std::chrono::seconds(1) : patience);
     const without_gil others_go_on;
     heed_ctrl_c();
     std::exception_ptr failure;
@@ -212,6 +216,7 @@ void group::close(duration patience) {
     host_->close();
     mail_.close();
     finisher::tidy_up();
+    if (!failure && !in_trouble && !host_->has_reported_failure) failure = host_->undelivered();
     if (failure) std::rethrow_exception(failure);
 }
 

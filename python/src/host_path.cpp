@@ -14,7 +14,8 @@ host_path::host_path(communicator ranks)
 
       ranks_(std::make_shared<communicator>(std::move(ranks))) {}
 
-void host_path::start(const transfer& wanted, ending at_end, std::optional<duration> limit, bool awaited_at_once) {
+void host_path::start(const transfer& wanted, ending at_end, std::optional<duration> limit, bool awaited_at_once,
+                      std::function<void()> at_start) {
     with_door([&](auto& door) {
         detail::native_engine& engine = door.group();
         detail::call made = call_for(wanted);
@@ -25,13 +26,14 @@ void host_path::start(const transfer& wanted, ending at_end, std::optional<durat
 
         const int owed = wanted.kind == call_kind::recv ? 0 : 1;
         const auto count = [this, owed](int calls) { owed_ += calls * owed, under_way_ += calls; };
-        const auto end = [count, at_end = std::move(at_end)](const std::exception_ptr& failure) {
+        const auto end = [this, owed, count, at_end = std::move(at_end)](const std::exception_ptr& failure) {
+            if (failure && owed != 0 && !undelivered_) undelivered_ = failure;
             at_end(failure);
             count(-1);
         };
         count(1);
         try {
-            engine.start(made, {.at_end = end, .awaited_at_once = awaited_at_once});
+            engine.start(made, {.at_start = std::move(at_start), .at_end = end, .awaited_at_once = awaited_at_once});
         } catch (...) {
             count(-1);
             throw;
@@ -44,7 +46,7 @@ void host_path::run(const transfer& wanted) {
     std::atomic<bool> ended = false;
     start(wanted, [&](const std::exception_ptr& how) { failure = how, ended = true; }, {}, true);
     await([&] { return ended.load(); });
-    if (failure) std::rethrow_exception(failure);
+    if (failure) report(failure);
 }
 
 bool host_path::await(const std::function<bool()>& finished, const deadline& limit) {
@@ -55,6 +57,7 @@ bool host_path::await(const std::function<bool()>& finished, const deadline& lim
         try {
             run_signal_handlers();
         } catch (...) {
+            has_reported_failure = true;
             // The ranks are out of step now, and the caller may be about to free the buffers.
             give_up("was interrupted by a signal");
             while (!help(finished, deadline(std::chrono::milliseconds(1)))) {}
@@ -81,7 +84,10 @@ void host_path::give_up(std::string_view deed) {
 }
 
 void host_path::settle(const deadline& patience) {
-    if (owed_ > 0 && !await([&] { return owed_ == 0; }, patience)) give_up(left_unfinished);
+    const auto settled = [&] { return owed_ == 0; };
+    if (settled() || await(settled, patience)) return;
+    give_up(left_unfinished);
+    await(settled);
 }
 
 void host_path::close() {

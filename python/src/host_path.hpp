@@ -32,7 +32,8 @@ public:
     [[nodiscard]] bool in_forked_child() const { return process_.forked(); }
 
     /// Either throws, or has `at_end` called later. The timeout is the group's unless one is given.
-    void start(const transfer& wanted, ending at_end, std::optional<duration> limit = {}, bool awaited_at_once = false);
+    void start(const transfer& wanted, ending at_end, std::optional<duration> limit = {}, bool awaited_at_once = false,
+               std::function<void()> at_start = {});
 
     /// Works on the calls until `finished()`, which an ending must bring about, or the time is up, and returns which.
     /// If a signal handler raises an exception, the group fails, and this throws it once `finished()`.
@@ -52,7 +53,15 @@ public:
 
     /// Throws in a forked child, and once the group has failed or is closed.
     void require_usable() {
-        with_door([](auto& door) { door.group().books().throw_if_failed(); });
+        with_door([&](auto& door) {
+            if (door.group().books().failed()) has_reported_failure = true;
+            door.group().books().throw_if_failed();
+        });
+    }
+
+    [[noreturn]] void report(const std::exception_ptr& failure) {
+        has_reported_failure = true;
+        std::rethrow_exception(failure);
     }
 
     /// Fails the group here and on the ranks that need this one. `deed` follows this rank's name.
@@ -66,7 +75,11 @@ public:
     /// Drops the calls that are left, and leaves the group. Later calls throw.
     void close();
 
+    /// Once closed: why a collective or a send has failed, if one has.
+    [[nodiscard]] std::exception_ptr undelivered() const { return undelivered_; }
+
     std::atomic<duration> timeout;
+    std::atomic<bool> has_reported_failure = false;  ///< to the program
 
 private:
     bool help(const std::function<bool()>& finished, const deadline& limit);
@@ -77,7 +90,8 @@ private:
     std::mutex mutex_;
     std::shared_ptr<communicator> ranks_;  // a thread that waits holds it too
     std::atomic<int> under_way_ = 0;
-    std::atomic<int> owed_ = 0;  // those of them that other ranks count on
+    std::atomic<int> owed_ = 0;       // those of them that other ranks count on
+    std::exception_ptr undelivered_;  // the driver's own
 };
 
 }  // namespace tutti::pytorch

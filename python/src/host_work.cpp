@@ -10,13 +10,62 @@
 
 namespace tutti::pytorch {
 
+struct host_work::unfinished_works {
+    std::mutex mutex;
+    std::list<host_work*> works;
+    detail::fork_guard process;
+};
+
+/// Never destroyed, since a call may outlast every static object. A forked child starts another.
+host_work::unfinished_works& host_work::unfinished() {
+    static std::atomic<unfinished_works*> current = new unfinished_works;
+    if (current.load()->process.forked()) current = new unfinished_works;
+    return *current;
+}
+
 c10::intrusive_ptr<host_work> host_work::open(job what, std::shared_ptr<host_path> path, const std::string& footnote) {
     finisher::tidy_up();
-    what.fill_buffers();
     auto work = c10::make_intrusive<host_work>(std::move(what), std::move(path), footnote);
+    job& own = work->job_;
+    if (follow(own.touched, work->queue())) {
+        work->late_steps_ = [&own] { own.fill_buffers(); };
+    } else {
+        own.fill_buffers();
+    }
     work->self_ = std::make_shared<c10::intrusive_ptr<host_work>>(work);
+    {
+        unfinished_works& all = unfinished();
+        const std::lock_guard lock(all.mutex);
+        work->place_ = all.works.insert(all.works.end(), work.get());
+    }
     if (work->parts_left_ == 0) work->conclude();
     return work;
+}
+
+bool host_work::follow(const footprint& touched, const host_path* queue) {
+    bool is_queued = false;
+    std::vector<c10::intrusive_ptr<host_work>> earlier;
+    {
+        unfinished_works& all = unfinished();
+        const std::lock_guard lock(all.mutex);
+        for (const host_work* each : all.works) {
+            if (!each->job_.touched.conflicts_with(touched)) continue;
+            if (queue != nullptr && each->queue() == queue) {
+                is_queued = true;
+            } else {
+                earlier.push_back(*each->self_);
+            }
+        }
+    }
+    for (const c10::intrusive_ptr<host_work>& each : earlier) {
+        each->path_->await([&] { return each->ended_.load(); });
+        if (each->failure_) each->path_->report(each->failure_);
+    }
+    return is_queued;
+}
+
+const host_path* host_work::queue() const {
+    return job_.transfers.empty() || detail::is_pair(job_.transfers.front().kind) ? nullptr : path_.get();
 }
 
 host_work::host_work(job what, std::shared_ptr<host_path> path, std::string footnote)
@@ -54,6 +103,11 @@ bool host_work::isCompleted() {
 
 void host_work::conclude() noexcept {
     if (!job_.stream) deliver();
+    {
+        unfinished_works& all = unfinished();
+        const std::lock_guard lock(all.mutex);
+        all.works.erase(place_);
+    }
     std::unique_lock lock(mutex_);
     const bool has_future = future_.defined();
     auto self = std::move(self_);
@@ -83,7 +137,7 @@ bool host_work::wait(std::chrono::milliseconds timeout) {
         future->wait();
     }
     finisher::tidy_up();
-    if (failure_) std::rethrow_exception(failure_);
+    if (failure_) path_->report(failure_);
     return true;
 }
 
@@ -107,6 +161,7 @@ c10::intrusive_ptr<c10::ivalue::Future> host_work::getFuture() {
 void host_work::complete_future() {
     if (future_claimed_.exchange(true)) return;
     deliver();
+    if (failure_) path_->has_reported_failure = true;
     failure_ ? future_->setError(failure_) : future_->markCompleted(c10::IValue(job_.results));
 }
 

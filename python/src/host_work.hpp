@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,9 +18,18 @@ namespace tutti::pytorch {
 class host_work final : public c10d::Work {
 public:
     /// It ends once `end_part` has been called for each of the job's transfers, and keeps itself alive until then.
+    /// It comes after every unfinished job that it conflicts with. The collectives of one group queue up anyhow, and
+    /// for any other job this waits.
     static c10::intrusive_ptr<host_work> open(job what, std::shared_ptr<host_path> path, const std::string& footnote);
 
+    /// Waits for the jobs that conflict with `touched`, but for the collectives of `queue`. Returns whether one of
+    /// those does.
+    static bool follow(const footprint& touched, const host_path* queue = nullptr);
+
     host_work(job what, std::shared_ptr<host_path> path, std::string footnote);
+
+    /// For `at_start` of the first transfer: it fills the buffers, if their data is still to come from a collective.
+    std::function<void()> take_late_steps() { return std::exchange(late_steps_, nullptr); }
 
     [[nodiscard]] const std::vector<transfer>& transfers() const { return job_.transfers; }
 
@@ -34,6 +45,12 @@ public:
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
 private:
+    struct unfinished_works;
+    static unfinished_works& unfinished();
+
+    /// The group whose queue of collectives it is in. Null for a message.
+    [[nodiscard]] const host_path* queue() const;
+
     void conclude() noexcept;
 
     /// Puts the results in place, once. A copy to a GPU waits for a stream, so it is left to whoever asks for them.
@@ -45,6 +62,8 @@ private:
     job job_;
     std::shared_ptr<host_path> path_;
     std::string footnote_;
+    std::function<void()> late_steps_;
+    std::list<host_work*>::iterator place_;  // among the unfinished
     std::atomic<std::size_t> parts_left_;
     std::atomic<int> sender_ = -1;
     std::atomic<bool> ended_ = false;

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 
 namespace tutti::pytorch {
 
@@ -41,6 +43,14 @@ bool is_in_trouble() {
     const py::object handled = py::tuple(sys.attr("exc_info")())[1];
     if (py::isinstance(handled, PyExc_SystemExit)) return py::bool_(py::object(handled.attr("code")));
     return !handled.is_none();
+}
+
+void forbid_successful_exit() {
+    const auto fail = [](int status, void*) {
+        static_cast<void>(std::fflush(nullptr));
+        if (status == 0) _exit(1);
+    };
+    on_exit(fail, nullptr);
 }
 
 bool ctrl_c_raises() {

@@ -22,6 +22,9 @@ void run_signal_handlers();
 /// exception other than a successful exit, or the program is ending over one.
 bool is_in_trouble();
 
+/// Turns an exit status of 0 into 1, for an error that cannot be raised: Python only prints what `atexit` meets.
+void forbid_successful_exit();
+
 /// Whether Ctrl-C raises KeyboardInterrupt, as it does unless the program has its own handler.
 bool ctrl_c_raises();
 

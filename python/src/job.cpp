@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "integer_mean.hpp"
 #include "tutti/core/buffer.hpp"
 
 namespace tutti::pytorch {
@@ -79,9 +80,11 @@ std::size_t elements_in(const at::Tensor& tensor) {
     return tensor.nbytes() / detail::size_of(element_for(tensor.scalar_type()));
 }
 
-bytes job::lay_out(at::TensorList parts, access how, const at::Tensor& factor) {
+bytes job::lay_out(at::TensorList parts, access how, const scaling& by) {
     held.insert(held.end(), parts.begin(), parts.end());
-    if (const std::optional<bytes> own = own_memory(parts, device); own && !factor.defined()) return *own;
+    touched.add(parts, how);
+    if (const std::optional<bytes> own = own_memory(parts, device); own && !by.factor.defined() && by.divisor == 0)
+        return *own;
 
     std::int64_t count = 0;
     for (const at::Tensor& part : parts) {
@@ -89,20 +92,25 @@ bytes job::lay_out(at::TensorList parts, access how, const at::Tensor& factor) {
             refuse("an output's elements share memory, as after expand(). Pass a clone of it.");
         count += part.numel();
     }
-    const at::Tensor flat = held.emplace_back(at::empty({count}, at::dtype(parts.front().dtype()).device(device)));
-    if (factor.defined() && !factor.is_cpu()) held.push_back(factor);
+    const at::ScalarType own_type = parts.front().scalar_type();
+    const at::Tensor data = held.emplace_back(by.divisor == 0 ? at::empty({count}, at::dtype(own_type).device(device))
+                                                              : integer_mean::make_room(count, device));
+    const at::Tensor flat = by.divisor == 0 ? data : data.select(1, 0);
+    if (by.factor.defined()) touched.add(held.emplace_back(by.factor), access::read);
     if (how != access::write) {
-        beforehand.emplace_back([parts = parts.vec(), flat, factor] {
+        beforehand.emplace_back([=, parts = parts.vec()] {
             for_each_place(parts, flat, [](auto& part, const auto& place) { place.copy_(part); });
-            if (factor.defined()) flat.mul_(factor);
+            if (by.factor.defined()) flat.mul_(by.factor);
+            if (by.divisor != 0) integer_mean::split(data, own_type, by.divisor);
         });
     }
     if (how != access::read) {
-        afterwards.emplace_back([parts = parts.vec(), flat] {
+        afterwards.emplace_back([=, parts = parts.vec()] {
+            if (by.divisor != 0) integer_mean::join(data, own_type, by.divisor);
             for_each_place(parts, flat, [](auto& part, const auto& place) { part.copy_(place); });
         });
     }
-    return memory_of(flat);
+    return memory_of(data);
 }
 
 void job::add(transfer next, int rank, int size) {

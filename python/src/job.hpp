@@ -9,12 +9,17 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
+#include "footprint.hpp"
 #include "transfer.hpp"
 #include "tutti/core/error.hpp"
 
 namespace tutti::pytorch {
 
-enum class access : std::uint8_t { read, write, update };
+/// What turns tensors into the data of a sum, where that is more than a copy.
+struct scaling {
+    at::Tensor factor{};  ///< multiplies what is read
+    int divisor = 0;      ///< of a mean of integers, which travel as in `integer_mean.hpp`
+};
 
 /// Opaque for a type that can only be moved.
 element element_for(at::ScalarType type);
@@ -31,13 +36,14 @@ struct job {
 
     std::vector<transfer> transfers{};
     std::vector<at::Tensor> held{};
+    footprint touched{};
     std::vector<std::function<void()>> beforehand{};
     std::vector<std::function<void()>> afterwards{};
     std::optional<c10::Stream> stream{};  ///< the caller's, where the buffers are on the host and the tensors are not
 
     /// The elements of `parts`, end to end and each in its logical order. That is their own memory if they lie so, and
-    /// else a copy, which is filled beforehand or emptied afterwards. `factor`, if given, multiplies what is read.
-    bytes lay_out(at::TensorList parts, access how, const at::Tensor& factor = {});
+    /// else a copy, which is filled beforehand or emptied afterwards.
+    bytes lay_out(at::TensorList parts, access how, const scaling& by = {});
 
     /// Adds a transfer. Its input is copied first if it overlaps the output in a way that tutti would refuse.
     void add(transfer next, int rank, int size);

@@ -51,9 +51,9 @@ void mail::take(int from, bytes room, duration timeout, Step then) {
     ++sender.receives;
 }
 
-void mail::send(bytes data, int to, std::int64_t tag, duration timeout, ending at_end) {
+void mail::send(bytes data, c10::ScalarType type, int to, std::int64_t tag, duration timeout, ending at_end) {
     path_->require_usable();
-    const auto label = std::make_shared<header>(header{tag, data.size()});
+    const auto label = std::make_shared<header>(header{tag, data.size(), static_cast<std::int64_t>(type)});
     const std::lock_guard lock(mutex_);
     path_->start(
         message(call_kind::send, std::as_writable_bytes(std::span(label.get(), 1)), to),
@@ -61,15 +61,15 @@ void mail::send(bytes data, int to, std::int64_t tag, duration timeout, ending a
     path_->start(message(call_kind::send, data, to), std::move(at_end), timeout);
 }
 
-void mail::receive(bytes room, int from, std::int64_t tag, duration timeout, receipt at_end) {
+void mail::receive(bytes room, c10::ScalarType type, int from, std::int64_t tag, duration timeout, receipt at_end) {
     path_->require_usable();
     locked([&](receipts& due) {
-        const wish& asked = wishes_.emplace_back(wish{room, from, tag, std::move(at_end), {timeout}});
+        const wish& asked = wishes_.emplace_back(wish{room, type, from, tag, std::move(at_end), {timeout}});
         const auto held = std::find_if(letters_.begin(), letters_.end(), [&](const letter& each) {
-            return !each.claim && asked.fits(each.from, each.tag);
+            return !each.claim && asked.fits(each.from, each.about.tag);
         });
         if (held != letters_.end()) {
-            require_same_length(asked, held->from, held->content.size());
+            require_alike(asked, held->from, held->about);
             held->claim = asked;
             wishes_.pop_back();
             if (held->whole) hand_over(held, nullptr, due);
@@ -106,18 +106,18 @@ void mail::listen(int from, duration timeout) {
 
 /// Receives what the header just read stands for.
 void mail::route(int from) {
-    const auto [tag, length] = peers_[static_cast<std::size_t>(from)].next;
-    const auto asked = std::find_if(wishes_.begin(), wishes_.end(),
-                                    [from, its = tag](const wish& each) { return each.fits(from, its); });
+    const header sent = peers_[static_cast<std::size_t>(from)].next;
+    const auto asked =
+        std::find_if(wishes_.begin(), wishes_.end(), [&](const wish& each) { return each.fits(from, sent.tag); });
     if (asked != wishes_.end()) {
-        require_same_length(*asked, from, length);
+        require_alike(*asked, from, sent);
         take(from, asked->room, asked->clock.timeout,
              [from, at_end = asked->at_end](const std::exception_ptr& failure, receipts& due) {
                  due.emplace_back([from, at_end, failure] { at_end(from, failure); });
              });
         wishes_.erase(asked);
     } else {
-        const auto held = letters_.insert(letters_.end(), {from, tag, std::vector<std::byte>(length)});
+        const auto held = letters_.insert(letters_.end(), {from, sent, std::vector<std::byte>(sent.length)});
         take(from, held->content, path_->timeout, [this, held](const std::exception_ptr& failure, receipts& due) {
             held->whole = true;
             if (held->claim || failure) hand_over(held, failure, due);
@@ -128,14 +128,19 @@ void mail::route(int from) {
     }
 }
 
-void mail::require_same_length(const wish& asked, int from, std::size_t length) {
-    if (asked.room.size() == length) return;
+void mail::require_alike(const wish& asked, int from, const header& sent) {
+    const auto type = static_cast<c10::ScalarType>(sent.type);
+    if (asked.room.size() == sent.length && asked.type == type) return;
+    const auto describe = [&](std::size_t length, c10::ScalarType of) {
+        return concat(length, " bytes", asked.type == type ? "" : concat(" of type ", c10::toString(of)));
+    };
     path_->with_door([&](auto& door) {
         detail::ledger& books = door.group().books();
-        throw books.fail(error(concat(books.links().name({from}), " sent ", length, " bytes with tag ", asked.tag,
-                                      ", but rank ", path_->rank(), " receives them into a tensor of ",
-                                      asked.room.size(), " bytes\nA send and its receive must be of one size."),
-                               {std::max(from, path_->rank())}));
+        throw books.fail(error(
+            concat(books.links().name({from}), " sent ", describe(sent.length, type), " with tag ", asked.tag,
+                   ", but rank ", path_->rank(), " receives them into a tensor of ",
+                   describe(asked.room.size(), asked.type), "\nA send and its receive must be of one size and type."),
+            {std::max(from, path_->rank())}));
     });
 }
 

@@ -1,8 +1,10 @@
 // Tags, and receiving from any rank, over tutti's messages, which have neither.
 //
-// Each message follows a header with its tag and length. A rank reads a peer's next header only while it wants
+// Each message follows a header with its tag, length and type. A rank reads a peer's next header only while it wants
 // something that the peer might send, and sets a message aside if nobody has asked for its tag yet.
 #pragma once
+
+#include <c10/core/ScalarType.h>
 
 #include <condition_variable>
 #include <cstdint>
@@ -26,10 +28,10 @@ public:
     explicit mail(host_path& path) : path_(&path), peers_(static_cast<std::size_t>(path.size())) {}
 
     /// PyTorch's tags are `int`s, which leaves the wider ones to the backend. As `host_path::start`.
-    void send(bytes data, int to, std::int64_t tag, duration timeout, ending at_end);
+    void send(bytes data, c10::ScalarType type, int to, std::int64_t tag, duration timeout, ending at_end);
 
-    /// Messages with one tag from one rank arrive in order. `room` must be as long as the message.
-    void receive(bytes room, int from, std::int64_t tag, duration timeout, receipt at_end);
+    /// Messages with one tag from one rank arrive in order. `room` must have the message's length and type.
+    void receive(bytes room, c10::ScalarType type, int from, std::int64_t tag, duration timeout, receipt at_end);
 
     void close();
 
@@ -37,10 +39,12 @@ private:
     struct header {
         std::int64_t tag;
         std::uint64_t length;
+        std::int64_t type;
     };
 
     struct wish {
         bytes room;
+        c10::ScalarType type;
         int from;
         std::int64_t tag;
         receipt at_end;
@@ -53,7 +57,7 @@ private:
 
     struct letter {
         int from;
-        std::int64_t tag;
+        header about;
         std::vector<std::byte> content;
         bool whole = false;
         std::optional<wish> claim{};
@@ -76,7 +80,7 @@ private:
 
     void listen(int from, duration timeout);
     void route(int from);
-    void require_same_length(const wish& asked, int from, std::size_t length);
+    void require_alike(const wish& asked, int from, const header& sent);
     void hand_over(std::list<letter>::iterator held, const std::exception_ptr& failure, receipts& due);
 
     void scout();

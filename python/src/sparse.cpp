@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "collectives.hpp"
+#include "host_work.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -37,6 +38,8 @@ void all_reduce_sparse(job& into, const at::Tensor& tensor, const c10d::ReduceOp
     const bool averages = op.op_ == c10d::ReduceOp::AVG && !at::isIntegralType(tensor.scalar_type(), true);
     if (op.op_ != c10d::ReduceOp::SUM && !averages)
         into.refuse("a sparse tensor takes only ReduceOp.SUM, or ReduceOp.AVG if it holds floating-point numbers");
+    into.touched.add(tensor, access::update);
+    host_work::follow(into.touched);
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
     const at::Tensor own = tensor.coalesce();
     const std::vector<std::int64_t> entries = count_entries(into, own, ranks);

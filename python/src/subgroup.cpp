@@ -48,9 +48,9 @@ private:
             const auto end = [&, i](const std::exception_ptr& failure) { failures[i] = failure, --left; };
             try {
                 if (kind == call_kind::send) {
-                    post_->send(buffer_of(i), (*ranks_)[i], tag_, timeout_, end);
+                    post_->send(buffer_of(i), c10::kByte, (*ranks_)[i], tag_, timeout_, end);
                 } else {
-                    post_->receive(buffer_of(i), (*ranks_)[i], tag_, timeout_,
+                    post_->receive(buffer_of(i), c10::kByte, (*ranks_)[i], tag_, timeout_,
                                    [end](int, const auto& failure) { end(failure); });
                 }
             } catch (const error&) {
@@ -59,7 +59,7 @@ private:
         }
         parent_->await([&] { return left == 0; });
         for (const std::exception_ptr& failure : failures) {
-            if (failure) std::rethrow_exception(failure);
+            if (failure) parent_->report(failure);
         }
     }
 

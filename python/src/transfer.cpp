@@ -47,6 +47,7 @@ bool can_reduce(element type, operation op) { return kernel_for(type, op) != nul
 detail::call call_for(const transfer& wanted) {
     detail::call made = detail::call_of(wanted.kind, wanted.type, detail::size_of(wanted.type), wanted.op);
     if (detail::reduces(wanted.kind)) made.kernel = kernel_for(wanted.type, wanted.op);
+    made.label = detail::call_label::of(wanted.label);
     return made;
 }
 

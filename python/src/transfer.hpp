@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "tutti/core/envelope.hpp"
@@ -28,6 +29,7 @@ struct transfer {
     bytes out{};
     std::vector<std::size_t> in_counts{};  ///< in elements, for each rank; both are empty where blocks are equal
     std::vector<std::size_t> out_counts{};
+    std::string_view label{};  ///< a literal: the tensors' type, where that is not `type`
 };
 
 /// Whether there is a kernel for it.

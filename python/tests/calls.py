@@ -87,6 +87,23 @@ class Calls:
         self.call(dist.all_reduce, whole, ReduceOp.AVG)
         same(whole, torch.tensor([7 // self.size, -(7 // self.size)]))
 
+    def check_mean_of_large_integers(self):
+        for dtype in [*INTEGERS, torch.uint64]:
+            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+            rows = [[high, low, high - rank, low + rank, high if rank else low, 100] for rank in self.ranks]
+            totals = [sum(column) for column in zip(*rows, strict=True)]
+            means = [abs(total) // self.size * (-1 if total < 0 else 1) for total in totals]
+            data = self.put(torch.tensor(rows[self.rank], dtype=dtype))
+            self.call(dist.all_reduce, data, ReduceOp.AVG)
+            assert data.tolist() == means
+            data = self.put(torch.tensor(rows[self.rank], dtype=dtype))
+            self.call(dist.reduce, data, 0, ReduceOp.AVG)
+            assert data.tolist() == (rows[self.rank] if self.rank else means)
+            blocks = [self.put(torch.tensor(rows[self.rank][: rank + 1], dtype=dtype)) for rank in self.ranks]
+            own = self.put(torch.zeros(self.rank + 1, dtype=dtype))
+            self.call(dist.reduce_scatter, own, blocks, ReduceOp.AVG)
+            assert own.tolist() == means[: self.rank + 1]
+
     def check_premultiplied_sum(self):
         data = self.put(values(self.rank, 6, 2))
         self.call(dist.all_reduce, data, dist._make_nccl_premul_sum(0.5))

@@ -25,6 +25,14 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
+def islands(tmp_path):
+    """GPUs 0 and 2 are joined by NVLink."""
+    path = tmp_path / "matrix"
+    path.write_text("\tGPU0\tGPU1\tGPU2\nGPU0\tX\tPHB\tNV4\nGPU1\tPHB\tX\tPHB\nGPU2\tNV4\tPHB\tX\n")
+    return {"TUTTI_TOPOLOGY": str(path)}
+
+
+@pytest.fixture
 def needs_gpu(request):
     from gpus import count_gpus
 

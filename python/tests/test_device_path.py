@@ -19,14 +19,36 @@ from tutti import _native
 pytestmark = pytest.mark.usefixtures("needs_gpu")
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("nccl", ["all", "off"])
-def test_each_collective_is_right_through_nccl_and_through_the_host(check, nccl):
+def make_each_kind_of_call(check, nccl):
     def body(_rank, gpu):
         for layouts, background in [([plain], False), ([plain, transposed, with_gaps], True)]:
             getattr(Calls(gpu, layouts, background), check)()
 
     on_gpus(3, body, TUTTI_NCCL=nccl)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_each_collective_is_right_through_nccl(check):
+    make_each_kind_of_call(check, "all")
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_each_collective_is_right_through_the_host(check):
+    make_each_kind_of_call(check, "off")
+
+
+def test_a_message_of_another_float8_type_is_an_error():
+    def body(rank, gpu):
+        data = torch.ones(4).to([torch.float8_e4m3fn, torch.float8_e5m2][rank]).to(gpu)
+
+        def pass_it_on():
+            dist.send(data, 1) if rank == 0 else dist.recv(data, 0)
+            dist.barrier()
+
+        with fails("label"):
+            pass_it_on()
+
+    on_gpus(2, body)
 
 
 def test_one_group_takes_tensors_of_both_kinds():
@@ -50,7 +72,7 @@ def late_copy(tensor, gpu):
 @pytest.mark.parametrize("finish", [lambda work: work.wait(), lambda work: work.get_future().wait()])
 def test_a_call_follows_the_stream_that_made_it_and_holds_the_stream_that_waits(finish):
     def body(rank, gpu):
-        dist.all_reduce(torch.ones(1).to(gpu))
+        dist.all_reduce(values(rank, 4, 3).to(gpu).t())  # loading a kernel later would wait out the stall
         with torch.Stream(gpu):
             data = late_copy(values(rank, 4, 3), gpu).t()
             work = dist.all_reduce(data, async_op=True)
@@ -174,6 +196,7 @@ def test_a_failure_on_the_gpus_names_the_rank(fault, message):
             fault()
         with fails(message):
             dist.all_reduce(torch.ones(1 + rank).to(gpu), async_op=True).wait(timedelta(seconds=20))
+            dist.barrier()  # real NCCL may end calls that differ, before the hosts have compared them
 
     on_gpus(2, body, killed=[1] if fault is die else [], GPU_DOUBLE_MISMATCH="hangs")
 

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -328,6 +329,47 @@ def test_a_script_that_fails_exits_though_a_call_is_under_way(tmp_path, how):
     assert done.stdout.count("exit 1\n") == 2, done.stdout
     assert "called back" in done.stdout
     assert "while its calls were unfinished" in done.stdout
+
+
+UNDELIVERED = """
+import os, sys, time, torch, torch.distributed as dist
+dist.init_process_group("tutti", store=dist.FileStore("store", 2), rank=int(sys.argv[1]), world_size=2)
+if dist.get_rank() == 0:
+    dist.isend(torch.ones(20_000_000), 1)
+    open("sent", "w").close()
+    if sys.argv[2] == "destroys":
+        dist.destroy_process_group()
+while dist.get_rank() == 1 and not os.path.exists("ended" if sys.argv[2] == "waits" else "sent"):
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [("waits", "while its calls were unfinished"), ("leaves", "rank 1 .* left"), ("destroys", "rank 1 .* left")],
+)
+def test_a_send_that_cannot_be_delivered_at_the_end_fails_the_sender(tmp_path, how, cause):
+    (tmp_path / "script.py").write_text(UNDELIVERED)
+    sender = f"python script.py 0 {how}; echo the sender exits with $?; touch ended"
+    done = run(f"cd {tmp_path}; python script.py 1 {how} & {sender}; wait", 60)
+    assert "the sender exits with 1\n" in done.stdout
+    assert re.search(cause, done.stdout), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("types", "call"),
+    [
+        ((torch.float8_e4m3fn, torch.float8_e5m2), lambda data: dist.all_gather([data.clone(), data.clone()], data)),
+        ((torch.int8, torch.int32), lambda data: dist.all_reduce(data, dist.ReduceOp.AVG)),
+    ],
+)
+def test_types_that_travel_alike_are_still_told_apart(types, call):
+    def body(rank):
+        meet()
+        with fails('(?s)differs between ranks.*labelled "(Float8_e5m2|Int)"'):
+            call(torch.ones(4).to(types[rank]))
+
+    on_ranks(2, body)
 
 
 def test_a_successful_exit_still_delivers_to_a_slow_receiver():

@@ -18,14 +18,6 @@ def members(group):
     return everyone.tolist()
 
 
-@pytest.fixture
-def islands(tmp_path):
-    """GPUs 0 and 2 are joined by NVLink."""
-    path = tmp_path / "matrix"
-    path.write_text("\tGPU0\tGPU1\tGPU2\nGPU0\tX\tPHB\tNV4\nGPU1\tPHB\tX\tPHB\nGPU2\tNV4\tPHB\tX\n")
-    return {"TUTTI_TOPOLOGY": str(path)}
-
-
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 def test_subgroups_are_made_by_their_members_and_share_connections(transport):
     def sockets():
@@ -185,54 +177,6 @@ def test_a_world_of_one_that_sees_several_gpus_says_so_once(size, gpus, log, sai
         assert sum("world of one rank, but it can see 4 GPUs" in str(each.message) for each in caught) == said
 
     in_processes(size, body, TUTTI_LOG=log)
-
-
-def test_each_level_averages_at_its_own_period(islands):
-    def body(rank):
-        averager = tutti.ParameterAverager(island=1, world=3, warmup_steps=1)
-        weight, counter = torch.nn.Parameter(torch.zeros(2)), torch.tensor([rank])
-        seen = []
-        for _ in range(4):
-            weight.data.fill_([0, 9, 6][rank])
-            averager.average_parameters([{"params": [weight, counter]}, {"params": [weight]}])
-            seen.append(weight[0].item())
-        assert seen == [[0, 3, 3, 5], [9, 9, 9, 5], [6, 3, 3, 5]][rank]
-        assert counter.item() == rank
-        weight.data.fill_(rank)
-        averager.average_over_world([weight])
-        assert weight.tolist() == [1, 1]
-
-    on_ranks(3, body, **islands)
-
-
-def test_averaging_fits_pytorchs_optimizer_though_only_one_rank_has_a_gradient():
-    from torch.distributed.optim import PostLocalSGDOptimizer
-
-    def body(rank):
-        weight = torch.nn.Parameter(torch.zeros(1))
-        optimizer = PostLocalSGDOptimizer(torch.optim.SGD([weight], lr=1), tutti.ParameterAverager(host=2))
-        weight.grad = torch.ones(1) if rank == 0 else None
-        optimizer.step()
-        optimizer.step()
-        assert weight.item() == -1
-        assert optimizer.state_dict()["step"] == 2
-
-    on_ranks(2, body)
-
-
-def test_periods_that_make_no_sense_or_differ_are_refused():
-    def body(rank):
-        for periods, message in [
-            ({}, "at least one"),
-            ({"host": 0}, "`host` is 0"),
-            ({"world": 2.5}, "`world` is 2.5"),
-            ({"world": 2, "warmup_steps": -1}, "`warmup_steps` is -1"),
-            ({"world": 2 + rank}, "rank 0 averages with .*2.*, but rank 1 with .*3"),
-        ]:
-            with pytest.raises(ValueError, match=message):
-                tutti.ParameterAverager(**periods)
-
-    on_ranks(2, body)
 
 
 def test_another_release_of_pytorch_is_refused_by_name():

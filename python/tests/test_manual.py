@@ -1,5 +1,6 @@
 """The manual's Python blocks. Each runs on two ranks, with the names that `context` gives it."""
 
+import copy
 import functools
 import re
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ROOT, in_processes
+from ranks import ROOT, in_processes, on_ranks
 
 STARTS = "init_process_group"
 # test_training.py runs these recipes, which take a whole program and many seconds.
@@ -23,14 +24,14 @@ def blocks():
             yield pytest.param(page, "\n" * line + block[1], id=f"{page.name}:{line}")
 
 
-def context():
-    network = torch.nn.Linear(4, 2)
+def context(last_layer=None):
+    network = torch.nn.Sequential(torch.nn.Linear(4, 2), last_layer or torch.nn.BatchNorm1d(2))
     return {
         "torch": torch,
         "DistributedDataParallel": torch.nn.parallel.DistributedDataParallel,
         "network": network,
         "optimizer": torch.optim.SGD(network.parameters(), lr=0.1),
-        "batches": torch.randn(40, 3, 4),
+        "batches": torch.randn(40, 6, 4),
     }
 
 
@@ -53,3 +54,36 @@ def test_the_manuals_code_runs(page, source):
         dist.destroy_process_group()
 
     in_processes(2, body)
+
+
+def test_the_recipe_for_local_sgd_ends_with_equal_replicas(monkeypatch):
+    """Each rank stands for a host, with weights and data of its own."""
+    (recipe,) = [each.values[1] for each in blocks() if "ParameterAverager(" in each.values[1]]
+    monkeypatch.setattr("tutti.host_group", lambda: dist.new_subgroups(1)[0])
+
+    def body(rank):
+        torch.manual_seed(rank)
+        names = context()
+        exec(recipe, names)
+        replicas = [None, None]
+        dist.all_gather_object(replicas, names["network"].state_dict())
+        torch.testing.assert_close(replicas[0], replicas[1], rtol=0, atol=0)
+        assert replicas[0]["1.running_mean"].abs().sum() > 0
+
+    on_ranks(2, body)
+
+
+def test_the_recipe_for_local_sgd_inside_one_host_equals_one_process():
+    (recipe,) = [each.values[1] for each in blocks() if "ParameterAverager(" in each.values[1]]
+    names = context(torch.nn.Tanh())  # normalising by batch is not the same over parts of one
+    alone = copy.deepcopy({name: names[name] for name in ["network", "optimizer", "batches"]})
+    for batch in alone["batches"]:
+        alone["optimizer"].zero_grad()
+        alone["network"](batch).mean().backward()
+        alone["optimizer"].step()
+
+    def body(rank):
+        exec(recipe, {**names, "batches": names["batches"].chunk(2, dim=1)[rank]})
+        torch.testing.assert_close(names["network"].state_dict(), alone["network"].state_dict())
+
+    on_ranks(2, body)

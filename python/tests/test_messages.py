@@ -130,6 +130,24 @@ def test_receives_that_nothing_answers_neither_hold_up_the_end_nor_fail_the_othe
     on_ranks(3, body)
 
 
+@pytest.mark.parametrize(
+    ("sent", "wanted", "names"),
+    [
+        (torch.float32, torch.int32, ("Float", "Int")),
+        (torch.float8_e4m3fn, torch.float8_e5m2, ("Float8_e4m3fn", "Float8_e5m2")),
+    ],
+)
+def test_a_message_of_another_type_is_an_error_on_both_sides(sent, wanted, names):
+    def body(rank):
+        if rank == 0:
+            dist.send(torch.ones(4).to(sent), 1)
+        meet()
+        with fails(r"sent \d+ bytes of type {} with tag 0, but rank 1 .* of \d+ bytes of type {}\n".format(*names)):
+            dist.recv(torch.ones(4).to(wanted), 1 - rank)
+
+    on_ranks(2, body)
+
+
 def test_a_send_that_nobody_waits_for_is_delivered_before_the_group_ends():
     def body(rank):
         if rank == 0:

@@ -10,7 +10,7 @@ def test_every_public_name_takes_what_it_has_taken():
         "summary": [{}, {"group": None}],
         "host_group": [{}],
         "island_group": [{}],
-        "ParameterAverager": [{"island": 1, "host": 2, "world": 4, "warmup_steps": 0}],
+        "ParameterAverager": [{"island": 1, "host": 2, "world": 4, "warmup_steps": 0}, {"model": None}],
     }
     assert sorted(tutti.__all__) == sorted(calls)
     for name, ways in calls.items():
@@ -18,3 +18,5 @@ def test_every_public_name_takes_what_it_has_taken():
             inspect.signature(getattr(tutti, name)).bind(**arguments)
     for method in (tutti.ParameterAverager.average_parameters, tutti.ParameterAverager.average_over_world):
         inspect.signature(method).bind(None, params=[])
+    inspect.signature(tutti.ParameterAverager.state_dict).bind(None)
+    inspect.signature(tutti.ParameterAverager.load_state_dict).bind(None, state={})

@@ -181,6 +181,7 @@ private:
     void begin(job& next) {
         books_->put_on_record(next.record);
         books_->require_possible(next.run.id());
+        if (next.with.at_start) next.with.at_start();
         next.run.begin();
     }
 

@@ -12,6 +12,8 @@ namespace tutti::detail {
 /// What goes into the background with a call.
 struct escort {
     std::shared_ptr<const void> kept_alive{};
+    /// Runs before the call reads its input, and after `at_end` of those that it follows, on the thread that drives it.
+    std::function<void()> at_start{};
     /// Runs with the call's failure, or null, before the call counts as done, on whichever thread drives it. It holds
     /// no lock, and so may start more calls; it must neither wait for one nor throw.
     std::function<void(const std::exception_ptr&)> at_end{};

@@ -102,7 +102,7 @@ public:
             } catch (const error& flaw) {
                 given.refuse("its algorithm cannot run on ", self.group->size(), " GPUs: ", cause_of(flaw));
             }
-            made.what.label = std::exchange(*next_label_, {});
+            if (next_label_->digest != 0) made.what.label = std::exchange(*next_label_, {});
         }
         self.waiting.calls.push_back(std::move(made));
         if (self.holders == 0) self.launch(std::array{&self.waiting});
