@@ -14,7 +14,7 @@ set(tests_on_ranks
   health/failure_test.cpp health/mismatch_test.cpp health/shrink_test.cpp health/silence_test.cpp
   launch/casualty_test.cpp launch/paths_test.cpp launch/secret_test.cpp launch/start_up_test.cpp)
 set(tests_of_training training/site.cpp training/gradients_test.cpp training/misuse_test.cpp training/one_process_test.cpp
-                      training/parameters_test.cpp training/shards_test.cpp)
+                      training/parameters_test.cpp training/shards_test.cpp training/unmarked_test.cpp)
 list(APPEND tests_on_ranks ${tests_of_training})
 set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/flags_test.cpp
                       tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
@@ -68,6 +68,13 @@ add_test(NAME "a program that uses every public name compiles"
                  ${CMAKE_CURRENT_SOURCE_DIR}/compile/public_names.cpp)
 set_tests_properties("a program that uses every public name compiles" PROPERTIES ${tutti_test_properties})
 tutti_script_test("no compiler flag changes a result" reduce/flags.sh)
+find_program(TUTTI_CLANG NAMES clang++-19 clang++)
+if(TUTTI_CLANG)
+  tutti_script_test("no flag of clang's changes a result" reduce/flags.sh ${TUTTI_CLANG})
+endif()
+if(TARGET tutti-command)
+  tutti_script_test("a plug-in with hidden symbols survives fork and dlclose" package/plugin.sh $<TARGET_FILE:tutti-command>)
+endif()
 tutti_script_test("the package works installed and fetched with git" package/consume.sh ${PROJECT_BINARY_DIR})
 
 add_executable(tutti-test-allocations engine/allocations.cpp)

@@ -55,9 +55,25 @@ TEST_CASE("a table reads the same after an editor has been at it") {
     for (const std::string& text :
          {replaced(saved_table, "\n", "\r\n\r\n"), "\xef\xbb\xbf" + saved_table, replaced(saved_table, " ", "\t"),
           "Our cluster\n\n" + replaced(saved_table, "all_reduce", "All-Reduce"), test::as_utf16(saved_table, false),
-          replaced(saved_table, "ring,tree", "ring, tree"), saved_table + saved_table}) {
+          replaced(saved_table, "ring,tree", "ring, tree"), saved_table + saved_table,
+          "```\n" + saved_table + "```\nIs that right?\n", replaced(saved_table, "tree", "\x1b[1mtree\x1b[0m"),
+          replaced("\n" + saved_table, "\n", "\n[1,0]<stdout>:"), replaced(saved_table, "2x2/shm+tcp", "2+2/TCP+shm"),
+          saved_table.substr(saved_table.find('#')) + "tutti-tuning 1\n"}) {
         CHECK(tuned(text, sum_of(mebibyte)) == "hierarchical<ring,tree> 32768");
     }
+}
+
+TEST_CASE("of two rows for one size, the later counts") {
+    CHECK(tuned(saved_table + replaced(saved_table, "tree  ", "ring  "), sum_of(1024)) == "ring 4096");
+}
+
+TEST_CASE("a row that no job can match is refused with its line") {
+    for (const std::string layout : {"2x2", "banana", "2x2/udp", "2x2/shm", "2x1/shm+tcp", "0/shm"}) {
+        CHECK_THROWS_WITH(read_tuning(replaced(saved_table, "3+1/shm+tcp", layout), "t.txt"),
+                          says("t.txt, line 6: no job has the layout \"" + layout));
+    }
+    CHECK_THROWS_WITH(read_tuning(replaced(saved_table, "all_gather", "gather"), "t.txt"),
+                      says("line 5: gather has only"));
 }
 
 TEST_CASE("a damaged table is refused with its line") {

@@ -113,11 +113,28 @@ TEST_CASE("tutti plan says whether a job on GPUs would run NCCL's own collective
     CHECK_THAT(here.run("tutti plan --topology pairs --gpus 0,1").output, says("A job would run NCCL's own"));
 }
 
+TEST_CASE("tutti plan --json has the doubts that its text has") {
+    const workplace here;
+    const nlohmann::json doubts = here.json_of("tutti plan --topology pairs").at("doubts");
+    CHECK_THAT(doubts.dump(), says("each NVLink is taken as"));
+    const std::string text = here.run("tutti plan --topology pairs").output;
+    for (const nlohmann::json& each : doubts) CHECK_THAT(text, says(each.get<std::string>()));
+}
+
+TEST_CASE("the longest line that a tuning table can have is refused like any other") {
+    const workplace here;
+    std::ofstream(here.folder / "table") << "tutti-tuning 1\n" << replaced(std::string(170'000, 'a'), "a", "a, ");
+    CHECK_THAT(here.run("ulimit -t 10; TUTTI_TUNING=table tutti plan --host-memory").output,
+               says("line 2: expected 6"));
+}
+
 TEST_CASE("tutti plan names what is wrong with its arguments") {
     const workplace here;
     for (const auto& [arguments, words] : std::map<std::string, std::string>{{"--ranks 5", "with 4 GPUs"},
                                                                              {"--gpus 0,9", "GPU 9"},
                                                                              {"--gpus 1,1", "twice"},
+                                                                             {"--gpus ''", "a number is missing"},
+                                                                             {"--hosts 010 --ranks 1+2", "10"},
                                                                              {"--hosts 3 --ranks 1+2", "counts for 2"},
                                                                              {"--hosts 4000", "the limit is 8192"},
                                                                              {"--steps 4", "from 0 to 3"},

@@ -54,7 +54,9 @@ nlohmann::json answers_in(const std::string& json) {
 
 TEST_CASE("NCCL's XML gives the tree, the speeds and the NVLinks, in any encoding") {
     for (const std::string& text :
-         {pair_xml, as_utf16(pair_xml, false), replaced(pair_xml, " ", "\xc2\xa0"), "```xml\n" + pair_xml + "```\n"}) {
+         {pair_xml, as_utf16(pair_xml, false), replaced(pair_xml, " ", "\xc2\xa0"), "```xml\n" + pair_xml + "```\n",
+          "<details><summary>Ours</summary>\n" + pair_xml + "</details>\n",
+          replaced("\n" + pair_xml, "\n", "\n[1,0]<stdout>:")}) {
         const auto host = from_xml(text);
         CHECK(paths_of(host) == "numa0/switch0/gpu2\nnuma0/switch0/gpu0\nnuma1/gpu1\nnuma1/card0\n");
         CHECK(links_of(host) == "gpu2-gpu0 x4 56248;");
@@ -81,7 +83,7 @@ TEST_CASE("XML that does not tell its NVLinks loads, and says so") {
 }
 
 TEST_CASE("XML that contradicts itself or passes a limit is refused with its line") {
-    const std::array<std::array<std::string, 2>, 11> cases{{
+    const std::array<std::array<std::string, 2>, 12> cases{{
         {replaced(pair_xml, "1A:00.0\" count=\"4", "1A:00.0\" count=\"2"), "line 5: GPU 2 has 2 NVLinks to GPU 0"},
         {replaced(pair_xml, "count=\"4", "count=\"-4"), "line 5: count is \"-4\""},
         {replaced(pair_xml, "dev=\"1\"", "dev=\"0\""), "line 13: line 8 has GPU 0 too"},
@@ -90,6 +92,8 @@ TEST_CASE("XML that contradicts itself or passes a limit is refused with its lin
         {replaced(pair_xml, "numaid=\"1\"", "host_hash=\"1\""), "line 12: this <cpu> is on another host"},
         {replaced(pair_xml, "system", "graphs"), "line 1: NCCL's topology is a <system>"},
         {replaced(pair_xml, "</system>", "<pci/></system>"), "line 16: a <pci> must be inside a <cpu>"},
+        {replaced(pair_xml, "</system>", repeated("<cpu/>", 256) + "</system>"),
+         "line 16: the file has more than the limit of 256 <cpu>"},
         {pair_xml + pair_xml, "line 17: a file may hold only one root"},
         {repeated("<a>\n", 40) + repeated("</a>", 40), "line 33: elements nest deeper than the limit of 32"},
         {replaced(pair_xml, "<nic>", repeated("<nic/>", 256) + "<nic>"),
@@ -139,6 +143,12 @@ TEST_CASE("tutti topo draws a file, and converts XML for TUTTI_TOPOLOGY") {
     CHECK(missing.status == 1);
     CHECK_THAT(missing.output, says("cannot read absent: No such file"));
     CHECK_THAT(topo_of(pair_xml, "input >/dev/full").output, says("No space left"));
+}
+
+TEST_CASE("a speed that C2C makes wrong, and a GPU that has fallen off its NVSwitch, are called doubtful") {
+    CHECK_THAT(doubts_of(from_xml(replaced(pair_xml, "<nvlink", "<c2c/><nvlink"))), says("PCIe speeds of those GPUs"));
+    CHECK_THAT(topo_of(grouped_matrix(4, 3, "NV18"), "input --json").output,
+               says("GPU 3 has no NVLink, while its peers"));
 }
 
 TEST_CASE("names from a file stay text in every view") {

@@ -54,6 +54,13 @@ TEST_CASE("a matrix reads the same however it was pasted") {
              replaced(plain, "\n", "\n\n"),
              replaced(plain, "\n", "\n> "),
              replaced(plain, "\n", "\n[12:00:01] 0: "),
+             replaced("\n" + plain, "\n", "\n[1,0]<stdout>:"),
+             replaced("\n" + plain, "\n", "\n[default0]:"),
+             replaced("\n" + plain, "\n", "\njob.out:"),
+             replaced("\n" + plain, "\n", "\nJan 02 node 3 sys "),
+             "<pre><code>" + replaced(plain, "\n", "<br>") + "</code></pre>",
+             "<table><tr><td>" + replaced(replaced(plain, "\n", "</td></tr><tr><td>"), "\t", "</td>\n<td>"),
+             plain + " GPU0 GPU1\nGPU0 X DR\nGPU1 DR X\n",
              replaced(plain, "SYS", "SOC"),
              replaced(plain, "\tGPU0", "\t\x1b[4mGPU0"),
              replaced(plain, "NV", "[01;31m[KNV"),
@@ -64,17 +71,20 @@ TEST_CASE("a matrix reads the same however it was pasted") {
              "Why is GPU0 PHB to GPU2?\n```\nme@box:~$ nvidia-smi topo -m\n" + plain + "```\nGPU3 is idle.",
              other_table + plain + other_table,
              lower,
+             lower.substr(0, plain.find('\n')) + plain.substr(plain.find('\n')),
              as_utf16(replaced(plain, "\n", "\r\n"), false),
              as_utf16(plain, true),
          }) {
         INFO(text);
-        CHECK(outcome_of(text) == shape_of(plain));
+        REQUIRE(outcome_of(text) == shape_of(plain));
+        CHECK(part_named(from_matrix(text), "card0").name == "mlx5_0");
     }
 }
 
 TEST_CASE("a row with more NVLinks than a GPU has means an NVSwitch") {
     CHECK(links_of(from_matrix(grouped_matrix(3, 3, "NV12"))) ==
           "gpu0-nvswitch0 x12 300000;gpu1-nvswitch0 x12 300000;gpu2-nvswitch0 x12 300000;");
+    CHECK(links_of(from_matrix(",GPU0,GPU1,CPU Affinity\nGPU0,X,NV2,0-7\nGPU1,NV2,X,0-7\n")) == "gpu0-gpu1 x2 50000;");
     CHECK_THAT(links_of(from_matrix(grouped_matrix(4, 4, "NV6"))), says("gpu2-gpu3 x6") && !says("nvswitch"));
     CHECK_THAT(links_of(from_matrix(grouped_matrix(6, 3, "NV18"))), says("gpu2-nvswitch0") && says("gpu3-nvswitch1"));
     CHECK_THAT(doubts_of(from_matrix(grouped_matrix(2, 2, "NV18"))), says("Two GPUs on an NVSwitch"));
@@ -100,6 +110,14 @@ TEST_CASE("where NVLink hides the path, affinity tells the NUMA node") {
           "numa0/bridge0/gpu0\nnuma1/bridge1/gpu1\nnuma0/bridge2/gpu2\n");
 }
 
+TEST_CASE("markup after the last row invents no NUMA node, and a card's name keeps its letters") {
+    CHECK(paths_of(
+              from_matrix("<pre>GPU0 GPU1 CPU Affinity NUMA Affinity\nGPU0 X NV1 8-15 1\nGPU1 NV1 X 8-15 1</pre>")) ==
+          "numa1/bridge0/gpu0\nnuma1/bridge1/gpu1\n");
+    CHECK(part_named(from_matrix(replaced(chain_matrix, "ibP1s0", "r\xc3\xa9seau0")), "card1").name ==
+          "r\xc3\xa9seau0");
+}
+
 TEST_CASE("a card that is near to everything does not pull distant GPUs together") {
     const machine host = from_matrix("GPU0 GPU1 efa0\nGPU0 X SYS NODE\nGPU1 SYS X NODE\nefa0 NODE NODE X\n");
     CHECK(paths_of(host) == "numa0/bridge0/gpu0\nnuma1/bridge1/gpu1\nnuma0/bridge2/card0\n");
@@ -108,13 +126,18 @@ TEST_CASE("a card that is near to everything does not pull distant GPUs together
 
 TEST_CASE("a matrix that is cut off or contradicts itself is refused with its line") {
     const std::string& good = chain_matrix;
-    const std::array<std::array<std::string, 2>, 16> cases{{
-        {"", "line 1: found no row"},
+    const std::array<std::array<std::string, 2>, 21> cases{{
+        {" \n", "is empty"},
+        {"hello", "line 1: found no row"},
+        {"=== ROCm System Management Interface ===\n GPU0 GPU1\nGPU0 0 XGMI\nGPU1 XGMI 0\n", "rocm-smi"},
+        {"GPU0 NIC0\nGPU0 X PIX\nNIC0 PIX X\nNIC1 SYS SYS\n", "line 4: NIC1 has a row, but no column"},
+        {"GPU0 GPU1 CPU Affinity NUMA Affinity\nGPU0 X NV1 0-9 0\nGPU1 NV1 X\n", "line 3: the row of GPU1 is cut off"},
+        {replaced(good, "\t0-11", "\n0-11"), "wrapped"},
         {good.substr(0, good.find("GPU3\tSYS")), "line 4: the matrix is cut off after 3 of its 6 rows"},
         {good.substr(0, good.find("\tNV2")), "line 2: GPU0 has only 1 cells"},
         {good.substr(good.find('\n') + 1), "line 1: the line of titles above this row is missing"},
         {replaced(good, "GPU1\tNV2", "GPU1\tNV1"), "line 3: GPU1 to GPU0 is NV1, but line 2 says NV2"},
-        {replaced(good, "\tNV3\t X", "\tNV0\t X"), "line 4: GPU2 has 1 cells such as NV2, PIX or SYS before \"NV0\""},
+        {replaced(good, "\tNV3\t X", "\tNV0\t X"), "line 4: GPU2 has \"NV0\" in place of a cell"},
         {replaced(good, "GPU2\tPHB", "GPU2\tX"), "line 4: GPU2 is row 3, so that column and no other must hold X"},
         {replaced(good, "GPU2", "GPU1"), "line 4: GPU1 cannot follow GPU1"},
         {replaced(good, "\tNIC1", "\tNIC7"), "line 7: line 1 has no column NIC1"},
@@ -136,7 +159,7 @@ TEST_CASE("a matrix that is cut or damaged anywhere is refused, or gives the sam
     for (std::size_t length = 0; length < chain_matrix.size(); ++length) {
         INFO(length);
         CHECK_THAT(outcome_of(chain_matrix.substr(0, length)),
-                   says(length < table_end ? "m.txt, line " : shape_of(chain_matrix)));
+                   says(length < table_end ? "tutti: m.txt" : shape_of(chain_matrix)));
     }
     std::mt19937 random(3);
     for (int trial = 0; trial < 3000; ++trial) {

@@ -82,13 +82,13 @@ TEST_CASE("a topology file stands for the GPUs, whatever CUDA_VISIBLE_DEVICES sa
 TEST_CASE("a topology file that cannot serve gets an error that says why") {
     host_double system;
     const std::string file = system.write("chain.txt", chain_matrix);
-    const std::string xml = system.write("t.xml", "<!-- GPU0 -->\n<system/>");
+    const std::string xml = system.write("it's (1).xml", "<!-- GPU0 -->\n<system/>");
     CHECK_THROWS_WITH(system.survey(4, "", file), says("more ranks than GPUs") && says("which has 4"));
-    CHECK_THROWS_WITH(system.survey(0, "", xml), says("tutti topo " + xml + " --matrix"));
+    CHECK_THROWS_WITH(system.survey(0, "", xml), says("tutti topo '" + replaced(xml, "'", "'\\''") + "' --matrix"));
     CHECK_THROWS_WITH(system.survey(0, "", file + "x"), says("chain.txtx: No such file"));
     CHECK_THROWS_WITH(system.survey(0, "", "/"), says("Is a directory"));
     REQUIRE(mkfifo((file + ".pipe").c_str(), 0600) == 0);
-    CHECK_THROWS_WITH(system.survey(0, "", file + ".pipe"), says("found no row"));
+    CHECK_THROWS_WITH(system.survey(0, "", file + ".pipe"), says("is empty"));
     CHECK_THROWS_WITH(system.survey(0, "", "/dev/zero"), says("larger than the limit of 1048576 bytes"));
 }
 

@@ -45,10 +45,13 @@ void table_file::save(const std::vector<detail::tuning_row>& rows) const {
     };
     std::string text;
     int number = 0;
+    const detail::tuning_row* next = known.begin();
     for (const std::string_view line :
          detail::split(std::string_view(old).substr(0, old.find_last_not_of('\n') + 1), '\n')) {
-        const auto* row = std::ranges::find(known, ++number, &detail::tuning_row::line);
-        if (row == known.end() || !replaced(*row)) text += concat(line, "\n");
+        ++number;
+        const bool is_row = next != known.end() && next->line == number;
+        if (!is_row || !replaced(*next)) text += concat(line, "\n");
+        if (is_row) ++next;
     }
     for (const detail::tuning_row& row : rows) {
         text += line_of({row.layout, std::string(name_of(row.kind)), concat(row.bytes),
@@ -65,10 +68,7 @@ std::string table_file::current_text() const {
     if (text.empty()) {
         return heading_line() + line_of({"# layout", "collective", "bytes", "algorithm", "piece", "microseconds"});
     }
-    if (text.find('\0') != std::string::npos) return detail::to_ascii(text);
-    for (std::size_t at = 0; (at = text.find('\r', at)) != std::string::npos;)
-        text.replace(at, text[at + 1] == '\n' ? 2 : 1, "\n");
-    return text;
+    return detail::decode(text);
 }
 
 void table_file::write(const std::string& text) const {

@@ -118,17 +118,20 @@ runner runner_on_gpus(detail::chooser& choices, const detail::group_shape& world
     return {true, "no hierarchy of NVLink islands is predicted to be much faster"};
 }
 
-std::string notes_on_gpus(const detail::machine& host, const detail::group_shape& world) {
-    std::string text = "\nThese are a model's predictions. No GPU has checked them.\n";
-    for (const std::string& doubt : host.doubts) text += doubt + "\n";
+/// What the predictions rest on.
+std::vector<std::string> doubts_of(const detail::machine& host, const detail::group_shape& world, bool on_gpus) {
+    if (!on_gpus) return {"Each rank is taken to have a core of its own."};
+    std::vector<std::string> doubts{"These are a model's predictions. No GPU has checked them."};
+    doubts.insert(doubts.end(), host.doubts.begin(), host.doubts.end());
     const auto tells_speed = [](const detail::part& each) { return each.port > 0; };
-    if (world.job->hosts.size() > 1 && std::ranges::none_of(host.parts, tells_speed)) {
-        text += "Each network card, or the one of a host that lists none, is taken as 100 Gb/s; see --network.\n";
-    }
-    return text;
+    if (world.job->hosts.size() > 1 && std::ranges::none_of(host.parts, tells_speed))
+        doubts.emplace_back(
+            "Each network card, or the one of a host that lists none, is taken as 100 Gb/s; see --network.");
+    return doubts;
 }
 
-std::string plan_as_json(const detail::explanation& shown, const detail::group_shape& world, const runner& runs) {
+std::string plan_as_json(const detail::explanation& shown, const detail::group_shape& world, const runner& runs,
+                         const std::vector<std::string>& doubts) {
     using json = nlohmann::ordered_json;
     const auto microseconds = [](detail::picoseconds time) { return static_cast<double>(time) / detail::microsecond; };
     json levels = json::array();
@@ -154,7 +157,8 @@ std::string plan_as_json(const detail::explanation& shown, const detail::group_s
                 {"predicted_us", microseconds(shown.chosen.time)},
                 {"levels", levels},
                 {"links", links},
-                {"alternatives", others}}
+                {"alternatives", others},
+                {"doubts", doubts}}
                .dump(2) +
            "\n";
 }
@@ -190,8 +194,10 @@ int run_plan(const plan_options& options) {
     std::string text = on_gpus ? runs.describe() : "";
     text += describe(shown, world, on_gpus ? "GPU memory" : "host memory");
     if (options.steps_of >= 0) text += describe_steps(*shown.chosen.design, options.steps_of);
-    text += on_gpus ? notes_on_gpus(host, world) : "\nEach rank is taken to have a core of its own.\n";
-    if (options.json) text = plan_as_json(shown, world, runs);
+    const std::vector<std::string> doubts = doubts_of(host, world, on_gpus);
+    text += "\n";
+    for (const std::string& doubt : doubts) text += doubt + "\n";
+    if (options.json) text = plan_as_json(shown, world, runs, doubts);
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) detail::fail_system("write the plan");
     return 0;
 }

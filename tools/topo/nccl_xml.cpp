@@ -52,6 +52,8 @@ private:
         if (text_of(cpu, "host_hash") != text_of(file_.root().child("cpu"), "host_hash")) {
             file_.refuse(cpu, "this <cpu> is on another host than the first; keep those of one host");
         }
+        if (++cpus_ > detail::most_devices)
+            file_.refuse(cpu, concat("the file has more than the limit of ", detail::most_devices, " <cpu> elements"));
         const int node = file_.number(cpu, "numaid", -1, 65'535, -1);
         std::vector<std::pair<xml_node, int>> pending;
         const auto queue_children = [&](xml_node element, int position) {
@@ -142,7 +144,10 @@ private:
         if (!gpu.child("xgmi").empty()) {
             detail::add_doubt(host_, "AMD's XGMI links join some GPUs. They are not NVLink, and are left out.");
         }
-        if (!gpu.child("c2c").empty()) detail::add_doubt(host_, "C2C links between GPUs and CPUs are left out.");
+        if (!gpu.child("c2c").empty())
+            detail::add_doubt(
+                host_,
+                "C2C links between GPUs and CPUs are left out, so the PCIe speeds of those GPUs are far too low.");
         int total = 0;
         for (const xml_node link : gpu.children("nvlink")) {
             const int count = file_.number(link, "count", 1, detail::most_nvlinks, 0);
@@ -191,6 +196,7 @@ private:
 
     xml_file file_;
     detail::machine host_;
+    std::size_t cpus_ = 0;
     std::size_t added_ = 0;
     std::map<std::uint64_t, xml_node> addresses_;
     std::map<std::uint64_t, int> gpu_at_;

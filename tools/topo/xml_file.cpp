@@ -9,14 +9,21 @@
 namespace tutti::tools {
 namespace {
 
-/// pugixml would take a non-breaking space for a letter, and its offsets into UTF-16 would not give lines.
-std::string narrow_text(std::string_view bytes) {
-    if (detail::is_utf16(bytes)) return detail::to_ascii(bytes);
-    std::string text(bytes);
-    for (std::size_t i = 0; i < text.size(); ++i) {
-        if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
-        if (text[i] == '\xc2' && text[i + 1] == '\xa0') text[i] = text[i + 1] = ' ';
-    }
+/// Blanks out what lies around the root element, such as prose and other markup, and the prefix that a launcher has put
+/// on each line. Every line keeps its number. pugixml would take a non-breaking space for a letter.
+std::string root_of(std::string_view bytes) {
+    std::string text = detail::decode(bytes);
+    for (std::size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, "  ");
+    const std::size_t start = text.rfind("<system", text.find("<cpu"));
+    if (start == std::string::npos) return text;
+    if (const std::size_t end = text.rfind("</system>"); end != std::string::npos && end > start)
+        text.erase(text.find('>', end) + 1);
+    const std::size_t line = text.rfind('\n', start) + 1;
+    const std::string prefix = "\n" + text.substr(line, std::min<std::size_t>(start - line, 256));
+    for (std::size_t at = start; (at = text.find(prefix, at)) != std::string::npos; ++at)
+        text.replace(at + 1, prefix.size() - 1, prefix.size() - 1, ' ');
+    std::replace_if(
+        text.begin(), text.begin() + static_cast<std::ptrdiff_t>(start), [](char c) { return c != '\n'; }, ' ');
     return text;
 }
 
@@ -31,7 +38,7 @@ struct depth_gauge : pugi::xml_tree_walker {
 
 }  // namespace
 
-xml_file::xml_file(std::string_view bytes, std::string_view name) : name_(name), text_(narrow_text(bytes)) {
+xml_file::xml_file(std::string_view bytes, std::string_view name) : name_(name), text_(root_of(bytes)) {
     const auto parsed = document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
     if (parsed.status != pugi::status_ok) {
         refuse_line(line_at(parsed.offset), detail::concat("the XML is cut off or damaged: ", parsed.description()));

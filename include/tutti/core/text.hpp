@@ -65,6 +65,15 @@ inline lean_vector<std::string_view> split(std::string_view text, char separator
     return fields;
 }
 
+[[gnu::cold]] inline std::string replace_all(std::string_view text, std::string_view old, std::string_view by) {
+    std::string out;
+    for (auto at = text.find(old); at != std::string_view::npos; at = text.find(old)) {
+        out.append(text.substr(0, at)).append(by);
+        text.remove_prefix(at + old.size());
+    }
+    return out.append(text);
+}
+
 /// The form in which names are compared: "Two-Step " and "two_step" are one name.
 inline std::string normalise(std::string_view name) {
     std::string out(trim(name));
@@ -109,6 +118,13 @@ std::optional<Number> parse_number(std::string_view text) {
 [[gnu::cold]] inline std::string padded(std::string text, std::size_t width) {
     text.resize(std::max(text.size() + 1, width), ' ');
     return text;
+}
+
+/// As one word of a command that a user may paste.
+[[gnu::cold]] inline std::string shell_word(std::string_view text) {
+    constexpr std::string_view safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@";
+    if (!text.empty() && text.find_first_not_of(safe) == std::string_view::npos) return std::string(text);
+    return concat("'", replace_all(text, "'", "'\\''"), "'");
 }
 
 /// "1 host" or "2 hosts"

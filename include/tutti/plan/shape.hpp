@@ -152,18 +152,12 @@ struct group_shape {
     return made;
 }
 
-/// What a tuning table knows a group by: "2x4/shm+tcp" is two hosts of four ranks, and "3+1/tcp" two unequal ones.
+/// What a tuning table knows a group by.
 [[gnu::cold]] inline std::string signature_of(const group_shape& group, const seating& ranks) {
-    lean_vector<int> sizes;
-    for (std::size_t host = 1; host < ranks.host_starts.size(); ++host) {
-        sizes.push_back(ranks.host_starts[host] - ranks.host_starts[host - 1]);
-    }
-    std::string text;
-    for (std::size_t first = 0, last = 0; first < sizes.size(); first = last) {
-        while (last < sizes.size() && sizes[last] == sizes[first]) ++last;
-        text += concat(first == 0 ? "" : "+", last - first > 1 ? concat(last - first, "x") : "", sizes[first]);
-    }
-    return concat(text, "/", group.transports());
+    lean_vector<host_run> hosts;
+    for (std::size_t host = 1; host < ranks.host_starts.size(); ++host)
+        hosts.push_back({1, ranks.host_starts[host] - ranks.host_starts[host - 1]});
+    return layout_name(hosts, group.transports());
 }
 
 }  // namespace tutti::detail

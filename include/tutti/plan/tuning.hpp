@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -30,14 +32,15 @@ struct tuning_table {
 
     lean_vector<tuning_row> rows;
 
-    /// The row whose size is nearest by ratio. Null if none is within a factor of four, where the model knows better.
+    /// The row whose size is nearest by ratio, and of several the last. Null if none is within a factor of four, where
+    /// the model knows better.
     [[nodiscard, gnu::cold]] const tuning_row* find(std::string_view layout, call_kind kind, std::size_t bytes) const {
         constexpr std::size_t scale = 1024;
         const tuning_row* nearest = nullptr;
-        std::size_t least = (4 * scale) + 1;
+        std::size_t least = 4 * scale;
         for (const tuning_row& row : rows) {
             const std::size_t ratio = (std::max(row.bytes, bytes) + 1) * scale / (std::min(row.bytes, bytes) + 1);
-            if (row.kind != kind || ratio >= least || row.layout != layout) continue;
+            if (row.kind != kind || ratio > least || row.layout != layout) continue;
             nearest = &row;
             least = ratio;
         }
@@ -45,14 +48,60 @@ struct tuning_table {
     }
 };
 
-[[gnu::cold]] inline tuning_row read_tuning_row(const lean_vector<std::string_view>& words, const std::string& where) {
+/// Hosts that follow each other, with equally many ranks.
+struct host_run {
+    std::int64_t hosts;
+    int ranks;
+};
+
+/// What a table knows a group by: "2x4/shm+tcp" is two hosts of four ranks, and "3+1/tcp" two unequal ones.
+[[gnu::cold]] inline std::string layout_name(const lean_vector<host_run>& runs, std::string_view transports) {
+    std::string text;
+    std::int64_t hosts = 0;
+    for (const host_run& each : runs) {
+        hosts += each.hosts;
+        if (&each != &runs.back() && (&each + 1)->ranks == each.ranks) continue;
+        text += concat(text.empty() ? "" : "+", hosts > 1 ? concat(hosts, "x") : "", each.ranks);
+        hosts = 0;
+    }
+    return concat(text, "/", transports);
+}
+
+/// As `layout_name` spells it. Empty unless some group can have that layout.
+[[gnu::cold]] inline std::string read_layout(std::string_view word) {
+    const lean_vector<std::string_view> halves = split(word, '/');
+    if (halves.size() != 2) return {};
+    lean_vector<host_run> runs;
+    int fullest = 0;
+    for (const std::string_view term : split(halves[0], '+')) {
+        const std::size_t times = term.find('x');
+        const host_run& run =
+            runs.push_back({times == std::string_view::npos ? 1 : number_after("", term.substr(0, times)),
+                            number_after("", term.substr(times + 1))});
+        if (run.hosts < 1 || run.ranks < 1) return {};
+        fullest = std::max(fullest, run.ranks);
+    }
+    if (halves[1] == "shm") return runs.size() == 1 && runs[0].hosts == 1 ? layout_name(runs, "shm") : "";
+    const std::string network = replace_all(replace_all(halves[1], "shm+", ""), "+shm", "");
+    const bool has_shm = network != halves[1];
+    if ((network != "tcp" && network != "mpi") || (has_shm && fullest == 1)) return {};
+    return layout_name(runs, concat(has_shm ? "shm+" : "", network));
+}
+
+[[gnu::cold]] inline tuning_row read_tuning_row(std::span<const std::string_view> words, const std::string& where) {
     constexpr std::size_t largest = std::size_t{1} << 48;
     if (words.size() != 6) {
         fail(where, "expected 6 columns (layout, collective, bytes, algorithm, piece, microseconds), but there are ",
              words.size());
     }
+    std::string layout = read_layout(words[0]);
+    if (layout.empty()) {
+        fail(where, "no job has the layout \"", words[0], "\". Give the ranks on each host and the transports, as in ",
+             "4/shm, 2x4/shm+tcp or 3+1/tcp");
+    }
     const call_kind kind = find_collective(words[1]);
     if (is_pair(kind)) fail(where, "\"", words[1], "\" is not a collective");
+    if (is_direct_move(kind)) fail(where, words[1], " has only one algorithm, and so cannot be tuned");
     const std::size_t bytes = parse_number<std::size_t>(words[2]).value_or(largest);
     const std::size_t piece = parse_number<std::size_t>(words[4]).value_or(largest);
     if (std::max(bytes, piece) >= largest)
@@ -61,30 +110,39 @@ struct tuning_table {
         fail(where, "the piece must be at least ", tuning_table::smallest_piece, " bytes");
     const method_wish named = find_method(words[3], where + "the algorithm");
     if (named.wants != method_wish::kind::exactly) fail(where, "\"", words[3], "\" does not name one algorithm");
-    return {concat(words[0]), kind, bytes, named.exact, piece, concat(words[5])};
+    return {std::move(layout), kind, bytes, named.exact, piece, concat(words[5])};
 }
 
-/// Lines before the heading are a title, and '#' starts a comment.
-[[gnu::cold]] inline tuning_table read_tuning(std::string_view text, std::string_view file_name) {
+/// '#' starts a comment. What stands before the heading on its line is the prefix of a launcher or a log, and has as
+/// many words on every line. Above the heading and below a code fence, only lines that look like rows count.
+[[gnu::cold]] inline tuning_table read_tuning(std::string_view bytes, std::string_view file_name) {
     tuning_table table;
-    bool begun = false;
+    bool has_heading = false;
+    bool inside = false;
+    std::size_t prefix = 0;
     int number = 0;
-    const std::string ascii = to_ascii(text);
-    for (const std::string_view line : split(ascii, '\n')) {
+    const std::string text = replace_all(plain_text(bytes), ", ", ",");
+    for (const std::string_view line : split(text, '\n')) {
         const std::string where = concat(file_name, ", line ", ++number, ": ");
-        std::string plain = normalise(line.substr(0, line.find('#')));
-        for (std::size_t at = 0; (at = plain.find(", ")) != std::string::npos;) plain.erase(at + 1, 1);
-        const lean_vector<std::string_view> words = words_of(plain);
-        if (words.size() == 2 && words[0] == normalise(tuning_table::heading)) {
-            if (parse_number<int>(words[1]) != tuning_table::format) {
-                fail(where, "the table has format ", words[1], ", and this tutti reads format ", tuning_table::format);
-            }
-            begun = true;
-        } else if (begun && !words.empty()) {
-            table.rows.push_back(read_tuning_row(words, where)).line = number;
+        const std::string plain = normalise(line.substr(0, line.find('#')));
+        const lean_vector<std::string_view> words = words_of(plain, "|:]");
+        const std::size_t count = words.size();
+        const bool looks_like_row = count >= 6 && !read_layout(words[count - 6]).empty();
+        if (count >= 2 && words[count - 2] == normalise(tuning_table::heading)) {
+            if (parse_number<int>(words.back()) != tuning_table::format)
+                fail(where, "the table has format ", words.back(), ", and this tutti reads format ",
+                     tuning_table::format);
+            has_heading = inside = true;
+            prefix = count - 2;
+        } else if (plain.ends_with("```")) {
+            inside = false;
+        } else if (looks_like_row || (inside && count > prefix)) {
+            const std::size_t skipped = std::min(prefix, looks_like_row ? count - 6 : count);
+            table.rows.push_back(read_tuning_row({words.begin() + (inside ? skipped : count - 6), words.end()}, where))
+                .line = number;
         }
     }
-    if (!begun) fail(file_name, " is not a table from tutti bench --tune: it has no line \"tutti-tuning 1\"");
+    if (!has_heading) fail(file_name, " is not a table from tutti bench --tune: it has no line \"tutti-tuning 1\"");
     return table;
 }
 

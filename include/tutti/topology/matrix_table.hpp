@@ -1,6 +1,7 @@
 // Finds the table of `nvidia-smi topo -m` in pasted text, and checks that it is whole and symmetric.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -43,14 +44,15 @@ struct matrix_row {
     std::string_view cpus{};
     int gpu = -1;
     int numa_node = -1;
+    lean_vector<std::string_view> rest{};  ///< of a GPU: the words after its cells
 };
 
+/// A row is the run of cells around an X, and the word before that is its title. What stands further left is the prefix
+/// of a launcher or a log, and has as many words on every line.
 class matrix_table {
 public:
     [[gnu::cold]] matrix_table(std::string_view bytes, std::string_view file_name)
-        : file_name_(file_name), text_(to_ascii(bytes)) {
-        erase_markup(text_);
-        lines_ = split(text_, '\n');
+        : file_name_(file_name), text_(plain_text(bytes)), lines_(split(text_, '\n')) {
         std::size_t line = find_first_row();
         read_row(line);
         while (rows_.size() < size_) {
@@ -61,6 +63,8 @@ public:
             read_row(line);
         }
         check_titles();
+        if (const std::size_t next = next_filled(line); next < lines_.size()) require_no_row(next);
+        read_affinities();
         while (++line < lines_.size()) read_afterword(line);
     }
 
@@ -78,60 +82,87 @@ public:
 private:
     using word_list = lean_vector<std::string_view>;
 
-    /// Whatever stands before a row's title, such as a log's time stamp, is ignored. 0 if the line has no cell.
-    [[gnu::cold]] static std::size_t first_cell(const word_list& words) {
-        for (std::size_t i = 1; i < words.size(); ++i) {
-            if (cell_of(words[i]) != not_a_cell) return i;
+    struct run {
+        std::size_t first = 0;  ///< 0 if the line has no cell
+        std::size_t end = 0;
+        bool has_x = false;
+    };
+
+    /// Also the marks of Markdown, quotations and spreadsheets part words.
+    [[nodiscard, gnu::cold]] word_list words_on(std::size_t line) const {
+        return words_of(lines_[line], "|>]`\"'*;:,");
+    }
+
+    /// The last run of cells with an X in it, or else the longest.
+    [[gnu::cold]] static run cells_among(const word_list& words) {
+        run best;
+        for (run next{1, 1}; next.first < words.size(); next = {next.end + 1, next.end + 1}) {
+            for (; next.end < words.size() && cell_of(words[next.end]) != not_a_cell; ++next.end)
+                next.has_x = next.has_x || cell_of(words[next.end]) == cell_self;
+            if (next.has_x || (!best.has_x && next.end - next.first > best.end - best.first)) best = next;
         }
-        return 0;
+        return best;
     }
 
-    /// Prose has no X among its cells, and `nvidia-smi topo -p2p` has other words after it.
+    /// Prose has no X among its cells, and in a table of `nvidia-smi topo -p2p` other words follow it.
     [[gnu::cold]] static bool is_gpu_row(const word_list& words) {
-        std::size_t i = first_cell(words);
-        if (i == 0 || number_after("gpu", words[i - 1]) < 0) return false;
-        while (i < words.size() && cell_of(words[i]) != cell_self) ++i;
-        if (i + 1 >= words.size()) return i < words.size();
-        const std::string_view next = words[i + 1];
-        return !same_letters(next, "OK") && !next.ends_with("NS") && number_after("gpu", next) < 0;
+        const auto [first, end, has_x] = cells_among(words);
+        if (!has_x || number_after("gpu", words[first - 1]) < 0) return false;
+        return end - first > 1 || end == words.size() || is_digit(words[end][0]) || same_letters(words[end], "N/A");
     }
 
-    /// Rules such as Markdown's |---|---| count as blank.
+    /// Rules such as Markdown's |---|---| count as blank, and so does a prefix alone.
     [[nodiscard, gnu::cold]] std::size_t next_filled(std::size_t line) const {
-        ++line;
-        while (line < lines_.size() && lines_[line].find_first_not_of(" -:=+") == std::string_view::npos) ++line;
+        const auto is_blank = [&] {
+            const word_list words = words_on(line);
+            const auto is_rule = [](std::string_view word) { return word.find_first_not_of("-=+") == word.npos; };
+            return !cells_among(words).has_x &&
+                   std::all_of(words.begin() + std::min(prefix_words_, words.size()), words.end(), is_rule);
+        };
+        while (++line < lines_.size() && is_blank()) {}
         return line;
     }
 
     [[gnu::cold]] std::size_t find_first_row() {
-        std::size_t mention = lines_.size();
-        for (std::size_t line = 0; line < lines_.size(); line = next_filled(line)) {
-            if (is_gpu_row(words_of(lines_[line]))) return line;
-            header_line_ = line;
-            if (mention == lines_.size() && lines_[line].find("GPU0") != std::string_view::npos) mention = line;
+        for (std::size_t line = 0; line < lines_.size(); ++line) {
+            const word_list words = words_on(line);
+            if (!is_gpu_row(words)) continue;
+            const std::size_t title = cells_among(words).first - 1;
+            prefix_words_ = title;
+            for (header_line_ = line; header_line_-- > 0;) {
+                if (normalise(lines_[header_line_]).find(normalise(words[title])) != std::string::npos) return line;
+            }
+            refuse(line, {"the line of titles above this row is missing"});
         }
-        refuse(mention < lines_.size() ? mention : header_line_,
+        if (trim(text_).empty()) raise({file_name_, " is empty"});
+        if (text_.find("ROCm") != std::string::npos)
+            raise({file_name_, " is from AMD's rocm-smi, which is not read. tutti knows only NVIDIA's GPUs."});
+        const auto mentions = [](std::string_view line) { return line.find("GPU0") != std::string_view::npos; };
+        refuse(static_cast<std::size_t>(std::find_if(lines_.begin(), lines_.end(), mentions) - lines_.begin()) %
+                   lines_.size(),
                {"found no row such as \"GPU0 X ...\"; give the whole output of `nvidia-smi topo -m`"});
     }
 
     [[gnu::cold]] void read_row(std::size_t line) {
-        const word_list words = words_of(lines_[line]);
-        const std::size_t first = first_cell(words);
+        const word_list words = words_on(line);
+        const auto [first, end, has_x] = cells_among(words);
         const std::size_t self = rows_.size();
-        if (first == 0) refuse(line, {"row ", self + 1, " of the matrix's ", size_, " is missing or cut off"});
-        std::size_t end = first;
-        while (end < words.size() && cell_of(words[end]) != not_a_cell) ++end;
+        if (first == 0)
+            refuse(line,
+                   {"row ", self + 1, " of the matrix's ", size_, " is missing or cut off, or the lines are wrapped"});
         matrix_row& row = rows_.push_back({line, words[first - 1], words[first - 1]});
         row.gpu = number_after("gpu", row.title);
         if (self == 0) size_ = end - first;
         if (size_ > most_devices) refuse(line, {"the matrix has more than the limit of ", most_devices, " devices"});
         for (std::size_t i = first; i < end; ++i) cells_.push_back(cell_of(words[i]));
+        if (end - first < size_ && first > prefix_words_ + 1)
+            refuse(line, {words[prefix_words_], " has \"", row.title, "\" in place of a cell such as NV2, PIX or SYS"});
         if (end - first != size_) {
             refuse(line, {row.title, " has ", end - first, " cells such as NV2, PIX or SYS before \"",
                           end < words.size() ? words[end] : "", "\", but ", rows_[0].title, " has ", size_});
         }
         for (std::size_t other = 0; other < size_; ++other) check_cell(self, other);
-        if (row.gpu >= 0) read_affinity(row, words, end);
+        for (std::size_t i = end; i < words.size() && row.gpu >= 0; ++i) row.rest.push_back(words[i]);
     }
 
     [[gnu::cold]] void check_cell(std::size_t self, std::size_t other) const {
@@ -154,33 +185,54 @@ private:
         }
     }
 
-    /// Empty cells leave no word, so columns are told by their order. A file that ends inside them shows in no other
-    /// way than by comparison with the row above.
-    [[gnu::cold]] void read_affinity(matrix_row& row, const word_list& words, std::size_t first) {
-        const std::string titles = normalise(lines_[header_line_]);
+    /// Empty cells leave no word, so columns are told by their order. A row that ends inside them shows in no other way
+    /// than by comparison with the rest.
+    [[gnu::cold]] void read_affinities() {
+        std::string titles = normalise(lines_[header_line_]);
+        titles.erase(0, titles.rfind(normalise(rows_[0].title)));
         const std::size_t cpu_title = titles.find("cpu");
         const std::size_t numa_title = titles.find("numa");
-        const std::size_t numa = first + (cpu_title < numa_title ? 1 : 0);
-        const std::size_t cpus = first + (cpu_title < numa_title ? 0 : 1);
-        if (cpu_title != std::string::npos && cpus < words.size() && is_digit(words[cpus][0])) row.cpus = words[cpus];
-        if (titles.find("aff", numa_title) != std::string::npos && numa < words.size()) {
-            row.numa_node = number_after("", words[numa]);
+        const std::size_t numa = cpu_title < numa_title ? 1 : 0;
+        const auto by_width = [](const matrix_row& a, const matrix_row& b) { return a.rest.size() < b.rest.size(); };
+        const word_list widest = std::max_element(rows_.begin(), rows_.end() - (size_ > 1 ? 1 : 0), by_width)->rest;
+        for (matrix_row& row : rows_) {
+            if (row.gpu < 0 || widest.empty()) continue;
+            const bool is_last = &row == &rows_.back();
+            // nvidia-smi leaves out the CPUs of a GPU where a job may use none of them.
+            if (numa == 1 && row.rest.size() + 1 == widest.size() && widest.size() > (is_last ? 2 : 1) &&
+                number_after("", row.rest[0]) >= 0) {
+                row.numa_node = number_after("", row.rest[0]);
+                continue;
+            }
+            const bool ends_file = is_last && size_ > 1 && row.line + 1 == lines_.size() && !row.rest.empty();
+            const word_list& above = (&row - (ends_file ? 1 : 0))->rest;
+            if (row.rest.size() < widest.size() || (ends_file && !above.empty() && above.back() != row.rest.back() &&
+                                                    above.back().starts_with(row.rest.back())))
+                refuse(row.line, {"the row of ", row.title, " is cut off"});
+            if (cpu_title != std::string::npos && 1 - numa < row.rest.size() && is_digit(row.rest[1 - numa][0]))
+                row.cpus = row.rest[1 - numa];
+            if (titles.find("aff", numa_title) == std::string::npos || numa >= row.rest.size()) continue;
+            row.numa_node = number_after("", row.rest[numa]);
+            if (row.rest[numa].find_first_not_of("0123456789,-") != std::string_view::npos &&
+                !same_letters(row.rest[numa], "N/A"))
+                refuse(row.line, {"the NUMA node of ", row.title, " is \"", row.rest[numa], "\""});
         }
-        const bool shorter = words.size() < previous_words_ || (words.size() > first && previous_end_ != words.back() &&
-                                                                previous_end_.starts_with(words.back()));
-        if (shorter && row.line + 1 == lines_.size()) refuse(row.line, {"the row of ", row.title, " is cut off"});
-        previous_words_ = words.size();
-        previous_end_ = words.back();
+    }
+
+    [[gnu::cold]] void require_no_row(std::size_t line) const {
+        const word_list words = words_on(line);
+        const auto [first, end, has_x] = cells_among(words);
+        if (first <= prefix_words_ || has_x || end - first < size_) return;
+        refuse(line, {words[first - 1], " has a row, but no column: the matrix is cropped on the right, or wrapped"});
     }
 
     /// Long titles run together in the header, so it is compared without its blanks.
     [[gnu::cold]] void check_titles() const {
         std::string header;
-        for (const std::string_view word : words_of(lines_[header_line_])) header += word;
-        std::size_t at = header_line_ < rows_[0].line ? header.rfind(rows_[0].title) : std::string::npos;
-        if (at == std::string::npos) refuse(rows_[0].line, {"the line of titles above this row is missing"});
+        for (const std::string_view word : words_on(header_line_)) header += normalise(word);
+        std::size_t at = std::min(header.rfind(normalise(rows_[0].title)), header.size());
         for (const matrix_row& row : rows_) {
-            if (!same_letters(std::string_view(header).substr(at, row.title.size()), row.title)) {
+            if (header.substr(at, row.title.size()) != normalise(row.title)) {
                 refuse(row.line, {"line ", header_line_ + 1, " has no column ", row.title, " in this row's place"});
             }
             at += row.title.size();
@@ -193,11 +245,12 @@ private:
     }
 
     [[gnu::cold]] void read_afterword(std::size_t line) {
-        const word_list words = words_of(lines_[line]);
+        const word_list words = words_on(line);
         if (is_gpu_row(words)) refuse(line, {"this row is outside the matrix, and a file may hold only one"});
+        // The legend has lines such as "NIC0: mlx5_0".
+        if (words.size() < 2 || number_after("nic", words[words.size() - 2]) < 0) return;
         for (matrix_row& row : rows_) {
-            if (words.size() < 2 || !words[0].ends_with(':') || row.gpu >= 0) continue;
-            if (same_letters(words[0].substr(0, words[0].size() - 1), row.title)) row.name = words[1];
+            if (same_letters(words[words.size() - 2], row.title)) row.name = words.back();
         }
     }
 
@@ -205,11 +258,10 @@ private:
     std::string text_;
     word_list lines_;
     std::size_t header_line_ = 0;
+    std::size_t prefix_words_ = 0;
     std::size_t size_ = 0;
     lean_vector<matrix_row> rows_;
     lean_vector<int> cells_;
-    std::size_t previous_words_ = 0;
-    std::string_view previous_end_;
 };
 
 }  // namespace tutti::detail

@@ -1,10 +1,17 @@
-// Text that went through a terminal, an editor or a web page on its way here.
+// Text that went through a terminal, a log, an editor or a web page on its way here.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include <iconv.h>
+
+#include "tutti/core/error.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/topology/words.hpp"
 
@@ -12,58 +19,82 @@ namespace tutti::detail {
 
 inline constexpr std::size_t largest_topology_file = 1 << 20;
 
-/// By its byte-order mark, or by the zero half of its first letter.
-[[gnu::cold]] inline bool is_utf16(std::string_view bytes) {
-    return bytes.size() >= 2 && (bytes[0] == 0 || bytes[1] == 0 || static_cast<unsigned char>(bytes[0]) >= 0xfe);
-}
-
-/// UTF-16 or UTF-8 as ASCII, with a blank for anything else, and with "\n" for each kind of line end.
-[[gnu::cold]] inline std::string to_ascii(std::string_view bytes) {
-    constexpr std::string_view en_dash = "\xe2\x80\x93";  // as a blank, it would make two columns of "0-19"
-    const std::size_t width = is_utf16(bytes) ? 2 : 1;
-    const std::size_t low = width == 2 && (bytes[0] == 0 || bytes[0] == '\xfe') ? 1 : 0;
-    std::string text;
-    char previous = 0;
-    for (std::size_t i = 0; i + width <= bytes.size(); i += width) {
-        char c = width == 2 && bytes[i + 1 - low] != 0 ? ' ' : bytes[i + low];
-        if (width == 1 && bytes.substr(i).starts_with(en_dash)) c = '-', i += 2;
-        if (c == '\r' || (c == '\n' && previous != '\r')) text += '\n';
-        if (c != '\r' && c != '\n') text += c > ' ' && c <= '~' ? c : ' ';
-        previous = c;
+/// As UTF-8, with "\n" for each kind of line end. UTF-16 has a zero byte in its first letter.
+[[gnu::cold]] inline std::string decode(std::string_view bytes) {
+    std::string text(bytes);
+    if (bytes.substr(0, 4).find('\0') != std::string_view::npos) {
+        iconv_t utf16 = iconv_open("UTF-8", "UTF-16");
+        if (reinterpret_cast<std::intptr_t>(utf16) == -1) fail("this C library cannot read UTF-16");
+        text.resize(2 * bytes.size());
+        std::array<char*, 2> at{const_cast<char*>(bytes.data()), text.data()};
+        std::array left{bytes.size(), text.size()};
+        iconv(utf16, at.data(), left.data(), &at[1], &left[1]);
+        iconv_close(utf16);
+        text.resize(text.size() - left[1]);
     }
-    return text;
+    return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
-/// Blanks out colour codes, whose ESC byte is gone, and the marks of Markdown, quotations and spreadsheets.
-[[gnu::cold]] inline void erase_markup(std::string& text) {
-    for (std::size_t i = 0; i < text.size(); ++i) {
-        const char c = text[i];
-        std::size_t last = i + 1;
-        while (c == '[' && (is_digit(text[last]) || text[last] == ';')) ++last;
-        const bool code = c == '[' && (text[last] == 'm' || text[last] == 'K');
-        for (std::size_t j = i; code && j <= last; ++j) text[j] = ' ';
-        const bool in_list = i > 0 && is_digit(text[i - 1]) && is_digit(text[i + 1]);
-        if (c == ',' ? !in_list : std::string_view("|>`\"'*;").find(c) != std::string_view::npos) text[i] = ' ';
+/// The length of what `text` starts with, if that is a colour code, a tag or an entity of HTML, or a character that is
+/// neither ASCII nor a letter. Else 0.
+[[gnu::cold]] inline std::size_t length_of_markup(std::string_view text) {
+    constexpr std::string_view in_names = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/#";
+    const auto lead = static_cast<unsigned char>(text[0]);
+    if (lead != '[' && lead != '<' && lead != '&' && lead < 0xc0) return 0;
+    const std::size_t end = std::min(text.find_first_not_of(lead == '[' ? "0123456789;" : in_names, 1), text.size());
+    const char next = end < text.size() ? text[end] : '\0';
+    if (lead == '[') return next == 'm' || next == 'K' ? end + 1 : 0;  // a paste may have lost the ESC before it
+    if (lead == '&') return next == ';' ? end + 1 : 0;
+    if (lead == '<') {
+        const std::size_t close = text.find_first_of("<>\n", end);
+        return end > 1 && (next == '>' || next == ' ') && close < text.size() && text[close] == '>' ? close + 1 : 0;
     }
+    std::size_t length = 1;
+    while (length < text.size() && (text[length] & 0xc0) == 0x80) ++length;
+    return length == 1 || lead == 0xc2 || lead == 0xe2 || lead == 0xef ? length : 0;
 }
 
-[[gnu::cold]] inline lean_vector<std::string_view> words_of(std::string_view line) {
+/// With a blank in place of each piece of markup, or else what that stands for. A colour code, which may be inside a
+/// word, leaves nothing.
+[[gnu::cold]] inline std::string plain_text(std::string_view bytes) {
+    constexpr std::array<std::pair<std::string_view, char>, 5> meanings{
+        {{"<br", '\n'}, {"</tr", '\n'}, {"&lt;", '<'}, {"&gt;", '>'}, {"\xe2\x80\x93", '-'}}};
+    const std::string text = decode(bytes);
+    std::string plain;
+    bool in_table_row = false;  // of HTML, whose cells may each be on a line of their own
+    for (std::string_view rest = text; !rest.empty();) {
+        const std::size_t length = length_of_markup(rest);
+        const auto byte = static_cast<unsigned char>(rest[0]);
+        const bool is_stray = byte >= 0x80 && byte < 0xc0 && (plain.empty() || (plain.back() & 0x80) == 0);
+        char meant = length > 0 || is_stray || (byte < ' ' && (byte != '\n' || in_table_row)) ? ' ' : rest[0];
+        for (const auto& [markup, meaning] : meanings) meant = length > 0 && rest.starts_with(markup) ? meaning : meant;
+        if (length > 0) in_table_row = rest.starts_with("<tr") || (in_table_row && !rest.starts_with("</tr"));
+        if (rest[0] != '\x1b' && (rest[0] != '[' || length == 0)) plain += meant;
+        rest.remove_prefix(std::max<std::size_t>(length, 1));
+    }
+    return plain;
+}
+
+/// What stands between blanks and `separators`. A list of numbers, such as 0-7,16-23, is one word.
+[[gnu::cold]] inline lean_vector<std::string_view> words_of(std::string_view line, std::string_view separators) {
     lean_vector<std::string_view> words;
     std::size_t start = 0;
     for (std::size_t i = 0; i <= line.size(); ++i) {
-        if (i < line.size() && line[i] != ' ') continue;
-        if (i > start) words.push_back({line.data() + start, i - start});
+        const bool in_list =
+            i + 1 < line.size() && line[i] == ',' && is_digit(line[start]) && is_digit(line[i + 1]);
+        if (in_list || (i < line.size() && line[i] != ' ' && separators.find(line[i]) == std::string_view::npos))
+            continue;
+        if (i > start) words.push_back(line.substr(start, i - start));
         start = i + 1;
     }
     return words;
 }
 
-/// Whether the first thing in a file, after any byte-order mark, opens a tag that NCCL's XML can start with.
+/// Whether it has the root of NCCL's XML, or else starts with a tag and has no matrix.
 [[gnu::cold]] inline bool is_xml(std::string_view bytes) {
-    const std::string text = to_ascii(bytes);
-    const std::size_t first = text.find_first_not_of(" \n");
+    const std::string text = decode(bytes);
     return text.find("<system") != std::string::npos ||
-           (first != std::string::npos && text[first] == '<' && text.find("GPU0") == std::string::npos);
+           (trim(text).starts_with('<') && text.find("GPU0") == std::string::npos);
 }
 
 }  // namespace tutti::detail

@@ -25,7 +25,8 @@ struct probes {
     const std::string text = read_whole_file(path, largest_topology_file, O_NONBLOCK);  // a pipe must not hang start-up
     if (is_xml(text)) {
         raise({"TUTTI_TOPOLOGY takes the output of `nvidia-smi topo -m`, but ", path,
-               " is XML. Convert it: tutti topo ", path, " --matrix > matrix.txt"});
+               " is XML. Convert it: tutti topo ", shell_word(path.starts_with('-') ? "./" + path : path),
+               " --matrix > matrix.txt"});
     }
     machine host = read_matrix(text, path);
     int gpus = 0;
