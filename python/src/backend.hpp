@@ -50,7 +50,7 @@ public:
     work_handle endCoalescing() override;
 
     void abort() override {
-        group_->host().has_reported_failure = true;
+        *group_->host().has_reported_failure = true;
         group_->give_up("called abort()");
     }
     void shutdown() override;

@@ -186,8 +186,10 @@ std::shared_ptr<batch> group::open_batch() {
 }
 
 std::shared_ptr<group> group::subgroup(const std::vector<int>& ranks, duration timeout) {
-    return open(make_subgroup(*host_, mail_, ranks, timeout,
-                              "making a new group. Its ranks must all list the same ranks, in one order."));
+    std::shared_ptr<group> made = open(make_subgroup(
+        *host_, mail_, ranks, timeout, "making a new group. Its ranks must all list the same ranks, in one order."));
+    made->host_->has_reported_failure = host_->has_reported_failure;
+    return made;
 }
 
 void group::give_up(std::string_view deed) {
@@ -216,7 +218,7 @@ void group::close(duration patience) {
     host_->close();
     mail_.close();
     finisher::tidy_up();
-    if (!failure && !in_trouble && !host_->has_reported_failure) failure = host_->undelivered();
+    if (!failure && !in_trouble && !*host_->has_reported_failure) failure = host_->undelivered();
     if (failure) std::rethrow_exception(failure);
 }
 

@@ -26,8 +26,7 @@ void host_path::start(const transfer& wanted, ending at_end, std::optional<durat
 
         const int owed = wanted.kind == call_kind::recv ? 0 : 1;
         const auto count = [this, owed](int calls) { owed_ += calls * owed, under_way_ += calls; };
-        const auto end = [this, owed, count, at_end = std::move(at_end)](const std::exception_ptr& failure) {
-            if (failure && owed != 0 && !undelivered_) undelivered_ = failure;
+        const auto end = [count, at_end = std::move(at_end)](const std::exception_ptr& failure) {
             at_end(failure);
             count(-1);
         };
@@ -57,7 +56,7 @@ bool host_path::await(const std::function<bool()>& finished, const deadline& lim
         try {
             run_signal_handlers();
         } catch (...) {
-            has_reported_failure = true;
+            *has_reported_failure = true;
             // The ranks are out of step now, and the caller may be about to free the buffers.
             give_up("was interrupted by a signal");
             while (!help(finished, deadline(std::chrono::milliseconds(1)))) {}

@@ -54,13 +54,13 @@ public:
     /// Throws in a forked child, and once the group has failed or is closed.
     void require_usable() {
         with_door([&](auto& door) {
-            if (door.group().books().failed()) has_reported_failure = true;
+            if (door.group().books().failed()) *has_reported_failure = true;
             door.group().books().throw_if_failed();
         });
     }
 
     [[noreturn]] void report(const std::exception_ptr& failure) {
-        has_reported_failure = true;
+        *has_reported_failure = true;
         std::rethrow_exception(failure);
     }
 
@@ -75,11 +75,18 @@ public:
     /// Drops the calls that are left, and leaves the group. Later calls throw.
     void close();
 
-    /// Once closed: why a collective or a send has failed, if one has.
+    /// Keeps the failure of a collective or a send, unless there is an earlier one.
+    void note_undelivered(const std::exception_ptr& failure) {
+        std::call_once(noted_, [&] { undelivered_ = failure; });
+    }
+
+    /// Once closed. Null if there was none.
     [[nodiscard]] std::exception_ptr undelivered() const { return undelivered_; }
 
     std::atomic<duration> timeout;
-    std::atomic<bool> has_reported_failure = false;  ///< to the program
+
+    /// Whether the program has got an error from this group, or from another that comes from the same world.
+    std::shared_ptr<std::atomic<bool>> has_reported_failure = std::make_shared<std::atomic<bool>>(false);
 
 private:
     bool help(const std::function<bool()>& finished, const deadline& limit);
@@ -90,8 +97,9 @@ private:
     std::mutex mutex_;
     std::shared_ptr<communicator> ranks_;  // a thread that waits holds it too
     std::atomic<int> under_way_ = 0;
-    std::atomic<int> owed_ = 0;       // those of them that other ranks count on
-    std::exception_ptr undelivered_;  // the driver's own
+    std::atomic<int> owed_ = 0;  // those of them that other ranks count on
+    std::once_flag noted_;
+    std::exception_ptr undelivered_;
 };
 
 }  // namespace tutti::pytorch

@@ -80,6 +80,7 @@ void host_work::end_part(const std::exception_ptr& failure, int sender) noexcept
     if (failure) {
         const std::lock_guard lock(mutex_);
         if (!failure_) failure_ = for_pytorch(failure, footnote_);
+        if (job_.transfers.front().kind != call_kind::recv && !was_given_up_) path_->note_undelivered(failure);
     }
     if (--parts_left_ == 0) conclude();
 }
@@ -124,6 +125,7 @@ void host_work::conclude() noexcept {
 bool host_work::wait(std::chrono::milliseconds timeout) {
     for_pytorch(footnote_, [&] {
         if (ended_ || path_->await([&] { return ended_.load(); }, deadline(limit_of(timeout)))) return;
+        was_given_up_ = true;
         job_.refuse("rank ", rank_, " has waited ", detail::name_duration(timeout),
                     ", which is the timeout that wait() was given. The call goes on.");
     });
@@ -161,7 +163,7 @@ c10::intrusive_ptr<c10::ivalue::Future> host_work::getFuture() {
 void host_work::complete_future() {
     if (future_claimed_.exchange(true)) return;
     deliver();
-    if (failure_) path_->has_reported_failure = true;
+    if (failure_) *path_->has_reported_failure = true;
     failure_ ? future_->setError(failure_) : future_->markCompleted(c10::IValue(job_.results));
 }
 

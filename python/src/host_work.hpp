@@ -67,6 +67,7 @@ private:
     std::atomic<std::size_t> parts_left_;
     std::atomic<int> sender_ = -1;
     std::atomic<bool> ended_ = false;
+    std::atomic<bool> was_given_up_ = false;  // a wait has timed out, so the program does not count on it
     std::once_flag delivered_;
     std::atomic<bool> future_claimed_ = false;
 

@@ -30,6 +30,7 @@ if DOUBLED:
     torch._register_device_module(KIND, module)
     dist.Backend.register_backend("tutti", _backend.create, extended_api=True, devices=["cpu", "cuda", KIND])
     torch.cuda.device_count = module.device_count
+    torch.cuda.is_current_stream_capturing = lambda: False  # which some optimizers ask
 
 
 @functools.cache

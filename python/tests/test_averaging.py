@@ -110,8 +110,21 @@ def test_one_ranks_nan_is_reported_and_not_spread(bad):
     def body(rank):
         large = torch.full((4,), 30_000, dtype=torch.float16)  # finite, unlike its sum
         weight = torch.tensor([1.0, bad if rank == 1 else 2.0])
-        with pytest.raises(RuntimeError, match="parameter 1 of rank 1 holds a NaN or an infinity at step 1"):
+        with pytest.raises(RuntimeError, match="parameter 1 of rank 1 is not finite at step 1"):
             tutti.ParameterAverager(world=1).average_parameters([large, weight])
         assert rank == 1 or weight.tolist() == [1, 2]
 
     on_ranks(3, body)
+
+
+def test_a_nan_in_a_buffer_is_reported_and_a_mask_is_not():
+    def body(rank):
+        model = torch.nn.BatchNorm1d(2)
+        model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        averager = tutti.ParameterAverager(model, world=1)
+        averager.average_parameters(model.parameters())
+        model.running_mean.fill_(0 if rank else torch.nan)
+        with pytest.raises(RuntimeError, match="buffer running_mean of rank 0 is not finite at step 2"):
+            averager.average_parameters(model.parameters())
+
+    on_ranks(2, body)

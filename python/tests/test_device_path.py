@@ -45,7 +45,7 @@ def test_a_message_of_another_float8_type_is_an_error():
             dist.send(data, 1) if rank == 0 else dist.recv(data, 0)
             dist.barrier()
 
-        with fails("label"):
+        with fails("A receive must have the type"):
             pass_it_on()
 
     on_gpus(2, body)

@@ -372,6 +372,33 @@ def test_types_that_travel_alike_are_still_told_apart(types, call):
     on_ranks(2, body)
 
 
+@pytest.mark.parametrize("heard", ["nothing", "a timeout", "another group's error"])
+def test_a_group_can_be_destroyed_and_made_again_after_a_send_is_lost(heard):
+    def body(rank, folder):
+        join(rank, 2, folder)
+        other = dist.new_group()
+        meet()
+        if rank == 1:
+            wait_until("the send is under way")
+            return dist.destroy_process_group()
+        work = dist.isend(torch.ones(20_000_000), 1)
+        if heard == "a timeout":
+            with fails("The call goes on"):
+                work.wait(timedelta(seconds=0.1))
+        announce("the send is under way")
+        if heard == "another group's error":
+            with fails("left before"):
+                dist.barrier(other)
+        if heard == "nothing":
+            with fails("rank 1 .* left"):
+                dist.destroy_process_group()
+        dist.destroy_process_group()
+        dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
+        return dist.barrier()
+
+    in_processes(2, body)
+
+
 def test_a_successful_exit_still_delivers_to_a_slow_receiver():
     def body(rank):
         if rank == 1:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -98,16 +98,19 @@ class ParameterAverager(ModelAverager):
     def _average(self, tensors: list[torch.Tensor], group: dist.ProcessGroup) -> None:
         if group.size() == 1 or not tensors:
             return
-        own = torch.tensor([self.step, _first_not_finite(tensors)], device=tensors[0].device)
-        reports = own.new_empty(group.size(), 2)
+        buffers = dict(self._model.named_buffers())
+        # A buffer may be a mask, which holds infinities by right.
+        flaws = [_first_where(tensors, lambda each: ~each.isfinite()), _first_where([*buffers.values()], torch.isnan)]
+        own = torch.tensor([self.step, *flaws], device=tensors[0].device)
+        reports = own.new_empty(group.size(), len(own))
         dist.all_gather(list(reports), own, group)
         everyone = dict(zip(dist.get_process_group_ranks(group), reports.tolist(), strict=True))
-        _require_same_step({rank: step for rank, (step, _) in everyone.items()})
-        for rank, (step, index) in everyone.items():
-            if index >= 0:
+        _require_same_step({rank: step for rank, (step, *_) in everyone.items()})
+        for rank, (step, parameter, buffer) in everyone.items():
+            if max(parameter, buffer) >= 0:
+                which = f"parameter {parameter}" if parameter >= 0 else f"buffer {[*buffers][buffer]}"
                 raise RuntimeError(
-                    f"tutti: parameter {index} of rank {rank} holds a NaN or an infinity at step {step}, so nothing "
-                    "was averaged"
+                    f"tutti: {which} of rank {rank} is not finite at step {step}, so nothing was averaged"
                 )
         alike = defaultdict(list)
         for tensor in tensors:
@@ -116,7 +119,7 @@ class ParameterAverager(ModelAverager):
         options.reduceOp = dist.ReduceOp(dist.ReduceOp.AVG)
         for work in [group.allreduce_coalesced(each, options) for each in alike.values()]:
             work.wait()
-        _broadcast(self._model.buffers(), group)
+        _broadcast(buffers.values(), group)
 
 
 class _StartingWeights:
@@ -162,11 +165,12 @@ def _require_same_step(steps: dict[int, int]) -> None:
             )
 
 
-def _first_not_finite(tensors: list[torch.Tensor]) -> int:
-    """Or -1. A sum is quick to take, but may overflow where no element does."""
-    with torch.no_grad():
-        sums_finite = torch.stack([tensor.sum().isfinite().to(tensors[0].device) for tensor in tensors]).tolist()
-        return next((i for i, each in enumerate(tensors) if not sums_finite[i] and not each.isfinite().all()), -1)
+@torch.no_grad()
+def _first_where(tensors: list[torch.Tensor], is_flaw: Callable[[torch.Tensor], torch.Tensor]) -> int:
+    """Or -1. A sum is quick to take, and finite only if every element is."""
+    sums_finite = [tensor.sum().isfinite().to(tensors[0].device) for tensor in tensors]
+    fine = torch.stack(sums_finite).tolist() if tensors else []
+    return next((i for i, each in enumerate(tensors) if not fine[i] and is_flaw(each).any()), -1)
 
 
 def _floating(params: Parameters) -> list[torch.Tensor]:

@@ -56,7 +56,9 @@ TEST_CASE("a table reads the same after an editor has been at it") {
          {replaced(saved_table, "\n", "\r\n\r\n"), "\xef\xbb\xbf" + saved_table, replaced(saved_table, " ", "\t"),
           "Our cluster\n\n" + replaced(saved_table, "all_reduce", "All-Reduce"), test::as_utf16(saved_table, false),
           replaced(saved_table, "ring,tree", "ring, tree"), saved_table + saved_table,
-          "```\n" + saved_table + "```\nIs that right?\n", replaced(saved_table, "tree", "\x1b[1mtree\x1b[0m"),
+          "```\n" + saved_table + "```\nIs that right?\n", saved_table + "Is that right?\n",
+          "Tuned on 2x2/shm+tcp\n" + saved_table, "```" + replaced(saved_table, "812\n", "812```\n"),
+          "| " + replaced(saved_table, "\n", " |\n|---|\n| "), replaced(saved_table, "tree", "\x1b[1mtree\x1b[0m"),
           replaced("\n" + saved_table, "\n", "\n[1,0]<stdout>:"), replaced(saved_table, "2x2/shm+tcp", "2+2/TCP+shm"),
           saved_table.substr(saved_table.find('#')) + "tutti-tuning 1\n"}) {
         CHECK(tuned(text, sum_of(mebibyte)) == "hierarchical<ring,tree> 32768");
@@ -72,6 +74,9 @@ TEST_CASE("a row that no job can match is refused with its line") {
         CHECK_THROWS_WITH(read_tuning(replaced(saved_table, "3+1/shm+tcp", layout), "t.txt"),
                           says("t.txt, line 6: no job has the layout \"" + layout));
     }
+    CHECK_THROWS_WITH(read_tuning("2x2 reduce 8 tree 4096 1\n" + saved_table, "t.txt"), says("line 1: no job has"));
+    CHECK_THROWS_WITH(read_tuning(replaced(saved_table, "all_gather", "barrier"), "t.txt"),
+                      says("line 5: a barrier has"));
     CHECK_THROWS_WITH(read_tuning(replaced(saved_table, "all_gather", "gather"), "t.txt"),
                       says("line 5: gather has only"));
 }

@@ -55,6 +55,8 @@ nlohmann::json answers_in(const std::string& json) {
 TEST_CASE("NCCL's XML gives the tree, the speeds and the NVLinks, in any encoding") {
     for (const std::string& text :
          {pair_xml, as_utf16(pair_xml, false), replaced(pair_xml, " ", "\xc2\xa0"), "```xml\n" + pair_xml + "```\n",
+          "<pre>" + replaced(replaced(pair_xml, "<", "&lt;"), ">", "&gt;") + "</pre>",
+          "[1,0]<stdout>:12:00 " + replaced(pair_xml, "\n", "\n[1,0]<stdout>:12:01 "),
           "<details><summary>Ours</summary>\n" + pair_xml + "</details>\n",
           replaced("\n" + pair_xml, "\n", "\n[1,0]<stdout>:")}) {
         const auto host = from_xml(text);

@@ -71,6 +71,8 @@ TEST_CASE("a matrix reads the same however it was pasted") {
              "Why is GPU0 PHB to GPU2?\n```\nme@box:~$ nvidia-smi topo -m\n" + plain + "```\nGPU3 is idle.",
              other_table + plain + other_table,
              lower,
+             replaced(plain, "\n", "</div><div>"),
+             as_utf16(plain, true).substr(2),
              lower.substr(0, plain.find('\n')) + plain.substr(plain.find('\n')),
              as_utf16(replaced(plain, "\n", "\r\n"), false),
              as_utf16(plain, true),
@@ -126,8 +128,9 @@ TEST_CASE("a card that is near to everything does not pull distant GPUs together
 
 TEST_CASE("a matrix that is cut off or contradicts itself is refused with its line") {
     const std::string& good = chain_matrix;
-    const std::array<std::array<std::string, 2>, 21> cases{{
+    const std::array<std::array<std::string, 2>, 22> cases{{
         {" \n", "is empty"},
+        {"GPU0 NIC0\nGPU0 X PIX\nNIC0 PIX X\nNIC1 SYS SYS X\n", "line 4: NIC1 has a row, but no column"},
         {"hello", "line 1: found no row"},
         {"=== ROCm System Management Interface ===\n GPU0 GPU1\nGPU0 0 XGMI\nGPU1 XGMI 0\n", "rocm-smi"},
         {"GPU0 NIC0\nGPU0 X PIX\nNIC0 PIX X\nNIC1 SYS SYS\n", "line 4: NIC1 has a row, but no column"},

@@ -116,6 +116,10 @@ void replicas_are_compared(const site& at) {
     };
     differs_after(0, [](values& tensor) { tensor.back() = std::nextafter(tensor.back(), 2.0F); });
     differs_after(2, [](values& tensor) { std::swap(tensor[2], tensor[4098]); });
+    state[2] = values(5001);
+    state[2][1] = 2;
+    for (const std::size_t other : {5U, 513U, 4097U})
+        differs_after(1, [&](values& tensor) { std::swap(tensor[1], tensor[other]); });
 }
 
 }  // namespace

@@ -46,4 +46,14 @@ TEST_CASE("an unused layer needs no flag, whether it is zeroed or keeps an earli
     });
 }
 
+TEST_CASE("a rank with no samples may zero a tensor in which the others keep an earlier mean", "[training]") {
+    on_sites(place::host, processes(2), [](const site& at) {
+        tensors gradients(at, {{1}, {2}});
+        auto averager = gradients.as_gradients();
+        step_with(averager, true);
+        if (at.rank() == 1) gradients.write(1, {0});
+        EXPECT(whole_step(averager, 1, at.rank() == 1 ? 0 : 1).unused == std::vector<std::size_t>{1});
+    });
+}
+
 }  // namespace test::training

@@ -9,19 +9,21 @@
 namespace tutti::tools {
 namespace {
 
-/// Blanks out what lies around the root element, such as prose and other markup, and the prefix that a launcher has put
-/// on each line. Every line keeps its number. pugixml would take a non-breaking space for a letter.
+/// Blanks out what lies around the root element, such as prose and other markup. XML ignores the prefix that a launcher
+/// puts on each line, but for a tag in it, such as <stdout>. Every line keeps its number.
 std::string root_of(std::string_view bytes) {
-    std::string text = detail::decode(bytes);
-    for (std::size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, "  ");
+    using detail::replace_all;
+    std::string text = replace_all(detail::decode(bytes), "\xc2\xa0", " ");  // pugixml would take it for a letter
+    if (text.find("<system") == std::string::npos)
+        text = replace_all(replace_all(replace_all(text, "&lt;", "<"), "&gt;", ">"), "&quot;", "\"");
     const std::size_t start = text.rfind("<system", text.find("<cpu"));
     if (start == std::string::npos) return text;
     if (const std::size_t end = text.rfind("</system>"); end != std::string::npos && end > start)
         text.erase(text.find('>', end) + 1);
-    const std::size_t line = text.rfind('\n', start) + 1;
-    const std::string prefix = "\n" + text.substr(line, std::min<std::size_t>(start - line, 256));
-    for (std::size_t at = start; (at = text.find(prefix, at)) != std::string::npos; ++at)
-        text.replace(at + 1, prefix.size() - 1, prefix.size() - 1, ' ');
+    if (const std::size_t tag = text.find('<', text.rfind('\n', start) + 1); tag < start) {
+        const std::string mark = text.substr(tag, std::min({text.find('>', tag) + 1, start, tag + 64}) - tag);
+        text = replace_all(text, mark, std::string(mark.size(), ' '));
+    }
     std::replace_if(
         text.begin(), text.begin() + static_cast<std::ptrdiff_t>(start), [](char c) { return c != '\n'; }, ' ');
     return text;

@@ -28,7 +28,9 @@ struct digest_values {
             auto salt = static_cast<std::uint32_t>(first + (place.thread * share::runs * share::lanes));
             TUTTI_UNROLLED for (const share::floats& run : values.at) {
                 TUTTI_UNROLLED for (const float value : run.at) {
-                    sum += stir(same_bits<std::uint32_t>(value) * (((2 * salt++) + 1) * 0x9e3779b9));
+                    const auto bits = same_bits<std::uint32_t>(value);
+                    const std::uint32_t offset = salt++ * 0x9e3779b9;
+                    sum += bits == 0 ? 0 : stir(bits + offset);
                 }
             }
         }

@@ -69,7 +69,8 @@ public:
             const std::size_t bytes = each.what.shape.block_bytes;
             std::byte* data = each.sends() ? const_cast<std::byte*>(each.what.input) : each.what.output;
             if (must_land(each)) data = std::exchange(landing, landing + bytes);
-            parcels_.push_back({each.sends(), each.what.shape.root, data, bytes, true, each.what.type, bytes});
+            parcels_.push_back(
+                {each.sends(), each.what.shape.root, data, bytes, true, each.what.type, bytes, each.what.label});
         }
     }
 

@@ -16,6 +16,7 @@ struct device_parcel {
     bool declares = false;  ///< the rest, which the two hosts then compare
     element type = element::opaque;
     std::size_t block_bytes = 0;
+    call_label label{};
 };
 
 /// Whether only the two ends of each block know its length. In a gather or a scatter, only the root knows whether

@@ -79,7 +79,8 @@ private:
              .type = of.type,
              .input = data,
              .output = data,
-             .announces = {announced, 0, 0, static_cast<int>(collectives_ & INT32_MAX)}},
+             .announces = {announced, 0, 0, static_cast<int>(collectives_ & INT32_MAX)},
+             .label = of.label},
             signals_);
     }
 

@@ -106,6 +106,7 @@ struct host_run {
     const std::size_t piece = parse_number<std::size_t>(words[4]).value_or(largest);
     if (std::max(bytes, piece) >= largest)
         fail(where, "\"", words[bytes >= largest ? 2 : 4], "\" is not a count of bytes");
+    if (kind == call_kind::barrier && bytes != 0) fail(where, "a barrier has 0 bytes");
     if (piece < tuning_table::smallest_piece)
         fail(where, "the piece must be at least ", tuning_table::smallest_piece, " bytes");
     const method_wish named = find_method(words[3], where + "the algorithm");
@@ -113,34 +114,34 @@ struct host_run {
     return {std::move(layout), kind, bytes, named.exact, piece, concat(words[5])};
 }
 
-/// '#' starts a comment. What stands before the heading on its line is the prefix of a launcher or a log, and has as
-/// many words on every line. Above the heading and below a code fence, only lines that look like rows count.
+/// A row starts one word before a collective and its size, or else at a layout, and what stands left of that is the
+/// prefix of a launcher or a log. A title above the heading may have such words, so there only a whole row counts.
+[[gnu::cold]] inline bool starts_a_row(std::span<const std::string_view> words, bool below_heading) {
+    const auto is_number = [&](std::size_t place) { return place < words.size() && is_digit(words[place][0]); };
+    const bool names_a_call = is_number(2) && !is_pair(find_collective(words[1]));
+    return below_heading ? names_a_call || !read_layout(words[0]).empty()
+                         : names_a_call && words.size() == 6 && is_number(4);
+}
+
+/// '#' starts a comment, and a line with no row is prose.
 [[gnu::cold]] inline tuning_table read_tuning(std::string_view bytes, std::string_view file_name) {
     tuning_table table;
     bool has_heading = false;
-    bool inside = false;
-    std::size_t prefix = 0;
     int number = 0;
     const std::string text = replace_all(plain_text(bytes), ", ", ",");
     for (const std::string_view line : split(text, '\n')) {
         const std::string where = concat(file_name, ", line ", ++number, ": ");
         const std::string plain = normalise(line.substr(0, line.find('#')));
-        const lean_vector<std::string_view> words = words_of(plain, "|:]");
-        const std::size_t count = words.size();
-        const bool looks_like_row = count >= 6 && !read_layout(words[count - 6]).empty();
-        if (count >= 2 && words[count - 2] == normalise(tuning_table::heading)) {
+        const lean_vector<std::string_view> all = words_of(plain, "|:]`");
+        std::span<const std::string_view> words(all.begin(), all.end());
+        if (words.size() >= 2 && words.last(2)[0] == normalise(tuning_table::heading)) {
             if (parse_number<int>(words.back()) != tuning_table::format)
                 fail(where, "the table has format ", words.back(), ", and this tutti reads format ",
                      tuning_table::format);
-            has_heading = inside = true;
-            prefix = count - 2;
-        } else if (plain.ends_with("```")) {
-            inside = false;
-        } else if (looks_like_row || (inside && count > prefix)) {
-            const std::size_t skipped = std::min(prefix, looks_like_row ? count - 6 : count);
-            table.rows.push_back(read_tuning_row({words.begin() + (inside ? skipped : count - 6), words.end()}, where))
-                .line = number;
+            has_heading = true;
         }
+        while (!words.empty() && !starts_a_row(words, has_heading)) words = words.subspan(1);
+        if (!words.empty()) table.rows.push_back(read_tuning_row(words, where)).line = number;
     }
     if (!has_heading) fail(file_name, " is not a table from tutti bench --tune: it has no line \"tutti-tuning 1\"");
     return table;

@@ -221,9 +221,10 @@ private:
 
     [[gnu::cold]] void require_no_row(std::size_t line) const {
         const word_list words = words_on(line);
-        const auto [first, end, has_x] = cells_among(words);
-        if (first <= prefix_words_ || has_x || end - first < size_) return;
-        refuse(line, {words[first - 1], " has a row, but no column: the matrix is cropped on the right, or wrapped"});
+        const run cells = cells_among(words);
+        if (cells.first <= prefix_words_ || cells.end - cells.first < size_ || is_gpu_row(words)) return;
+        refuse(line,
+               {words[cells.first - 1], " has a row, but no column: the matrix is cropped on the right, or wrapped"});
     }
 
     /// Long titles run together in the header, so it is compared without its blanks.

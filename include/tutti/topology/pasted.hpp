@@ -23,7 +23,7 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
 [[gnu::cold]] inline std::string decode(std::string_view bytes) {
     std::string text(bytes);
     if (bytes.substr(0, 4).find('\0') != std::string_view::npos) {
-        iconv_t utf16 = iconv_open("UTF-8", "UTF-16");
+        iconv_t utf16 = iconv_open("UTF-8", bytes[0] == '\0' ? "UTF-16BE" : "UTF-16");
         if (reinterpret_cast<std::intptr_t>(utf16) == -1) fail("this C library cannot read UTF-16");
         text.resize(2 * bytes.size());
         std::array<char*, 2> at{const_cast<char*>(bytes.data()), text.data()};
@@ -57,8 +57,13 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
 /// With a blank in place of each piece of markup, or else what that stands for. A colour code, which may be inside a
 /// word, leaves nothing.
 [[gnu::cold]] inline std::string plain_text(std::string_view bytes) {
-    constexpr std::array<std::pair<std::string_view, char>, 5> meanings{
-        {{"<br", '\n'}, {"</tr", '\n'}, {"&lt;", '<'}, {"&gt;", '>'}, {"\xe2\x80\x93", '-'}}};
+    constexpr std::array<std::pair<std::string_view, char>, 7> meanings{{{"<br", '\n'},
+                                                                         {"</tr", '\n'},
+                                                                         {"</div", '\n'},
+                                                                         {"</p>", '\n'},
+                                                                         {"&lt;", '<'},
+                                                                         {"&gt;", '>'},
+                                                                         {"\xe2\x80\x93", '-'}}};
     const std::string text = decode(bytes);
     std::string plain;
     bool in_table_row = false;  // of HTML, whose cells may each be on a line of their own
@@ -80,8 +85,7 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
     lean_vector<std::string_view> words;
     std::size_t start = 0;
     for (std::size_t i = 0; i <= line.size(); ++i) {
-        const bool in_list =
-            i + 1 < line.size() && line[i] == ',' && is_digit(line[start]) && is_digit(line[i + 1]);
+        const bool in_list = i + 1 < line.size() && line[i] == ',' && is_digit(line[start]) && is_digit(line[i + 1]);
         if (in_list || (i < line.size() && line[i] != ' ' && separators.find(line[i]) == std::string_view::npos))
             continue;
         if (i > start) words.push_back(line.substr(start, i - start));
@@ -93,7 +97,7 @@ inline constexpr std::size_t largest_topology_file = 1 << 20;
 /// Whether it has the root of NCCL's XML, or else starts with a tag and has no matrix.
 [[gnu::cold]] inline bool is_xml(std::string_view bytes) {
     const std::string text = decode(bytes);
-    return text.find("<system") != std::string::npos ||
+    return replace_all(text, "&lt;", "<").find("<system") != std::string::npos ||
            (trim(text).starts_with('<') && text.find("GPU0") == std::string::npos);
 }
 

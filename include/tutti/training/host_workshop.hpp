@@ -96,14 +96,13 @@ public:
     bool has_digests() override { return true; }
 
 private:
-    /// A sum, so that no word waits for the one before it. A change to one value always changes it, since a product
-    /// with an odd number is one to one.
+    /// A sum, so that no word waits for the one before it. Zeros add nothing.
     static std::uint64_t digest_of_values(std::span<const float> values) {
         std::uint64_t sum = values.size() % 2 == 0 ? 0 : stir(to_bits<std::uint32_t>(values.back()));
         for (std::size_t odd = 1; odd < values.size(); odd += 2) {
             std::uint64_t word = 0;
             std::memcpy(&word, &values[odd - 1], sizeof word);
-            sum += stir(word * (odd * golden_step));
+            sum += word == 0 ? 0 : stir(word + (odd * golden_step));
         }
         return sum;
     }

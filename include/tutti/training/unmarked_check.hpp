@@ -72,9 +72,10 @@ private:
             } else if (!past.used_before || !sharded_) {
                 found[unexplained_on] = self;
             }
+            past.digest = digests_[i];
+            if (!has_samples_) continue;
             found[digest_bits] = static_cast<std::uint32_t>(stir(digests_[i]));
             found[digest_complement] = ~found[digest_bits];
-            past.digest = digests_[i];
         }
         ranks.take_maxima(tally_, "unused tensors");
         for (std::size_t i = 0; i < checked_.size(); ++i) {
