@@ -29,13 +29,13 @@ extern samples last;
 extern std::size_t epochs, sample_count, tensor_count;
 
 template <class Batch>
-void backward(const Batch&, const std::function<void(std::size_t)>& on_each_tensor);
+void backward(const Batch& batch, const std::function<void(std::size_t)>& on_each_tensor);
 template <class Batch>
-void add_gradients(const Batch&, const std::function<void(std::size_t)>& on_each_tensor);
+void add_gradients(const Batch& batch, const std::function<void(std::size_t)>& on_each_tensor);
 void zero_gradients();
 void update();
 void update(std::size_t tensor, std::size_t first, std::size_t count);
-void train_on(const samples&);
+void train_on(const samples& batch);
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>

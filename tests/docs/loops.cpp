@@ -6,10 +6,12 @@
 
 #include "context.hpp"
 
+// NOLINTBEGIN(misc-use-internal-linkage): loops.sh defines them
 void block_1();
 void block_2();
 void block_3();
 void block_4();
+// NOLINTEND(misc-use-internal-linkage)
 
 // NOLINTBEGIN(cert-err58-cpp,cppcoreguidelines-interfaces-global-init): the blocks use them by these names
 tutti::communicator world = tutti::init();

@@ -155,7 +155,7 @@ TEST_CASE("a broadcast makes replicas equal, and a check names the rank and tens
 
 TEST_CASE("a resumed parameter averager keeps its schedule and its weights", "[training][gpu]") {
     on_sites(GENERATE(place::host, place::gpu), processes(2), [](const site& at) {
-        const auto samples = static_cast<std::uint64_t>(1 + (8 * at.rank()));
+        const unsigned samples = at.rank() == 0 ? 1 : 9;
         tensors parameters(at, {{0}});
         auto first = parameters.as_parameters({.world = 4});
         for (int step = 1; step <= 9; ++step) first.step(samples);

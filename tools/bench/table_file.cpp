@@ -64,7 +64,7 @@ void table_file::save(const std::vector<detail::tuning_row>& rows) const {
 }
 
 std::string table_file::current_text() const {
-    std::string text = exists(path_) ? detail::read_whole_file(path_, tuning_table::longest_file) : "";
+    const std::string text = exists(path_) ? detail::read_whole_file(path_, tuning_table::longest_file) : "";
     if (text.empty()) {
         return heading_line() + line_of({"# layout", "collective", "bytes", "algorithm", "piece", "microseconds"});
     }

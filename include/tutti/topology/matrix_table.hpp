@@ -115,7 +115,9 @@ private:
     [[nodiscard, gnu::cold]] std::size_t next_filled(std::size_t line) const {
         const auto is_blank = [&] {
             const word_list words = words_on(line);
-            const auto is_rule = [](std::string_view word) { return word.find_first_not_of("-=+") == word.npos; };
+            const auto is_rule = [](std::string_view word) {
+                return word.find_first_not_of("-=+") == std::string_view::npos;
+            };
             return !cells_among(words).has_x &&
                    std::all_of(words.begin() + std::min(prefix_words_, words.size()), words.end(), is_rule);
         };
@@ -204,10 +206,7 @@ private:
                 row.numa_node = number_after("", row.rest[0]);
                 continue;
             }
-            const bool ends_file = is_last && size_ > 1 && row.line + 1 == lines_.size() && !row.rest.empty();
-            const word_list& above = (&row - (ends_file ? 1 : 0))->rest;
-            if (row.rest.size() < widest.size() || (ends_file && !above.empty() && above.back() != row.rest.back() &&
-                                                    above.back().starts_with(row.rest.back())))
+            if (row.rest.size() < widest.size() || ends_inside_a_word(row))
                 refuse(row.line, {"the row of ", row.title, " is cut off"});
             if (cpu_title != std::string::npos && 1 - numa < row.rest.size() && is_digit(row.rest[1 - numa][0]))
                 row.cpus = row.rest[1 - numa];
@@ -217,6 +216,13 @@ private:
                 !same_letters(row.rest[numa], "N/A"))
                 refuse(row.line, {"the NUMA node of ", row.title, " is \"", row.rest[numa], "\""});
         }
+    }
+
+    /// Whether the file ends in this row, with the start of what the row above ends in.
+    [[nodiscard, gnu::cold]] bool ends_inside_a_word(const matrix_row& row) const {
+        if (&row == rows_.begin() || row.line + 1 != lines_.size() || row.rest.empty()) return false;
+        const word_list& above = (&row - 1)->rest;
+        return !above.empty() && above.back() != row.rest.back() && above.back().starts_with(row.rest.back());
     }
 
     [[gnu::cold]] void require_no_row(std::size_t line) const {
