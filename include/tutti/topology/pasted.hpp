@@ -9,8 +9,6 @@
 #include <string_view>
 #include <utility>
 
-#include <iconv.h>
-
 #include "tutti/core/error.hpp"
 #include "tutti/core/lean_vector.hpp"
 #include "tutti/topology/words.hpp"
@@ -19,17 +17,23 @@ namespace tutti::detail {
 
 inline constexpr std::size_t largest_topology_file = 1 << 20;
 
+// The C library's. In a conda environment <iconv.h> is that of GNU libiconv, which every program would have to link.
+void* libc_iconv_open(const char* to, const char* from) asm("iconv_open");
+std::size_t libc_iconv(void* converter, char** in, std::size_t* in_left, char** out,
+                       std::size_t* out_left) asm("iconv");
+int libc_iconv_close(void* converter) asm("iconv_close");
+
 /// As UTF-8, with "\n" for each kind of line end. UTF-16 has a zero byte in its first letter.
 [[gnu::cold]] inline std::string decode(std::string_view bytes) {
     std::string text(bytes);
     if (bytes.substr(0, 4).find('\0') != std::string_view::npos) {
-        iconv_t utf16 = iconv_open("UTF-8", bytes[0] == '\0' ? "UTF-16BE" : "UTF-16");
+        void* utf16 = libc_iconv_open("UTF-8", bytes[0] == '\0' ? "UTF-16BE" : "UTF-16");
         if (reinterpret_cast<std::intptr_t>(utf16) == -1) fail("this C library cannot read UTF-16");
         text.resize(2 * bytes.size());
         std::array<char*, 2> at{const_cast<char*>(bytes.data()), text.data()};
         std::array left{bytes.size(), text.size()};
-        iconv(utf16, at.data(), left.data(), &at[1], &left[1]);
-        iconv_close(utf16);
+        libc_iconv(utf16, at.data(), left.data(), &at[1], &left[1]);
+        libc_iconv_close(utf16);
         text.resize(text.size() - left[1]);
     }
     return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
