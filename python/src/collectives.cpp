@@ -204,7 +204,7 @@ void collectives::add(transfer next, const at::Tensor& model, const scaling& by)
     next.type = by.divisor == 0 ? element_for(model.scalar_type()) : element::int64;
     if (by.divisor != 0 || next.type == element::opaque) next.label = c10::toString(model.scalar_type());
     for (std::size_t i = 0; i < next.in_counts.size() && by.divisor != 0; ++i)
-        next.in_counts[i] = next.out_counts[i] *= integer_mean::words;
+        next.in_counts[i] = next.out_counts[i] *= static_cast<std::size_t>(integer_mean::words(model.scalar_type()));
     job_->add(std::move(next), rank_, size_);
 }
 

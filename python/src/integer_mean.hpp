@@ -1,5 +1,5 @@
-// The exact mean of integers, by a sum that cannot overflow. Each number travels as two of 64 bits: its quotient and
-// its remainder by the count of ranks.
+// The exact mean of integers, by a sum that cannot overflow. Each number travels as an int64, and one that needs all 64
+// bits as two: its quotient and its remainder by the count of ranks.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -9,11 +9,11 @@
 
 namespace tutti::pytorch::integer_mean {
 
-inline constexpr std::size_t words = 2;
+inline int words(at::ScalarType type) { return at::elementSize(type) == sizeof(std::int64_t) ? 2 : 1; }
 
 /// The numbers go into its first column, and their means come out there.
-inline at::Tensor make_room(std::int64_t count, at::Device device) {
-    return at::empty({count, words}, at::dtype(at::kLong).device(device));
+inline at::Tensor make_room(std::int64_t count, at::ScalarType type, at::Device device) {
+    return at::empty({count, words(type)}, at::dtype(at::kLong).device(device));
 }
 
 /// Maps the range of uint64 onto that of int64, in order, and back.
@@ -22,6 +22,7 @@ inline void shift(const at::Tensor& numbers, at::ScalarType type) {
 }
 
 inline void split(const at::Tensor& pairs, at::ScalarType type, int ranks) {
+    if (words(type) == 1) return;
     const at::Tensor numbers = pairs.select(1, 0);
     shift(numbers, type);
     pairs.select(1, 1).copy_(numbers).remainder_(ranks);
@@ -30,6 +31,7 @@ inline void split(const at::Tensor& pairs, at::ScalarType type, int ranks) {
 
 /// Rounds towards zero.
 inline void join(const at::Tensor& sums, at::ScalarType type, int ranks) {
+    if (words(type) == 1) return static_cast<void>(sums.div_(ranks, "trunc"));
     const at::Tensor means = sums.select(1, 0);
     const at::Tensor rest = sums.select(1, 1);
     means.add_(rest.div(ranks, "floor"));

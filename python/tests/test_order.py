@@ -108,7 +108,7 @@ def test_a_receive_spares_what_an_earlier_send_still_reads():
 
 def test_sparse_calls_follow_each_other():
     def body(_rank):
-        data = torch.ones(200_000).to_sparse()
+        data = torch.sparse_coo_tensor(torch.arange(200_000).flip(0)[None], torch.ones(200_000), check_invariants=True)
         dist.all_reduce(data, async_op=True)
         dist.all_reduce(data)
         same(data.to_dense(), torch.full((200_000,), 4.0))
