@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "tutti/core/element.hpp"
+#include "tutti/health/call_record.hpp"
 #include "tutti/plan/choose.hpp"
 
 namespace tutti::detail {
