@@ -123,7 +123,8 @@ TEST_CASE("tutti plan --json has the doubts that its text has") {
 
 TEST_CASE("the longest line that a tuning table can have is refused like any other") {
     const workplace here;
-    std::ofstream(here.folder / "table") << "tutti-tuning 1\n1/shm " << replaced(std::string(170'000, 'a'), "a", "a, ");
+    std::ofstream(here.folder / "table") << "tutti-tuning 1\n1/shm "
+                                         << replace_all(std::string(170'000, 'a'), "a", "a, ");
     CHECK_THAT(here.run("ulimit -t 10; TUTTI_TUNING=table tutti plan --host-memory").output,
                says("line 2: expected 6"));
 }

@@ -35,7 +35,7 @@ const std::string pair_xml = R"(<system version="1">
 tutti::detail::machine from_xml(const std::string& text) { return tutti::tools::read_nccl_xml(text, "t.xml"); }
 
 std::string repeated(const std::string& text, std::size_t times) {
-    return replaced(std::string(times, '*'), "*", text);
+    return replace_all(std::string(times, '*'), "*", text);
 }
 
 finished topo_of(const std::string& text, const std::string& rest) {
@@ -54,11 +54,11 @@ nlohmann::json answers_in(const std::string& json) {
 
 TEST_CASE("NCCL's XML gives the tree, the speeds and the NVLinks, in any encoding") {
     for (const std::string& text :
-         {pair_xml, as_utf16(pair_xml, false), replaced(pair_xml, " ", "\xc2\xa0"), "```xml\n" + pair_xml + "```\n",
-          "<pre>" + replaced(replaced(pair_xml, "<", "&lt;"), ">", "&gt;") + "</pre>",
-          "[1,0]<stdout>:12:00 " + replaced(pair_xml, "\n", "\n[1,0]<stdout>:12:01 "),
+         {pair_xml, as_utf16(pair_xml, false), replace_all(pair_xml, " ", "\xc2\xa0"), "```xml\n" + pair_xml + "```\n",
+          "<pre>" + replace_all(replace_all(pair_xml, "<", "&lt;"), ">", "&gt;") + "</pre>",
+          "[1,0]<stdout>:12:00 " + replace_all(pair_xml, "\n", "\n[1,0]<stdout>:12:01 "),
           "<details><summary>Ours</summary>\n" + pair_xml + "</details>\n",
-          replaced("\n" + pair_xml, "\n", "\n[1,0]<stdout>:")}) {
+          replace_all("\n" + pair_xml, "\n", "\n[1,0]<stdout>:")}) {
         const auto host = from_xml(text);
         CHECK(paths_of(host) == "numa0/switch0/gpu2\nnuma0/switch0/gpu0\nnuma1/gpu1\nnuma1/card0\n");
         CHECK(links_of(host) == "gpu2-gpu0 x4 56248;");
@@ -66,16 +66,17 @@ TEST_CASE("NCCL's XML gives the tree, the speeds and the NVLinks, in any encodin
         CHECK(part_named(host, "card0").port == 3125);
         CHECK(doubts_of(host).empty());
     }
-    CHECK(links_of(from_xml(replaced(pair_xml, "tclass=\"0x030200", "tclass=\"0x068000"))) ==
+    CHECK(links_of(from_xml(replace_all(pair_xml, "tclass=\"0x030200", "tclass=\"0x068000"))) ==
           "gpu2-nvswitch0 x4 56248;gpu0-nvswitch0 x4 56248;");
 }
 
 TEST_CASE("XML that does not tell its NVLinks loads, and says so") {
     const std::array<std::array<std::string, 2>, 4> cases{{
-        {replaced(pair_xml, "nvlink", "xgmi"), "XGMI"},
-        {replaced(pair_xml, "gpu", "unknown"), "listed only as PCI devices"},
-        {replaced(pair_xml, "target=\"0000", "target=\"0001"), "not in the file"},
-        {replaced(replaced(pair_xml, "0000:1A", "00000000:11"), "target=\"0000:11", "target=\"0000:1a"), "own GPU"},
+        {replace_all(pair_xml, "nvlink", "xgmi"), "XGMI"},
+        {replace_all(pair_xml, "gpu", "unknown"), "listed only as PCI devices"},
+        {replace_all(pair_xml, "target=\"0000", "target=\"0001"), "not in the file"},
+        {replace_all(replace_all(pair_xml, "0000:1A", "00000000:11"), "target=\"0000:11", "target=\"0000:1a"),
+         "own GPU"},
     }};
     for (const auto& [text, doubt] : cases) {
         CHECK(gpus_of(from_xml(text)).size() == 3);
@@ -86,19 +87,19 @@ TEST_CASE("XML that does not tell its NVLinks loads, and says so") {
 
 TEST_CASE("XML that contradicts itself or passes a limit is refused with its line") {
     const std::array<std::array<std::string, 2>, 12> cases{{
-        {replaced(pair_xml, "1A:00.0\" count=\"4", "1A:00.0\" count=\"2"), "line 5: GPU 2 has 2 NVLinks to GPU 0"},
-        {replaced(pair_xml, "count=\"4", "count=\"-4"), "line 5: count is \"-4\""},
-        {replaced(pair_xml, "dev=\"1\"", "dev=\"0\""), "line 13: line 8 has GPU 0 too"},
-        {replaced(pair_xml, "0000:90", "0000:10"), "line 13: line 3 has this busid too"},
-        {replaced(pair_xml, "0000:90", "90"), "line 13: busid must be"},
-        {replaced(pair_xml, "numaid=\"1\"", "host_hash=\"1\""), "line 12: this <cpu> is on another host"},
-        {replaced(pair_xml, "system", "graphs"), "line 1: NCCL's topology is a <system>"},
-        {replaced(pair_xml, "</system>", "<pci/></system>"), "line 16: a <pci> must be inside a <cpu>"},
-        {replaced(pair_xml, "</system>", repeated("<cpu/>", 256) + "</system>"),
+        {replace_all(pair_xml, "1A:00.0\" count=\"4", "1A:00.0\" count=\"2"), "line 5: GPU 2 has 2 NVLinks to GPU 0"},
+        {replace_all(pair_xml, "count=\"4", "count=\"-4"), "line 5: count is \"-4\""},
+        {replace_all(pair_xml, "dev=\"1\"", "dev=\"0\""), "line 13: line 8 has GPU 0 too"},
+        {replace_all(pair_xml, "0000:90", "0000:10"), "line 13: line 3 has this busid too"},
+        {replace_all(pair_xml, "0000:90", "90"), "line 13: busid must be"},
+        {replace_all(pair_xml, "numaid=\"1\"", "host_hash=\"1\""), "line 12: this <cpu> is on another host"},
+        {replace_all(pair_xml, "system", "graphs"), "line 1: NCCL's topology is a <system>"},
+        {replace_all(pair_xml, "</system>", "<pci/></system>"), "line 16: a <pci> must be inside a <cpu>"},
+        {replace_all(pair_xml, "</system>", repeated("<cpu/>", 256) + "</system>"),
          "line 16: the file has more than the limit of 256 <cpu>"},
         {pair_xml + pair_xml, "line 17: a file may hold only one root"},
         {repeated("<a>\n", 40) + repeated("</a>", 40), "line 33: elements nest deeper than the limit of 32"},
-        {replaced(pair_xml, "<nic>", repeated("<nic/>", 256) + "<nic>"),
+        {replace_all(pair_xml, "<nic>", repeated("<nic/>", 256) + "<nic>"),
          "line 14: the file has more than the limit of 256"},
     }};
     for (const auto& [text, complaint] : cases) CHECK_THROWS_WITH(from_xml(text), says("t.xml, " + complaint));
@@ -148,13 +149,14 @@ TEST_CASE("tutti topo draws a file, and converts XML for TUTTI_TOPOLOGY") {
 }
 
 TEST_CASE("a speed that C2C makes wrong, and a GPU that has fallen off its NVSwitch, are called doubtful") {
-    CHECK_THAT(doubts_of(from_xml(replaced(pair_xml, "<nvlink", "<c2c/><nvlink"))), says("PCIe speeds of those GPUs"));
+    CHECK_THAT(doubts_of(from_xml(replace_all(pair_xml, "<nvlink", "<c2c/><nvlink"))),
+               says("PCIe speeds of those GPUs"));
     CHECK_THAT(topo_of(grouped_matrix(4, 3, "NV18"), "input --json").output,
                says("GPU 3 has no NVLink, while its peers"));
 }
 
 TEST_CASE("names from a file stay text in every view") {
-    const std::string hostile = replaced(pair_xml, "eth0", "&quot;];\\N&amp;lt;&#27;[2J\xff\xc3\xa9");
+    const std::string hostile = replace_all(pair_xml, "eth0", "&quot;];\\N&amp;lt;&#27;[2J\xff\xc3\xa9");
     CHECK_THAT(topo_of(hostile, "input --dot").output, says("\\n\\\"];\\\\N&amp;lt;?[2J\xef\xbf\xbd\xc3\xa9\\nport"));
     CHECK_THAT(topo_of(hostile, "input").output, says("\"];\\N&lt;?[2J") && !says("\x1b"));
     const auto report = nlohmann::json::parse(topo_of(hostile, "input --json").output);

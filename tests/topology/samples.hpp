@@ -36,12 +36,7 @@ inline std::string grouped_matrix(int gpus, int together, const std::string& ins
     return titles + "\n" + rows;
 }
 
-inline std::string replaced(std::string text, std::string_view from, std::string_view to) {
-    for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-        text.replace(at, from.size(), to);
-    }
-    return text;
-}
+using tutti::detail::replace_all;
 
 inline std::string as_utf16(std::string_view ascii, bool big_endian) {
     std::string bytes = big_endian ? "\xfe\xff" : "\xff\xfe";

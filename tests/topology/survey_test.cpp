@@ -84,7 +84,7 @@ TEST_CASE("a topology file that cannot serve gets an error that says why") {
     const std::string file = system.write("chain.txt", chain_matrix);
     const std::string xml = system.write("it's (1).xml", "<!-- GPU0 -->\n<system/>");
     CHECK_THROWS_WITH(system.survey(4, "", file), says("more ranks than GPUs") && says("which has 4"));
-    CHECK_THROWS_WITH(system.survey(0, "", xml), says("tutti topo '" + replaced(xml, "'", "'\\''") + "' --matrix"));
+    CHECK_THROWS_WITH(system.survey(0, "", xml), says("tutti topo '" + replace_all(xml, "'", "'\\''") + "' --matrix"));
     CHECK_THROWS_WITH(system.survey(0, "", file + "x"), says("chain.txtx: No such file"));
     CHECK_THROWS_WITH(system.survey(0, "", "/"), says("Is a directory"));
     REQUIRE(mkfifo((file + ".pipe").c_str(), 0600) == 0);
