@@ -73,7 +73,7 @@ public:
     /// each blame the other. `up_to` is as in `status_request`.
     std::vector<int> silent_among(const group_members& members, std::span<const int> peers, std::uint64_t up_to,
                                   duration timeout, instant now) {
-        const duration passed = time_.step(std::chrono::milliseconds(1200), now);
+        const duration passed = time_.step(longest_gap, now);
         const bool pings = next_ping_.passed(now);
         if (pings) {
             period_ = std::min<duration>({2 * period_, timeout / 4, std::chrono::seconds(5)});

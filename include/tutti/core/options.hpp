@@ -99,9 +99,12 @@ inline duration parse_timeout(std::string_view variable, std::string_view value)
     return duration(seconds);
 }
 
+/// Every second one means on. Only some switches take the last.
+inline constexpr std::array<std::string_view, 9> switch_names{"0",  "1",  "false", "true", "off",
+                                                              "on", "no", "yes",   "auto"};
+
 inline bool parse_switch(std::string_view variable, std::string_view value) {
-    constexpr std::array<std::string_view, 8> choices{"0", "1", "false", "true", "off", "on", "no", "yes"};
-    return one_of(variable, value, choices) % 2 == 1;
+    return one_of(variable, value, std::span(switch_names).first<8>()) % 2 == 1;
 }
 
 struct option_variable {
@@ -143,9 +146,9 @@ inline constexpr std::array<option_variable, 15> option_variables{{
     {"TUTTI_INTERFACES", [](options& into, std::string_view, std::string_view value) { into.interfaces = value; }},
     {"TUTTI_ENCRYPT",
      [](options& into, std::string_view name, std::string_view value) {
-         constexpr std::array<std::string_view, 9> choices{"auto", "1", "0", "true", "false", "on", "off", "yes", "no"};
-         const std::size_t chosen = one_of(name, value, choices);
-         into.encrypt = static_cast<encryption>(chosen == 0 ? 0 : 2 - (chosen % 2));
+         into.encrypt = encryption::automatic;
+         if (switch_names[one_of(name, value, switch_names)] != "auto")
+             into.encrypt = parse_switch(name, value) ? encryption::on : encryption::off;
      }},
     {"TUTTI_SILENCE",
      [](options& into, std::string_view name, std::string_view value) { into.silence = parse_timeout(name, value); }},

@@ -71,14 +71,16 @@ private:
     duration waited_{};
 };
 
-/// For a wait that looks at the clock at least once a second. A longer gap was a pause of the process, and so perhaps
-/// of the whole job, which no deadline may count.
+/// Every wait looks at the clock once a second. A longer gap was a pause of the process, and so perhaps of the whole
+/// job, which no deadline may count.
+inline constexpr std::chrono::milliseconds longest_gap{1200};
+
 class pause_detector {
 public:
     /// Returns the pause since the last call, or 0.
     clock::duration pause_before(instant now) {
         const clock::duration gap = now - std::exchange(last_, now).value_or(now);
-        return gap > std::chrono::milliseconds(1200) ? gap : clock::duration::zero();
+        return gap > longest_gap ? gap : clock::duration::zero();
     }
 
 private:

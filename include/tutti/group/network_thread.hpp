@@ -323,11 +323,14 @@ private:
         }
     }
 
+    static deadline quiet_from_now(const peer& with) {
+        return deadline(std::chrono::milliseconds(300) + (2 * with.paths->round_trip));
+    }
+
     static void note_end(peer& with, bool proved) {
         if (!with.end) with.end = ending{};
         with.end->proved = with.end->proved || proved;
-        if (with.end->quiet.endless())
-            with.end->quiet = deadline(std::chrono::milliseconds(300) + (2 * with.paths->round_trip));
+        if (with.end->quiet.endless()) with.end->quiet = quiet_from_now(with);
     }
 
     /// Whether all has come that will. A peer that waits to hear so is told.
@@ -347,8 +350,7 @@ private:
             });
         }
         if (end.quiet.endless()) return has_all;
-        if (std::exchange(end.bytes_read, bytes) != bytes)
-            end.quiet = deadline(std::chrono::milliseconds(300) + (2 * with.paths->round_trip));
+        if (std::exchange(end.bytes_read, bytes) != bytes) end.quiet = quiet_from_now(with);
         return has_all || !is_connected || end.quiet.passed();
     }
 

@@ -15,6 +15,7 @@
 #include "tutti/group/topology_exchange.hpp"
 #include "tutti/nccl/cliques.hpp"
 #include "tutti/nccl/device_state.hpp"
+#include "tutti/os/rdma_adapters.hpp"
 
 namespace tutti::detail {
 
@@ -215,16 +216,7 @@ private:
 
     /// RoCE does not count, as it can be routed anywhere.
     static bool has_active_infiniband() {
-        const std::string adapters = "/sys/class/infiniband/";
-        for (const std::string& name : list_folder(adapters)) {
-            for (const std::string& number : list_folder(concat(adapters, name, "/ports"))) {
-                const std::string port = concat(adapters, name, "/ports/", number);
-                if (read_file(port + "/state").starts_with("4:") &&
-                    trim(read_file(port + "/link_layer")) == "InfiniBand")
-                    return true;
-            }
-        }
-        return false;
+        return std::ranges::any_of(rdma_adapters("/sys"), &rdma_adapter::has_infiniband);
     }
 
     void accept(const error& reach_error) const {

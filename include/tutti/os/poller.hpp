@@ -17,8 +17,8 @@ public:
     /// Starts watching, or changes what is watched for.
     void watch(int fd, std::uint32_t events, int tag) const {
         epoll_event event{events, {.fd = tag}};
-        if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0) return;
-        if (errno == EEXIST && epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event) == 0) return;
+        if (epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event) == 0) return;
+        if (errno == ENOENT && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0) return;
         fail_system("watch a socket");
     }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tutti/os/files.hpp"
+#include "tutti/os/rdma_adapters.hpp"
 #include "tutti/topology/build.hpp"
 
 namespace tutti::detail {
@@ -28,17 +29,9 @@ public:
     /// host.
     void add_network_cards(bool placed) {
         placed_ = placed;
-        const std::string adapters = concat(root_, "/class/infiniband/");
-        for (const std::string& name : list_folder(adapters)) {
-            const std::string ports = concat(adapters, name, "/ports/");
-            bandwidth speed = 0;
-            for (const std::string& port : list_folder(ports)) {
-                constexpr int active = 4;
-                const int gigabits = number_in(ports + port, "/rate");
-                if (number_in(ports + port, "/state") != active || gigabits <= 0) continue;
-                speed += static_cast<bandwidth>(gigabits) * from_megabits(1000);
-            }
-            if (speed > 0) add_card(adapters + name, name, speed);
+        for (const rdma_adapter& each : rdma_adapters(root_)) {
+            if (each.gigabits > 0)
+                add_card(each.folder, each.name, static_cast<bandwidth>(each.gigabits) * from_megabits(1000));
         }
         if (!add_interfaces(true)) add_interfaces(false);
     }
