@@ -1,4 +1,5 @@
-# The extension module. `pip install .` at the repository's root runs this, through pyproject.toml.
+# The Python package: the runtime as a shared library, and an adapter for each PyTorch. `pip install .` at the
+# repository's root runs this, through pyproject.toml.
 cmake_minimum_required(VERSION 3.21)
 project(tutti-pytorch LANGUAGES CXX)
 
@@ -10,54 +11,65 @@ endif()
 execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/build_support/find_torch.py ${PROJECT_BINARY_DIR}
                 COMMAND_ERROR_IS_FATAL ANY)
 include(${PROJECT_BINARY_DIR}/torch.cmake)
-file(WRITE ${PROJECT_BINARY_DIR}/_built.py "TORCH_VERSION = \"${torch_version}\"\n")
 
-if(NOT torch_cuda_version)
+if(NOT torch_has_cuda)
   set(TUTTI_CUDA OFF CACHE STRING "")
 endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi})
+set(CMAKE_INSTALL_RPATH $ORIGIN)
+set(tutti_compiled_type SHARED)
 add_subdirectory(.. tutti EXCLUDE_FROM_ALL)
 include(../cmake/parts.cmake)
 
-add_library(torch INTERFACE)
-target_include_directories(torch SYSTEM INTERFACE ${torch_include_folders} ${Python_INCLUDE_DIRS})
-target_link_directories(torch INTERFACE ${torch_library_folders})
-target_link_libraries(torch INTERFACE -lc10 -ltorch_cpu -ltorch_python)
+target_sources(tutti-compiled PRIVATE src/gpu_libraries.cpp src/kernels.cpp src/start_up.cpp)
+target_compile_options(tutti-compiled PRIVATE ${tutti_warnings})
+target_link_options(tutti-compiled PRIVATE LINKER:-Bsymbolic)
+set_target_properties(tutti-compiled PROPERTIES OUTPUT_NAME tutti-runtime EXCLUDE_FROM_ALL OFF)
+if(TARGET tutti::cuda)
+  target_link_libraries(tutti-compiled PRIVATE tutti::cuda)
+else()
+  set_source_files_properties(src/gpu_libraries.cpp TARGET_DIRECTORY tutti-compiled
+                              PROPERTIES COMPILE_DEFINITIONS TUTTI_WITHOUT_CUDA)
+endif()
+install(TARGETS tutti-compiled LIBRARY DESTINATION tutti/lib)
+if(TARGET tutti-command)
+  set_target_properties(tutti-command PROPERTIES EXCLUDE_FROM_ALL OFF)
+  install(TARGETS tutti-command RUNTIME DESTINATION tutti/lib)
+endif()
 
-# Two units, side by side: only the second compiles PyTorch's headers.
-set(on_tutti host_path.cpp kernels.cpp subgroup.cpp)
-set(on_torch backend.cpp collectives.cpp ctrl_c.cpp device_path.cpp callback_executor.cpp footprint.cpp group.cpp host_work.cpp
-             interpreter.cpp job.cpp module.cpp sparse.cpp)
-add_library(tutti-backend OBJECT)
-set_target_properties(tutti-backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(unit on_tutti on_torch)
-  list(TRANSFORM ${unit} PREPEND src/)
-  target_sources(tutti-backend PRIVATE ${${unit}})
-  set_source_files_properties(${${unit}} PROPERTIES UNITY_GROUP ${unit})
-endforeach()
-tutti_own_target(tutti-backend)
-target_link_libraries(tutti-backend PUBLIC torch)
+# With these, tutti/_adapter.py compiles one for any other PyTorch.
+set(adapter_sources backend.cpp backend_calls.cpp callback_executor.cpp collectives.cpp ctrl_c.cpp device_path.cpp
+                    errors.cpp flight_log.cpp footprint.cpp group.cpp host_path.cpp host_work.cpp interpreter.cpp job.cpp
+                    module.cpp schedule.cpp sparse.cpp)
+list(TRANSFORM adapter_sources PREPEND src/)
+install(FILES ${adapter_sources} DESTINATION tutti/src)
+install(DIRECTORY src/ DESTINATION tutti/src FILES_MATCHING PATTERN *.hpp)
+install(DIRECTORY ../include/tutti DESTINATION tutti/include)
+
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 # The package imports torch first, which loads the libraries that this needs, so it holds no path to them.
-function(tutti_add_extension target)
+function(tutti_add_extension target adapter)
   Python_add_library(${target} MODULE WITH_SOABI ${ARGN})
   tutti_own_target(${target})
-  target_link_libraries(${target} PRIVATE tutti-backend)
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME _native SKIP_BUILD_RPATH ON
+  target_link_libraries(${target} PRIVATE ${adapter})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/../../lib
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${target})
 endfunction()
 
-if(TARGET tutti::cuda)
-  tutti_add_extension(native src/gpu_libraries.cpp)
-  target_link_libraries(native PRIVATE tutti::cuda)
-else()
-  tutti_add_extension(native src/gpu_libraries.cpp)
-  target_compile_definitions(native PRIVATE TUTTI_WITHOUT_CUDA)
-endif()
-install(TARGETS native LIBRARY DESTINATION tutti)
-install(FILES ${PROJECT_BINARY_DIR}/_built.py DESTINATION tutti)
+foreach(build IN LISTS torch_builds)
+  add_library(torch-${build} INTERFACE)
+  target_include_directories(torch-${build} SYSTEM INTERFACE ${torch_${build}_include_folders} ${Python_INCLUDE_DIRS})
+  target_link_directories(torch-${build} INTERFACE ${torch_${build}_library_folder})
+  target_link_libraries(torch-${build} INTERFACE -Wl,--no-as-needed -ltorch_python) # which brings the others
+
+  add_library(adapter-${build} OBJECT ${adapter_sources})
+  set_target_properties(adapter-${build} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  tutti_own_target(adapter-${build})
+  target_link_libraries(adapter-${build} PUBLIC torch-${build})
+  tutti_add_extension(native-${build} adapter-${build})
+  install(TARGETS native-${build} LIBRARY DESTINATION tutti/adapters/${build})
+endforeach()
 
 include(tests/doubles/doubles.cmake)

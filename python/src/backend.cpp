@@ -1,289 +1,137 @@
+// How a backend begins, makes others and ends. Its calls are in backend_calls.cpp.
 #include "backend.hpp"
-
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <utility>
 
 #include "errors.hpp"
+#include "gpu_libraries.hpp"
 #include "interpreter.hpp"
-#include "sparse.hpp"
+#include "joint_work.hpp"
 #include "timeout.hpp"
+#include "tutti/os/process.hpp"
 
 namespace tutti::pytorch {
 
-using c10d::OpType;
-
-namespace {
-
-/// PyTorch's lists date from when a process could bring a tensor for each of its GPUs.
-template <class T>
-const T& only(const std::vector<T>& list, const job& call) {
-    if (list.size() != 1) call.refuse("it takes one tensor or list from each rank, not ", list.size());
-    return list.front();
+backend::backend(std::shared_ptr<group> ranks, backend_settings given, std::chrono::milliseconds timeout)
+    : backend(nullptr, ranks->host().rank(), ranks->host().size(), std::move(given), timeout) {
+    group_ = std::move(ranks);
 }
 
-backend::tensors flattened(const backend::tensor_lists& lists) {
-    backend::tensors all;
-    for (const backend::tensors& each : lists) all.insert(all.end(), each.begin(), each.end());
-    return all;
-}
-
-void require_pairs(const backend::tensors& out, const backend::tensors& in, const job& call) {
-    if (out.size() != in.size()) call.refuse("there are ", out.size(), " outputs for ", in.size(), " inputs");
-    for (const at::Tensor& each : in) {
-        if (each.device() != call.device) call.require_alike(each, in.front());
-    }
-}
-
-}  // namespace
-
-backend::backend(std::shared_ptr<group> ranks, std::chrono::milliseconds timeout, bool sees_gpus)
-    : Backend(ranks->host().rank(), ranks->host().size()),
-      group_(std::move(ranks)),
-      options_(c10::make_intrusive<Options>("tutti", timeout)),
-      sees_gpus_(sees_gpus) {
+backend::backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, backend_settings given,
+                 std::chrono::milliseconds timeout)
+    : Backend(rank, size),
+      options_(c10::make_intrusive<backend_options>(timeout)),
+      settings_(std::move(given)),
+      store_(std::move(store)),
+      // The handles of a set are sorted, which so keeps the ranks in order.
+      handle_(detail::concat("tutti:", 1'000'000'000 + rank, ":", detail::random_token())) {
+    settings_.sees_gpus = settings_.sees_gpus && gpu_libraries() != nullptr;
     init();
 }
 
 backend::~backend() {
     try {
-        group_->close(group::timeout_at_exit);
+        if (group_) group_->close(group::timeout_at_exit);
     } catch (const std::exception& failure) {
         static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
         forbid_successful_exit();
     }
 }
 
-c10::intrusive_ptr<backend> backend::subgroup(const std::vector<int>& ranks, std::chrono::milliseconds timeout) {
+const std::shared_ptr<group>& backend::ranks() const {
+    if (!group_) detail::fail_usage("this process group has no ranks until a reconfigure has succeeded");
+    return group_;
+}
+
+c10::intrusive_ptr<c10d::Backend> backend::subgroup(const std::vector<int>& members, std::string_view name,
+                                                    std::chrono::milliseconds timeout) {
     return for_pytorch([&] {
-        return c10::make_intrusive<backend>(group_->subgroup(ranks, settings_for(timeout).timeout), timeout,
-                                            sees_gpus_);
+        return c10::make_intrusive<backend>(ranks()->subgroup(members, name, settings_for(timeout).timeout), settings_,
+                                            timeout);
     });
 }
 
 c10::intrusive_ptr<c10d::Backend> backend::split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-    if (std::find(ranks.begin(), ranks.end(), rank_) == ranks.end()) return nullptr;
-    return subgroup(ranks, options->timeout);
-}
-
-void backend::setTimeout(std::chrono::milliseconds timeout) {
-    options_->timeout = timeout;
-    group_->host().timeout = limit_of(timeout);
-}
-
-c10d::ErrorType backend::getError() {
-    try {
-        group_->host().require_usable();
-        return group_->gpu().has_failed() ? c10d::ErrorType::COMM_ERROR : c10d::ErrorType::SUCCESS;
-    } catch (const error&) {
-        return c10d::ErrorType::COMM_ERROR;
+    if (!detail::contains(ranks, rank_)) return nullptr;
+    c10::intrusive_ptr<Backend> part = subgroup(ranks, "split", options->timeout);
+    const std::vector<std::uint64_t>& own = options_->global_ranks_in_group;
+    for (const int rank : ranks) {
+        const auto place = static_cast<std::size_t>(rank);
+        part->getBackendOptions()->global_ranks_in_group.push_back(place < own.size() ? own[place] : place);
     }
+    return part;
 }
 
-void backend::eagerConnectSingleDevice(at::Device device) {
-    if (!device.is_cpu()) for_pytorch([&] { group_->gpu().connect(device); });
+c10::intrusive_ptr<c10d::Backend> backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                                 const c10::intrusive_ptr<Options>& options, const int& rank,
+                                                 const int& size) {
+    return c10::make_intrusive<backend>(connect_through(store, rank, size, options->timeout, settings_), settings_,
+                                        options->timeout);
 }
 
-void backend::shutdown() {
-    for_pytorch([&] { group_->close(forever); });
+/// PyTorch then destroys or aborts this group, as the flags say.
+c10::intrusive_ptr<c10d::Backend> backend::shrink(const std::vector<std::int64_t>& excluded, int /*flags*/,
+                                                  const c10::intrusive_ptr<Options>& options) {
+    const auto stays = [&](int rank) { return std::ranges::find(excluded, rank) == excluded.end(); };
+    return subgroup(detail::ranks_where(size_, stays), "shrink", options ? options->timeout : options_->timeout);
 }
 
-template <class Step>
-work_handle backend::guarded(Step step) {
-    try {
-        return for_pytorch(step);
-    } catch (...) {
-        if (const std::shared_ptr<batch> within = group_->open_batch()) within->is_open = false;
-        throw;
-    }
-}
-
-work_handle backend::endCoalescing() {
-    return for_pytorch([&] { return group_->end_batch(); });
-}
-
-template <class Settings, class Describe>
-work_handle backend::collective(OpType type, const char* title, tensors in, tensors results, const Settings& options,
-                                Describe describe) {
-    return guarded([&] {
-        const tensors& some = in.empty() ? results : in;
-        job call{type, title, some.empty() ? at::Device(at::kCPU) : some.front().device(), std::move(in),
-                 std::move(results)};
-        describe(collectives(call, rank_, size_), call);
-        ++collectives_;
-        std::optional<duration> limit;
-        if (options.timeout != c10d::kUnsetTimeout) limit = std::max(options.timeout, std::chrono::milliseconds(1));
-        return group_->run(std::move(call), options.asyncOp, limit);
+#if TUTTI_SINCE_TORCH_2(14)
+work_handle backend::reconfigure(const c10d::ReconfigureOptions& options) {
+    std::vector<std::string> handles;
+    std::visit([&](const auto& given) { handles.assign(given.begin(), given.end()); }, options.handles);
+    std::vector<std::string> sorted = handles;
+    std::ranges::sort(sorted);
+    if (!std::holds_alternative<std::vector<std::string>>(options.handles)) handles = sorted;
+    const auto rank = static_cast<int>(std::ranges::find(handles, handle_) - handles.begin());
+    const auto size = static_cast<int>(handles.size());
+    for_pytorch([&] {
+        if (!store_) detail::fail_usage("reconfigure needs a group that was made with enable_reconfigure=True");
+        if (rank == size || std::ranges::adjacent_find(sorted) != sorted.end())
+            detail::fail_usage("reconfigure: the handles must differ, and include this rank's");
+        abort();
+        if (const std::shared_ptr<group> old = std::exchange(group_, nullptr)) old->close(group::timeout_at_exit);
     });
-}
-
-work_handle backend::allreduce(tensors& data, const c10d::AllreduceOptions& options) {
-    if (!data.empty() && data.front().is_sparse()) return allreduce_sparse(data, options);
-    return collective(OpType::ALLREDUCE, "tutti:all_reduce", data, data, options,
-                      [&](const collectives& add, job& call) { add.all_reduce(only(data, call), options.reduceOp); });
-}
-
-work_handle backend::allreduce_sparse(tensors& data, const c10d::AllreduceOptions& options) {
-    // On a GPU the result is new memory, which must belong to the stream that will use it.
-    c10d::AllreduceOptions adjusted = options;
-    adjusted.asyncOp = options.asyncOp && (data.empty() || data.front().is_cpu());
-    return collective(OpType::_ALLREDUCE_SPARSE, "tutti:sparse_all_reduce", data, data, adjusted,
-                      [&](const collectives&, job& call) {
-                          if (!only(data, call).is_sparse()) call.refuse("its tensor is not sparse");
-                          all_reduce_sparse(call, data.front(), options.reduceOp, group_->host());
-                      });
-}
-
-work_handle backend::allreduce_coalesced(tensors& data, const c10d::AllreduceCoalescedOptions& options) {
-    return collective(OpType::ALLREDUCE_COALESCED, "tutti:all_reduce", data, data, options,
-                      [&](const collectives& add, job&) { add.all_reduce(data, options.reduceOp); });
-}
-
-work_handle backend::reduce(tensors& data, const c10d::ReduceOptions& options) {
-    return collective(OpType::REDUCE, "tutti:reduce", data, data, options, [&](const collectives& add, job& call) {
-        add.reduce(only(data, call), options.reduceOp, options.rootRank);
-    });
-}
-
-work_handle backend::reduce_scatter(tensors& out, tensor_lists& in, const c10d::ReduceScatterOptions& options) {
-    return collective(OpType::REDUCE_SCATTER, "tutti:reduce_scatter", flattened(in), out, options,
-                      [&](const collectives& add, job& call) {
-                          add.reduce_scatter(add.one_each(only(in, call)), only(out, call), options.reduceOp);
-                      });
-}
-
-work_handle backend::_reduce_scatter_base(at::Tensor& out, at::Tensor& in, const c10d::ReduceScatterOptions& options) {
-    return collective(OpType::_REDUCE_SCATTER_BASE, "tutti:reduce_scatter", {in}, {out}, options,
-                      [&](const collectives& add, job&) { add.reduce_scatter({{in}}, out, options.reduceOp); });
-}
-
-work_handle backend::reduce_scatter_tensor_coalesced(tensors& out, tensors& in,
-                                                     const c10d::ReduceScatterOptions& options) {
-    return collective(OpType::COALESCED, "tutti:reduce_scatter", in, out, options,
-                      [&](const collectives& add, job& call) {
-                          require_pairs(out, in, call);
-                          for (std::size_t i = 0; i < in.size(); ++i)
-                              add.reduce_scatter({{in[i]}}, out[i], options.reduceOp);
-                      });
-}
-
-work_handle backend::broadcast(tensors& data, const c10d::BroadcastOptions& options) {
-    return collective(OpType::BROADCAST, "tutti:broadcast", data, data, options,
-                      [&](const collectives& add, job& call) { add.broadcast(only(data, call), options.rootRank); });
-}
-
-work_handle backend::allgather(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) {
-    return collective(
-        OpType::ALLGATHER, "tutti:all_gather", in, flattened(out), options,
-        [&](const collectives& add, job& call) { add.all_gather(only(in, call), add.one_each(only(out, call))); });
-}
-
-/// `out` has a list for each rank, like `in`.
-work_handle backend::allgather_coalesced(tensor_lists& out, tensors& in, const c10d::AllgatherOptions& options) {
-    return collective(OpType::ALLGATHER_COALESCED, "tutti:all_gather", in, flattened(out), options,
-                      [&](const collectives& add, job& call) {
-                          if (std::ssize(out) != size_)
-                              call.refuse("there are ", out.size(), " output lists for ", size_, " ranks");
-                          const auto same_size = [](auto& a, auto& b) { return a.sizes() == b.sizes(); };
-                          for (const tensors& each : out) {
-                              if (!std::ranges::equal(each, in, same_size))
-                                  call.refuse("each output list must have the inputs' shapes");
-                          }
-                          if (!in.empty()) add.all_gather(in, {call.results});
-                      });
-}
-
-work_handle backend::_allgather_base(at::Tensor& out, at::Tensor& in, const c10d::AllgatherOptions& options) {
-    return collective(OpType::_ALLGATHER_BASE, "tutti:all_gather", {in}, {out}, options,
-                      [&](const collectives& add, job&) { add.all_gather(in, {{out}}); });
-}
-
-work_handle backend::allgather_into_tensor_coalesced(tensors& out, tensors& in, const c10d::AllgatherOptions& options) {
-    return collective(OpType::COALESCED, "tutti:all_gather", in, out, options, [&](const collectives& add, job& call) {
-        require_pairs(out, in, call);
-        for (std::size_t i = 0; i < in.size(); ++i) add.all_gather(in[i], {{out[i]}});
-    });
-}
-
-work_handle backend::gather(tensor_lists& out, tensors& in, const c10d::GatherOptions& options) {
-    return collective(
-        OpType::GATHER, "tutti:gather", in, flattened(out), options, [&](const collectives& add, job& call) {
-            add.gather(only(in, call), options.rootRank == rank_ ? add.one_each(only(out, call)) : blocks{},
-                       options.rootRank);
-        });
-}
-
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
-work_handle backend::gather_single(at::Tensor& out, at::Tensor& in, const c10d::GatherOptions& options) {
-    const tensors at_root = options.rootRank == rank_ ? tensors{out} : tensors{};
-    return collective(OpType::GATHER, "tutti:gather", {in}, at_root, options,
-                      [&](const collectives& add, job&) { add.gather(in, {at_root}, options.rootRank); });
+    const auto store = c10::make_intrusive<c10d::PrefixStore>(detail::concat("reconfigure/", options.uuid), store_);
+    group_ = connect_through(store, rank, size, options.timeout.value_or(options_->timeout), settings_);
+    group_->host().timeout = settings_for(options_->timeout).timeout;
+    rank_ = rank;
+    size_ = size;
+    collectives_ = 0;
+    options_->global_ranks_in_group.clear();
+    log_ = {};
+    return c10::make_intrusive<joint_work>(rank_, std::vector<work_handle>());
 }
 #endif
 
-work_handle backend::scatter(tensors& out, tensor_lists& in, const c10d::ScatterOptions& options) {
-    return collective(OpType::SCATTER, "tutti:scatter", flattened(in), out, options,
-                      [&](const collectives& add, job& call) {
-                          add.scatter(options.rootRank == rank_ ? add.one_each(only(in, call)) : blocks{},
-                                      only(out, call), options.rootRank);
-                      });
+void backend::setTimeout(std::chrono::milliseconds timeout) {
+    options_->timeout = timeout;
+    if (group_) group_->host().timeout = limit_of(timeout);
 }
 
-work_handle backend::alltoall(tensors& out, tensors& in, const c10d::AllToAllOptions& options) {
-    return collective(OpType::ALLTOALL, "tutti:all_to_all", in, out, options,
-                      [&](const collectives& add, job&) { add.all_to_all(add.one_each(in), add.one_each(out)); });
+c10d::ErrorType backend::getError() {
+    if (!group_ || group_->is_usable()) return c10d::ErrorType::SUCCESS;
+    *group_->host().has_reported_failure = true;
+    return c10d::ErrorType::COMM_ERROR;
 }
 
-work_handle backend::alltoall_base(at::Tensor& out, at::Tensor& in, std::vector<std::int64_t>& out_rows,
-                                   std::vector<std::int64_t>& in_rows, const c10d::AllToAllOptions& options) {
-    return collective(
-        OpType::ALLTOALL_BASE, "tutti:all_to_all", {in}, {out}, options,
-        [&](const collectives& add, job&) { add.all_to_all(add.rows_of(in, in_rows), add.rows_of(out, out_rows)); });
+void backend::eagerConnectSingleDevice(at::Device device) {
+    if (group_ && !device.is_cpu() && !settings_.stands_for_gloo) for_pytorch([&] { group_->gpu().connect(device); });
 }
 
-/// The ranks meet on the host, once their calls on GPUs have ended.
-work_handle backend::barrier(const c10d::BarrierOptions& options) {
-    return collective(OpType::BARRIER, "tutti:barrier", {}, {}, options, [&](const collectives&, job& call) {
-        group_->gpu().drain();
-        call.calls.push_back({.kind = call_kind::barrier});
-    });
+void backend::abort() {
+    if (!group_) return;
+    *group_->host().has_reported_failure = true;
+    group_->give_up("called abort()");
 }
 
-/// Every barrier of tutti's names all the ranks that it waited for.
-void backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*names_all_ranks*/) {
-    barrier(options)->wait(kNoTimeout);
-}
-
-work_handle backend::send(tensors& data, int to, int tag) { return message(OpType::SEND, "tutti:send", data, to, tag); }
-work_handle backend::recv(tensors& data, int from, int tag) {
-    return message(OpType::RECV, "tutti:recv", data, from, tag);
-}
-
-work_handle backend::recvAnysource(tensors& data, int tag) {
-    return message(OpType::RECVANYSOURCE, "tutti:recvAnySource", data, rank_, tag);
-}
-
-/// NCCL has no tags, so a message with one goes through the host.
-work_handle backend::message(OpType type, const char* title, tensors& data, int peer, int tag) {
-    return guarded([&] {
-        job call{type, title, at::kCPU, data, data};
-        const at::Tensor& tensor = only(data, call);
-        if (tag == 0) call.device = tensor.device();
-        if (call.device != tensor.device())
-            call.stream = c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
-        if (!call.device.is_cpu() && peer == rank_ && (type == OpType::RECVANYSOURCE || !group_->open_batch())) {
-            call.refuse(
-                "on a GPU, a receive from any rank needs a tag other than 0, and so does a message to the rank "
-                "itself outside batch_isend_irecv");
-        }
-        const collectives add(call, rank_, size_);
-        type == OpType::SEND ? add.send(tensor, peer) : add.recv(tensor, peer);
-        return group_->post(std::move(call), type == OpType::RECVANYSOURCE ? detail::any_source : peer, tag);
-    });
+void backend::shutdown() {
+    if (group_) for_pytorch([&] { group_->close(forever); });
 }
 
 }  // namespace tutti::pytorch

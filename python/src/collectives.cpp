@@ -126,16 +126,13 @@ void collectives::all_to_all(const blocks& in, const blocks& out) const {
         in.tensors.front(), {}, {counts_of(in), counts_of(out)});
 }
 
-void collectives::send(const at::Tensor& tensor, int to) const {
+void collectives::message(call_kind kind, const at::Tensor& tensor, int peer, bool as_bytes) const {
     job_->require_alike(tensor, tensor);
-    const bytes data = job_->lay_out(tensor, access::read);
-    add({.kind = call_kind::send, .root = rank_named(to), .in = data, .out = data}, tensor);
-}
-
-void collectives::recv(const at::Tensor& tensor, int from) const {
-    job_->require_alike(tensor, tensor);
-    const bytes data = job_->lay_out(tensor, access::write);
-    add({.kind = call_kind::recv, .root = rank_named(from), .in = data, .out = data}, tensor);
+    access how = as_bytes ? access::update : access::write;
+    if (kind == call_kind::send) how = access::read;
+    const bytes data = job_->lay_out(tensor, how);
+    const detail::call next{.kind = kind, .root = rank_named(peer), .in = data, .out = data, .takes_less = as_bytes};
+    as_bytes ? job_->add(next, rank_, size_) : add(next, tensor);
 }
 
 collectives::reduction collectives::reduction_for(const c10d::ReduceOp& op, const at::Tensor& model) const {

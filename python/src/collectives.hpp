@@ -37,8 +37,8 @@ public:
 
     void all_to_all(const blocks& in, const blocks& out) const;
 
-    void send(const at::Tensor& tensor, int to) const;
-    void recv(const at::Tensor& tensor, int from) const;
+    /// A send or a receive. `as_bytes` is Gloo's rule: types do not count, and a receive takes a shorter message too.
+    void message(call_kind kind, const at::Tensor& tensor, int peer, bool as_bytes) const;
 
 private:
     /// What tutti does for one of PyTorch's operators, and what is left to do around it.

@@ -13,7 +13,7 @@
 #include "device_work.hpp"
 #include "gpu_libraries.hpp"
 #include "interpreter.hpp"
-#include "subgroup.hpp"
+
 #include "tutti/api/gpu_runtime.hpp"
 
 namespace tutti::pytorch {
@@ -26,6 +26,20 @@ constexpr std::string_view first_message =
     "messages that go round in a ring, use batch_isend_irecv on all ranks.";
 
 stream_handle handle_of(const c10::Stream& stream) { return static_cast<stream_handle>(stream.native_handle()); }
+
+/// A channel belongs to its group, so each fails with the other.
+detail::group_ptr make_part(host_path& whole, const std::vector<int>& ranks, std::string_view purpose) {
+    const detail::group_ptr held = whole.group();
+    try {
+        return whole.make_subgroup(ranks, purpose, whole.timeout, [&] {
+            if (held->state().adopt_peer_failure()) whole.require_usable();
+        });
+    } catch (const error& failure) {
+        whole.give_up(detail::concat("could not connect its GPU: ", detail::cause_of(failure)));
+        *whole.has_reported_failure = true;
+        throw explained(failure, purpose);
+    }
+}
 
 }  // namespace
 
@@ -69,7 +83,10 @@ c10::intrusive_ptr<c10d::Work> device_path::launch(std::vector<job> jobs, int pe
     gpu.together(std::array{&gpu}, [&] {
         for (const detail::call& each : calls) gpu.enqueue(each, handle_of(stream), {});
     });
-    for (const job& each : jobs) each.put_in_place();
+    for (const job& each : jobs) {
+        each.put_in_place();
+        each.record.retire(false);
+    }
     if (!captured) via->last_call.record(stream);
     return c10::make_intrusive<device_work>(jobs, stream, std::move(in_use),
                                             std::shared_ptr<detail::any_device_group>(via, &gpu), host_->rank());
@@ -142,9 +159,9 @@ std::shared_ptr<device_path::channel> device_path::channel_to(int peer, at::Devi
             "this build of the package takes only CPU tensors, because it found no nvcc for the CUDA that PyTorch "
             "uses\nInstall it again with CUDA's toolkit on the PATH, or use the backend \"cpu:tutti,cuda:nccl\".");
     }
-    detail::attached_group made = detail::attach_gpu_to(
-        make_subgroup(*host_, ranks, host_->timeout, peer == everyone ? first_call : first_message), *host_->group(),
-        gpu_libraries(), device.index());
+    detail::attached_group made =
+        detail::attach_gpu_to(make_part(*host_, ranks, peer == everyone ? first_call : first_message), *host_->group(),
+                              gpu_libraries(), device.index());
     // PyTorch's cache holds most of the GPU, and gives that up only when an allocation of its own fails.
     made.gpu->set_allocator([device](std::size_t size) {
         // On another thread, since this one's allocations may be going to a private pool, whose owner counts its

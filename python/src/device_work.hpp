@@ -61,7 +61,7 @@ class device_work final : public c10d::Work {
 public:
     device_work(const std::vector<job>& jobs, c10::Stream stream, std::unique_ptr<tensors_in_use> in_use,
                 std::weak_ptr<detail::any_device_group> gpu, int rank)
-        : Work(rank, jobs.size() == 1 ? jobs.front().type : c10d::OpType::COALESCED, jobs.front().title,
+        : Work(rank, jobs.size() == 1 ? jobs.front().type : c10d::OpType::COALESCED, jobs.front().title().c_str(),
                jobs.front().inputs),
           stream_(stream),
           device_(stream.device()),

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "blocking_work.hpp"
 #include "callback_executor.hpp"
 #include "ctrl_c.hpp"
 #include "errors.hpp"
@@ -12,7 +13,6 @@
 #include "interpreter.hpp"
 #include "joint_work.hpp"
 #include "per_process.hpp"
-#include "subgroup.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -97,7 +97,7 @@ duration group::extra_time() {
     return extension_;
 }
 
-work_handle group::run(job collective, bool in_background, std::optional<duration> timeout) {
+work_handle group::run(job&& collective, bool in_background, std::optional<duration> timeout) {
     const duration extra = extra_time();
     if (extra > duration::zero()) timeout = timeout.value_or(host_->timeout) + extra;
     work_handle begun;
@@ -105,7 +105,8 @@ work_handle group::run(job collective, bool in_background, std::optional<duratio
         host_->require_usable();
         for (detail::call& each : collective.calls) each.timeout = timeout.value_or(duration::zero());
         // A future's callback may wait for this call's future, which the same thread would have to complete.
-        begun = on_host(std::move(collective), !in_background || callback_executor::is_this_thread());
+        const bool waits = !in_background || callback_executor::is_this_thread();
+        begun = waits ? run_on_host(collective) : start_on_host(std::move(collective));
     } else {
         begun = on_gpu(std::move(collective), device_path::everyone, in_background, timeout.value_or(host_->timeout));
     }
@@ -127,10 +128,32 @@ work_handle group::post(job message, int peer, int tag) {
     only.root = peer;
     only.tag = tag;
     only.by_tag = only.kind == call_kind::recv;
-    return on_host(std::move(message), false);
+    return start_on_host(std::move(message));
 }
 
-work_handle group::on_host(job what, bool waits) {
+work_handle group::run_on_host(job& what) {
+    host_work::follow(what.touched);
+    auto work = c10::make_intrusive<blocking_work>(host_->rank(), what);
+    what.fill_buffers();
+    for (const detail::call& each : what.calls) {
+        try {
+            host_->run(each);
+        } catch (const error& cause) {
+            if (&each != what.calls.data()) give_up_half_way(cause);
+            throw;
+        }
+    }
+    what.put_in_place();
+    what.record.retire(true);
+    work->end(std::move(what.results));
+    return note(std::move(work));
+}
+
+void group::give_up_half_way(const std::exception& cause) {
+    host_->give_up(detail::concat("could make only part of a call: ", cause.what()));
+}
+
+work_handle group::start_on_host(job what) {
     const c10::intrusive_ptr<host_work> work = host_work::open(std::move(what), host_);
     const auto on_finish = [it = work.get()](const detail::completion& ended) {
         it->end_part(ended.failure, ended.peer);
@@ -139,16 +162,16 @@ work_handle group::on_host(job what, bool waits) {
     for (const detail::call& each : work->calls()) {
         try {
             if (!refusal)
-                host_->start(each,
-                             {.on_start = work->take_late_steps(), .on_finish = on_finish, .awaited_at_once = waits});
+                host_->start(
+                    each,
+                    {.on_start = work->take_late_steps(), .on_finish = on_finish, .is_awaited = &work->is_awaited});
         } catch (const std::exception& cause) {
             refusal = std::current_exception();
-            if (&each != work->calls().data())
-                host_->give_up(detail::concat("could make only part of a call: ", cause.what()));
+            if (&each != work->calls().data()) give_up_half_way(cause);
         }
         if (refusal) work->end_part(refusal);
     }
-    if (waits || refusal) work->wait(kNoTimeout);
+    if (refusal) work->wait(kNoTimeout);
     return note(work);
 }
 
@@ -178,11 +201,19 @@ std::shared_ptr<batch> group::open_batch() {
     return batch_ && batch_->is_open && batch_->owner == std::this_thread::get_id() ? batch_ : nullptr;
 }
 
-std::shared_ptr<group> group::subgroup(const std::vector<int>& ranks, duration timeout) {
-    std::shared_ptr<group> made = open(make_subgroup(
-        *host_, ranks, timeout, "making a new group. Its ranks must all list the same ranks, in one order."));
-    made->host_->has_reported_failure = host_->has_reported_failure;
-    return made;
+std::shared_ptr<group> group::subgroup(const std::vector<int>& ranks, std::string_view name, duration timeout) {
+    try {
+        std::shared_ptr<group> made = open(host_->make_subgroup(ranks, name, timeout, [] {}));
+        made->host_->has_reported_failure = host_->has_reported_failure;
+        return made;
+    } catch (const error& failure) {
+        if (failure.kind() != error_kind::timeout) throw;
+        throw explained(failure, "making a new group. Its ranks must all list the same ranks, in one order.");
+    }
+}
+
+bool group::is_usable() {
+    return !host_->in_forked_child() && !closed_ && !host_->group()->state().failed() && !gpu_.has_failed();
 }
 
 void group::give_up(std::string_view action) {

@@ -33,7 +33,7 @@ public:
     [[nodiscard]] device_path& gpu() { return gpu_; }
 
     /// Unless `in_background`, it has ended on return, or on a GPU it is on the current stream.
-    work_handle run(job collective, bool in_background, std::optional<duration> timeout);
+    work_handle run(job&& collective, bool in_background, std::optional<duration> timeout);
 
     /// The job is one send or receive. On the host a receive may be from `detail::any_source`.
     work_handle post(job message, int peer, int tag);
@@ -48,8 +48,10 @@ public:
     /// Null unless this thread has one open.
     std::shared_ptr<batch> open_batch();
 
-    /// Only `ranks` call it.
-    std::shared_ptr<group> subgroup(const std::vector<int>& ranks, duration timeout);
+    /// Only `ranks` call it, with the same `name`. Neither group's failure is the other's.
+    std::shared_ptr<group> subgroup(const std::vector<int>& ranks, std::string_view name, duration timeout);
+
+    [[nodiscard]] bool is_usable();
 
     void give_up(std::string_view action);
     /// Gives unfinished calls this long, or a second if the program is unwinding and the other ranks may never make
@@ -60,7 +62,9 @@ public:
     static constexpr std::chrono::seconds timeout_at_exit{5};
 
 private:
-    work_handle on_host(job what, bool waits);
+    work_handle run_on_host(job& what);
+    work_handle start_on_host(job what);
+    void give_up_half_way(const std::exception& cause);
     work_handle on_gpu(job alone, int peer, bool beside, duration timeout);
     work_handle note(work_handle begun);
     duration extra_time();

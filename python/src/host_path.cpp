@@ -1,5 +1,6 @@
 #include "host_path.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -57,13 +58,43 @@ void host_path::start(detail::call wanted, detail::completion_handlers with) {
     }
 }
 
-void host_path::run(const detail::call& wanted) {
-    std::exception_ptr failure;
-    std::atomic<bool> done = false;
-    start(wanted, {.on_finish = [&](const detail::completion& ended) { failure = ended.failure, done = true; },
-                   .awaited_at_once = true});
-    await([&] { return done.load(); });
-    if (failure) report(failure);
+void host_path::run(detail::call wanted) {
+    process_.require_same_process();
+    if (wanted.timeout == duration::zero()) wanted.timeout = timeout;
+    std::unique_lock lock(mutex_);
+    if (!ranks_) detail::fail_usage(destroyed);
+    std::shared_ptr<detail::completion> pending;
+    try {
+        pending = ranks_->run_or_start(
+            wanted, {.on_finish = [this](const detail::completion&) { --unflushed_; }, .awaited_at_once = true});
+    } catch (const error&) {
+        if (ranks_->state().failed()) *has_reported_failure = true;
+        throw;
+    }
+    if (!pending) return;
+    ++unflushed_;
+    lock.unlock();
+    await([&] { return pending->done.load(); });
+    if (pending->failure) report(pending->failure);
+}
+
+detail::group_ptr host_path::make_subgroup(const std::vector<int>& ranks, std::string_view name, duration own_timeout,
+                                           const std::function<void()>& check) {
+    std::vector<int> sorted = ranks;
+    std::ranges::sort(sorted);
+    if (!std::ranges::binary_search(sorted, rank()) || sorted.front() < 0 || sorted.back() >= size() ||
+        std::ranges::adjacent_find(sorted) != sorted.end())
+        detail::fail_usage("a new group's ranks must differ, lie from 0 to ", size() - 1, " and include this one");
+    const without_gil others_go_on;
+    return group()->make_subgroup(ranks, name, own_timeout, std::max(own_timeout, timeout.load()), [&] {
+        try {
+            run_signal_handlers();
+        } catch (...) {
+            give_up_over_signal();
+            throw;
+        }
+        check();
+    });
 }
 
 bool host_path::await(const std::function<bool()>& finished, const deadline& limit) {
@@ -75,14 +106,18 @@ bool host_path::await(const std::function<bool()>& finished, const deadline& lim
         try {
             run_signal_handlers();
         } catch (...) {
-            *has_reported_failure = true;
-            // The ranks are out of step now, and the caller may be about to free the buffers.
-            give_up("was interrupted by a signal");
+            give_up_over_signal();
+            // The caller may be about to free the buffers.
             while (!help(finished, deadline(std::chrono::milliseconds(1)))) {}
             throw;
         }
     }
     return true;
+}
+
+void host_path::give_up_over_signal() {
+    *has_reported_failure = true;
+    give_up("was interrupted by a signal");
 }
 
 bool host_path::help(const std::function<bool()>& finished, const deadline& limit) {

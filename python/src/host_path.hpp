@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "tutti/control/group_state.hpp"
 #include "tutti/core/options.hpp"
@@ -40,8 +41,12 @@ public:
     /// which. If a signal handler raises an exception, the group fails, and this throws it once `finished()`.
     bool await(const std::function<bool()>& finished, const deadline& limit = {});
 
-    /// Starts a call and waits for it.
-    void run(const detail::call& wanted);
+    /// Makes a collective, on this thread and with no hand-off if the other ranks come soon.
+    void run(detail::call wanted);
+
+    /// As in `any_group`. It waits under the longer of the two timeouts, and a signal can end that.
+    detail::group_ptr make_subgroup(const std::vector<int>& ranks, std::string_view name, duration own_timeout,
+                                    const std::function<void()>& check);
 
     /// For what any thread may do with it. Throws in a forked child, and once the group is closed.
     [[nodiscard]] detail::group_ptr group();
@@ -82,6 +87,9 @@ public:
 private:
     /// Null once it is closed.
     detail::group_ptr group_if_open();
+
+    /// The ranks are out of step now.
+    void give_up_over_signal();
 
     bool help(const std::function<bool()>& finished, const deadline& limit);
 

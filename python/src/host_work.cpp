@@ -55,6 +55,7 @@ bool host_work::follow(const footprint& touched, const host_path* queue) {
         }
     }
     for (const c10::intrusive_ptr<host_work>& each : earlier) {
+        each->is_awaited = true;
         each->path_->await([&] { return each->ended_.load(); });
         if (each->failure_) each->path_->report(each->failure_);
     }
@@ -66,7 +67,7 @@ const host_path* host_work::queue() const {
 }
 
 host_work::host_work(job what, std::shared_ptr<host_path> path)
-    : Work(path->rank(), what.type, what.title, what.inputs),
+    : Work(path->rank(), what.type, what.title().c_str(), what.inputs),
       job_(std::move(what)),
       path_(std::move(path)),
       parts_left_(job_.calls.size()) {}
@@ -99,6 +100,7 @@ bool host_work::isCompleted() {
 }
 
 void host_work::conclude() noexcept {
+    if (!failure_) job_.record.retire(true);
     if (!job_.stream) deliver();
     {
         auto& all = per_process<unfinished_works>();
@@ -119,6 +121,7 @@ void host_work::conclude() noexcept {
 }
 
 bool host_work::wait(std::chrono::milliseconds timeout) {
+    is_awaited = true;
     for_pytorch([&] {
         if (ended_ || path_->await([&] { return ended_.load(); }, deadline(limit_of(timeout)))) return;
         was_given_up_ = true;
@@ -147,6 +150,9 @@ std::vector<at::Tensor> host_work::result() {
 
 c10::intrusive_ptr<c10::ivalue::Future> host_work::getFuture() {
     group::enable_ctrl_c();
+    is_awaited = true;
+    if (job_.calls.size() == 1 && job_.calls.front().by_tag)
+        path_->await([&] { return ended_.load(); }, deadline::at_once());
     std::unique_lock lock(mutex_);
     if (future_) return future_;
     auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());

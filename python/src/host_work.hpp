@@ -44,6 +44,9 @@ public:
     std::vector<at::Tensor> result() override;
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
+    /// The timeout of a receive runs from here, as with Gloo, so that one may be posted long before its message.
+    std::atomic<bool> is_awaited = false;
+
 private:
     /// The group whose queue of collectives it is in. Null for a message.
     [[nodiscard]] const host_path* queue() const;

@@ -99,7 +99,7 @@ bytes job::lay_out(at::TensorList parts, access how, const scaling& by) {
     if (how != access::write) {
         beforehand.emplace_back([=, parts = parts.vec()] {
             for_each_place(parts, flat, [](auto& part, const auto& place) { place.copy_(part); });
-            if (by.factor.defined()) flat.mul_(by.factor);
+            if (by.factor.defined()) flat.mul_(flat.is_cpu() ? by.factor.cpu() : by.factor);
             if (by.divisor != 0) integer_mean::split(data, own_type, by.divisor);
         });
     }
@@ -125,6 +125,7 @@ void job::add(detail::call next, int rank, int size) {
 }
 
 void job::run(const std::vector<std::function<void()>>& steps) const {
+    if (steps.empty()) return;
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
     const c10::OptionalStreamGuard on_it(stream);
     for (const auto& step : steps) step();

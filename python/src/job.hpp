@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
+#include "flight_log.hpp"
 #include "footprint.hpp"
 #include "kernels.hpp"
 #include "tutti/core/call.hpp"
@@ -34,8 +35,9 @@ std::size_t elements_in(const at::Tensor& tensor);
 
 struct job {
     c10d::OpType type;
-    const char* title;  ///< for the profiler: "tutti:all_reduce"
-    at::Device device;  ///< where the buffers lie
+    std::string_view prefix;  ///< for the profiler: "tutti:"
+    std::string_view name;    ///< "all_reduce"
+    at::Device device;        ///< where the buffers lie
     std::vector<at::Tensor> inputs{};
     std::vector<at::Tensor> results{};
 
@@ -46,6 +48,10 @@ struct job {
     std::vector<std::function<void()>> beforehand{};
     std::vector<std::function<void()>> afterwards{};
     std::optional<c10::Stream> stream{};  ///< the caller's, where the buffers are on the host and the tensors are not
+
+    flight_entry record{};
+
+    [[nodiscard]] std::string title() const { return std::string(prefix).append(name); }
 
     /// The elements of `parts`, end to end and each in its logical order. That is their own memory if they lie so, and
     /// else a copy, which is filled beforehand or emptied afterwards.
@@ -61,7 +67,7 @@ struct job {
 
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... cause) const {
-        detail::fail(std::string_view(title).substr(std::string_view("tutti:").size()), ": ", cause...);
+        detail::fail(name, ": ", cause...);
     }
 
     /// Refuses tensors that are sparse, or on several devices, or not all of the type of `model`.

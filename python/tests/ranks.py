@@ -21,6 +21,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import _tutti_plugin
+
 ROOT = Path(__file__).parents[2]
 TIME_LIMIT = 60
 
@@ -69,6 +71,10 @@ def members(group):
     everyone = torch.zeros(group.size(), dtype=torch.int64)
     dist.all_gather_single(everyone, torch.tensor([dist.get_rank()]), group)
     return everyone.tolist()
+
+
+def sockets():
+    return sum(str(each.resolve()).count("socket:") for each in Path("/proc/self/fd").iterdir())
 
 
 def set_timeout(seconds):
@@ -128,6 +134,9 @@ def _fork(rank, count, body, folder, variables):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.alarm(TIME_LIMIT)
         os.environ.update(variables)
+        if "TUTTI_REPLACE" in variables:  # it counts at the import of torch, which was before the fork
+            _tutti_plugin._register.cache_clear()
+            _tutti_plugin.register()
         vars(_here).update(rank=rank, count=count, folder=folder, meetings=itertools.count())
         body(rank, folder)
     except BaseException:

@@ -67,7 +67,7 @@ def test_a_resumed_averager_keeps_its_schedule():
     def body(_rank):
         first, second = tutti.ParameterAverager(world=4), tutti.ParameterAverager(world=4)
         assert steps_that_average(first, 9) == [4, 8]
-        assert first.state_dict() == {"format": 1, "step": 9}
+        assert first.state_dict() == {"format": 1, "step": 9, "schedule": "tutti-averager 1 9 1 1 1 1 1 1 end"}
         second.load_state_dict({"format": 1, "step": 9})
         assert steps_that_average(second, 11) == [12, 16, 20]
         with pytest.raises(ValueError, match="no ParameterAverager's state of format 1"):
@@ -126,5 +126,51 @@ def test_a_nan_in_a_buffer_is_reported_and_a_mask_is_not():
         model.running_mean.fill_(0 if rank else torch.nan)
         with pytest.raises(RuntimeError, match="buffer running_mean of rank 0 is not finite at step 2"):
             averager.average_parameters(model.parameters())
+
+    on_ranks(2, body)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.complex64])
+def test_ranks_count_by_their_samples_also_after_a_resume(dtype):
+    def body(rank):
+        first, second = tutti.ParameterAverager(world=2), tutti.ParameterAverager(world=2)
+        exact = 1 + 2**-40 if dtype == torch.float64 else 1
+        weight = torch.full((2, 3), [8, 16][rank] * exact, dtype=dtype).t()
+        first.average_parameters([weight], samples=[5, 0][rank])
+        second.load_state_dict(first.state_dict())
+        second.average_parameters([weight], samples=[1, 2][rank])
+        assert weight.eq(10 * exact).all()
+        with pytest.raises(ValueError, match="`samples` is -1"):
+            second.average_parameters([weight], samples=-1)
+
+    on_ranks(2, body)
+
+
+def test_ranks_may_take_different_numbers_of_steps(islands):
+    """Each step adds the rank's number and 1. Ranks 0 and 2 are an island, and rank 2 has no data."""
+
+    def body(rank):
+        model = torch.nn.BatchNorm1d(1, affine=False)
+        averager = tutti.ParameterAverager(model, island=1, world=2)
+        weight = torch.zeros(1)
+        for epochs in (1, 2):
+            for _ in range([2, 4, 0][rank]):
+                model.num_batches_tracked += 1
+                averager.average_parameters([weight.add_(rank + 1)], samples=[3, 1][rank])
+            averager.finish_epoch([weight])
+            # After two steps (2 * 6 + 4 * 2) / 8, and then rank 1's two alone.
+            assert weight.item() == epochs * 6.5
+            assert model.num_batches_tracked.item() == epochs * 4
+            assert averager.step == 0
+
+    on_ranks(3, body, **islands)
+
+
+def test_a_warm_up_goes_on_over_epochs_of_uneven_lengths():
+    def body(rank):
+        averager = tutti.ParameterAverager(world=1, warmup_steps=4)
+        assert steps_that_average(averager, [3, 1][rank]) == []
+        averager.finish_epoch([torch.zeros(1)])
+        assert steps_that_average(averager, 3) == [5, 6]
 
     on_ranks(2, body)

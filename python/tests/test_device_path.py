@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -38,6 +39,21 @@ def test_each_collective_is_right_through_nccl(check):
 @pytest.mark.parametrize("check", CHECKS)
 def test_each_collective_is_right_through_the_host(check):
     make_each_kind_of_call(check, "off")
+
+
+def test_in_gloos_place_it_takes_tensors_through_the_host_and_starts_no_nccl():
+    def body(rank, gpu):
+        for check in CHECKS:
+            getattr(Calls(gpu, [plain, transposed], True), check)()
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False).to(gpu))
+        stall(20)
+        model(torch.tensor([rank + 1.0]).to(gpu)).backward()
+        assert model.module.weight.grad.item() == 2
+        assert not {"tutti-proxy\n", "tutti-watchdog\n"} & {
+            each.read_text() for each in Path("/proc/self/task").glob("*/comm")
+        }
+
+    on_gpus(3, body, backend=f"cpu:gloo,{KIND}:gloo", TUTTI_REPLACE="gloo")
 
 
 def test_a_message_of_another_float8_type_is_an_error():

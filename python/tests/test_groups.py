@@ -20,18 +20,15 @@ from ranks import (
     meet,
     members,
     on_ranks,
-    run,
     set_timeout,
     since,
+    sockets,
     wait_until,
 )
 
 
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 def test_subgroups_are_made_by_their_members_and_share_connections(transport):
-    def sockets():
-        return sum(str(each.resolve()).count("socket:") for each in Path("/proc/self/fd").iterdir())
-
     def body(rank):
         before = sockets()
         for ranks in [[0, 1, 2, 3], [1, 3], [2], [0, 2, 3]]:
@@ -207,22 +204,6 @@ def test_a_world_of_one_that_sees_several_gpus_says_so_once(size, gpus, log, sai
         assert sum("world of one rank, but it can see 4 GPUs" in str(each.message) for each in caught) == said
 
     in_processes(size, body, TUTTI_LOG=log)
-
-
-def test_another_release_of_pytorch_is_refused_by_name():
-    done = run("python -c 'import torch; torch.__version__ = \"9.9\"; import tutti'")
-    assert f"built for PyTorch {torch.__version__.partition('+')[0]}, but this is 9.9" in done.stdout
-
-
-def test_importing_torch_names_the_backend_and_loads_none_of_it():
-    """So a package that cannot be loaded breaks only the programs that ask for it."""
-    program = (
-        "import sys; sys.modules['tutti'] = None; import torch.distributed as dist; print('imported'); "
-        "dist.init_process_group('tutti', store=dist.HashStore(), rank=0, world_size=1)"
-    )
-    output = run(f'python -c "{program}"').stdout
-    assert "imported\n" in output
-    assert "ModuleNotFoundError: No module named 'tutti._backend'" in output
 
 
 def test_a_new_group_waits_for_its_ranks_under_its_own_timeout_if_that_is_longer():

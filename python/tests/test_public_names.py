@@ -10,6 +10,8 @@ def test_every_public_name_takes_what_it_has_taken():
         "summary": [{}, {"group": None}],
         "host_group": [{}],
         "island_group": [{}],
+        "get_include": [{}],
+        "group_from_store": [{"store": None, "rank": 0, "world_size": 1, "timeout": None}],
         "ParameterAverager": [{"island": 1, "host": 2, "world": 4, "warmup_steps": 0}, {"model": None}],
     }
     assert sorted(tutti.__all__) == sorted(calls)
@@ -18,5 +20,7 @@ def test_every_public_name_takes_what_it_has_taken():
             inspect.signature(getattr(tutti, name)).bind(**arguments)
     for method in (tutti.ParameterAverager.average_parameters, tutti.ParameterAverager.average_over_world):
         inspect.signature(method).bind(None, params=[])
+    inspect.signature(tutti.ParameterAverager.average_parameters).bind(None, params=[], samples=1)
+    inspect.signature(tutti.ParameterAverager.finish_epoch).bind(None, params=[])
     inspect.signature(tutti.ParameterAverager.state_dict).bind(None)
     inspect.signature(tutti.ParameterAverager.load_state_dict).bind(None, state={})

@@ -1,7 +1,8 @@
 """The distributed tests that ship inside PyTorch, on four ranks, or on eight where one asks for that.
 
 Their decorators pick the cases by the backend's name when the module is imported. So it is imported as for Gloo, and
-then pointed at the backend under test. Ranks are forked, since to import it again would take most of the time.
+then pointed at the backend under test, or left so under TUTTI_REPLACE.
+Ranks are forked, since to import it again would take most of the time.
 """
 
 import inspect
@@ -24,7 +25,7 @@ with mock.patch.dict(os.environ, VARIABLES):
     with mock.patch.object(common_distributed, "skip_if_small_worldsize", lambda test: test):
         from torch.testing._internal.distributed import distributed_test as shipped
 
-LISTED_IN_THE_MANUAL = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/training.md").read_text()))
+LISTED_IN_THE_MANUAL = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/pytorch.md").read_text()))
 
 
 class AlsoGloo(str):
@@ -49,8 +50,9 @@ def backend_under_test(request, monkeypatch):
             backends.add(backend)
     for name in ["PROFILING_SUPPORTED_BACKENDS", "SEND_RECV_PROFILING_SUPPORTED_BACKENDS"]:
         monkeypatch.setattr(shipped, name, [backend])
-    if backend == "tutti" and request.node.name in LISTED_IN_THE_MANUAL:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="see docs/training.md"))
+    is_replaced = bool(os.environ.get("TUTTI_REPLACE")) and request.node.name != "test_ddp_logging_data_cpu"
+    if (backend == "tutti" or is_replaced) and request.node.name in LISTED_IN_THE_MANUAL:
+        request.applymarker(pytest.mark.xfail(strict=True, reason="see docs/pytorch.md"))
 
 
 class TestShipped(shipped.TestDistBackend, shipped.DistributedTest._DistTestBase):

@@ -60,6 +60,34 @@ def test_data_keeps_to_the_interface_that_the_user_meant_and_nccl_is_told_of_it(
     assert torchrun([1, 1], program, TUNNEL, **settings).count(f"NCCL sees {seen}.") == 2
 
 
+@pytest.mark.parametrize(("interface", "works"), [("vpn", True), ("nowhere", False)])
+def test_in_gloos_place_it_takes_the_interface_of_the_options_and_leaves_nccl_alone(tmp_path, interface, works):
+    program = tmp_path / "program.py"
+    program.write_text(
+        "import os, torch.distributed as dist\n"
+        "options = dist.ProcessGroupGloo._Options()\n"
+        f"options._devices = [dist.ProcessGroupGloo.create_device(interface='{interface}')]\n"
+        "try:\n"
+        "    dist.init_process_group('gloo', pg_options=options)\n"
+        "    os.system('echo \"NCCL sees $NCCL_SOCKET_IFNAME.\"')\n"
+        "    dist.barrier()\n"
+        "except dist.DistBackendError as failure:\n"
+        "    print(failure)\n"
+    )
+    output = torchrun([1, 1], program, TUNNEL, TUTTI_REPLACE="gloo", TUTTI_LOG="info", TUTTI_TIMEOUT="20")
+    assert (" on vpn" in output) == works
+    assert ("NCCL sees ." if works else "none of this host's addresses") in output
+
+
+@pytest.mark.parametrize("transport", ["TCP", "TCP_TLS"])
+def test_gloos_variable_for_tls_encrypts(tmp_path, transport):
+    program = tmp_path / "program.py"
+    program.write_text("import torch.distributed as dist\ndist.init_process_group('gloo')\ndist.barrier()\n")
+    output = torchrun([1, 1], program, TUTTI_REPLACE="gloo", TUTTI_LOG="info", GLOO_DEVICE_TRANSPORT=transport)
+    assert "2 ranks on 2 hosts" in output
+    assert ("TLS to rank 0" in output) == (transport == "TCP_TLS")
+
+
 @pytest.mark.parametrize(
     ("workload", "hosts"),
     [("plain", [3]), ("plain", [2, 1]), ("with_lightning", [2]), ("with_lightning", [1, 1]), ("with_fastai", [2])],

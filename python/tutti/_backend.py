@@ -1,17 +1,29 @@
-"""Makes the backend for each process group that PyTorch starts."""
+"""Makes the backend for each process group that PyTorch or a program asks for."""
 
 import functools
 import os
-import threading
+import socket
 import warnings
-from concurrent.futures import Future
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, TCPStore, _DistributedBackendOptions
+from torch._C._distributed_c10d import _DistributedBackendOptions
 
 from tutti import _native
-from tutti._exchange import StoreExchange
+from tutti._connect import connect
+
+
+def group_from_store(
+    store: dist.Store, rank: int, world_size: int, timeout: timedelta = timedelta(minutes=30)
+) -> dist.ProcessGroup:
+    """A process group of the ranks that meet in `store`. It needs no `init_process_group`, and changes none."""
+    backend = make_backend(store, rank, world_size, timeout)
+    group = dist.ProcessGroup(store, rank, world_size)
+    group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+    for device in ("cpu", "cuda"):
+        group._register_backend(torch.device(device), dist.ProcessGroup.BackendType.CUSTOM, backend)
+    return group
 
 
 def backend_of(group: dist.ProcessGroup) -> _native.Backend | None:
@@ -24,22 +36,54 @@ def backend_of(group: dist.ProcessGroup) -> _native.Backend | None:
     return None
 
 
-def create(options: _DistributedBackendOptions, _backend_options: object) -> _native.Backend:
-    """A subgroup shares the default group's connections, if those are tutti's."""
-    ranks = options.global_ranks_in_group
-    world = backend_of(dist.group.WORLD) if ranks and dist.group.WORLD else None
-    if world is not None:
-        return world.subgroup(ranks, options.timeout)
-    store = options.store
-    while isinstance(store, PrefixStore):
-        store = store.underlying_store
-    if isinstance(store, TCPStore) and options.group_size > 1:
-        _native.require_port_apart(store.port)
-    timeout, warns = _native.timeout_setting(options.timeout)
-    if warns and not ranks and options.group_size == 1 and torch.cuda.device_count() > 1:
+def create(options: _DistributedBackendOptions, backend_options: object) -> _native.Backend:
+    """For the name "tutti"."""
+    rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
+    if not ranks and size == 1 and torch.cuda.device_count() > 1 and _native.timeout_setting(options.timeout)[1]:
         warn_of_idle_gpus()
-    exchange = StoreExchange(options.store, options.group_rank, options.group_size, timeout, warns)
-    return start(options, exchange, store.host if isinstance(store, TCPStore) else os.environ.get("MASTER_ADDR", ""))
+    reconfigures = getattr(options, "enable_reconfigure", False)
+    return make_backend(options.store, rank, size, options.timeout, ranks, backend_options, reconfigures)
+
+
+def make_backend(
+    store: dist.Store,
+    rank: int,
+    size: int,
+    timeout: timedelta,
+    global_ranks: list[int] | None = None,
+    options: object = None,
+    reconfigures: bool = False,
+    gloo: bool = False,
+) -> _native.Backend:
+    """`global_ranks` is empty for the default group, and None for a group that stands apart from that."""
+    if not 0 <= rank < size:
+        raise ValueError(f"tutti: there is no rank {rank} in a group of {size}; ranks count from 0")
+    chosen = interfaces_in(options)
+    encrypts = os.environ.get("GLOO_DEVICE_TRANSPORT", "").strip().upper() == "TCP_TLS"
+    interfaces = chosen or os.environ.get("GLOO_SOCKET_IFNAME", "")
+    settings = _native.Settings(interfaces, encrypts, gloo, torch.cuda.device_count() > 0)
+    world = backend_of(dist.group.WORLD) if global_ranks and dist.group.WORLD else None
+    if reconfigures:
+        backend = _native.Backend(store, rank, size, settings, timeout)
+    elif global_ranks and world and chosen in ("", world.settings.interfaces) and encrypts <= world.settings.encrypts:
+        backend = _native.Backend(world.group.subgroup(global_ranks, "new_group", timeout), settings, timeout)
+    else:
+        group = connect(store, rank, size, timeout, settings, may_share=global_ranks != [])
+        backend = _native.Backend(group, settings, timeout)
+    backend.options.global_ranks_in_group = global_ranks or []
+    return backend
+
+
+def interfaces_in(options: object) -> str:
+    """Those of the devices in Gloo's options, as TUTTI_INTERFACES lists them."""
+    found = []
+    for device in getattr(options, "_devices", None) or []:
+        if hostname := getattr(device, "hostname", ""):
+            addresses = sorted({str(each[4][0]) for each in socket.getaddrinfo(hostname, None)})
+            found += [f"{each}/{128 if ':' in each else 32}" for each in addresses]
+        elif interface := getattr(device, "interface", ""):
+            found.append(interface)
+    return ",".join(found)
 
 
 @functools.cache
@@ -50,24 +94,3 @@ def warn_of_idle_gpus() -> None:
         f"with: torchrun --nproc-per-node {gpus}. If not, hide the others with CUDA_VISIBLE_DEVICES.",
         stacklevel=1,
     )
-
-
-def start(options: _DistributedBackendOptions, exchange: StoreExchange, store_host: str) -> _native.Backend:
-    """Start-up looks at no signals, so it runs on a thread that Ctrl-C can leave behind."""
-    rank, size = options.group_rank, options.group_size
-    sees_gpus = torch.cuda.device_count() > 0
-    started: Future[_native.Backend] = Future()
-
-    def run() -> None:
-        try:
-            started.set_result(_native.start(rank, size, exchange.all_gather, options.timeout, sees_gpus, store_host))
-        except BaseException as failure:
-            started.set_exception(failure)
-
-    thread = threading.Thread(target=run, name="tutti-start", daemon=True)
-    thread.start()
-    try:
-        thread.join()
-    finally:
-        exchange.cancel()
-    return started.result()

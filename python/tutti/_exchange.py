@@ -2,7 +2,8 @@
 
 The store may still hold the keys of an earlier group of the same name, after a restart or a second
 `init_process_group`. So each step quotes the one before: rank 0 asks with its text, which is never the same twice;
-the others answer with that and their own; and once all have, rank 0 gives each its answer back.
+the others answer with that and their own; and once all have, rank 0 gives each its answer back, with what it has
+decided.
 """
 
 import sys
@@ -27,20 +28,27 @@ class StoreExchange:
         self._timeout = timeout
         self._warns = warns
         self._cancelled = threading.Event()
-        self._request = ""
+        self.request = ""
         self._texts: list[str] = []
+        self._decision = ""
 
     def all_gather(self, own: str) -> list[str]:
         """The ranks' texts in order, each one line. Rank 0 gets all, and another rank only rank 0's and its own."""
-        if self._rank == 0:
-            self._request, self._texts = own, [own]
-            self._store.set("request", own)
-            self._wait(self._read_answers)
-            for rank in range(1, self._size):
-                self._store.set(f"taken/{rank}", f"{own}\n{self._texts[rank]}")
-            return self._texts
-        self._wait(lambda: self._answer(own))
-        return [{0: self._request, self._rank: own}.get(rank, "") for rank in range(self._size)]
+        self.decide(own, lambda _: "")
+        return self._texts or [{0: self.request, self._rank: own}.get(rank, "") for rank in range(self._size)]
+
+    def decide(self, own: str, choose: Callable[[list[str]], str]) -> str:
+        """Every rank gets what rank 0 makes of all the texts."""
+        if self._rank != 0:
+            self._wait(lambda: self._answer(own))
+            return self._decision
+        self.request, self._texts = own, [own]
+        self._store.set("request", own)
+        self._wait(self._read_answers)
+        decision = choose(self._texts)
+        for rank in range(1, self._size):
+            self._store.set(f"taken/{rank}", f"{own}\n{self._texts[rank]}\n{decision}")
+        return decision
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -53,14 +61,15 @@ class StoreExchange:
     def _answer(self, own: str) -> bool:
         """Returns whether rank 0 has taken the answer."""
         request = self._read("request")
-        if request != self._request:
-            self._request = request
+        if request != self.request:
+            self.request = request
             self._store.set(f"answer/{self._rank}", f"{request}\n{own}")
-        return self._read(f"taken/{self._rank}") == f"{request}\n{own}"
+        taken, _, self._decision = self._read(f"taken/{self._rank}").rpartition("\n")
+        return taken == f"{request}\n{own}"
 
     def _answer_of(self, rank: int) -> str:
         request, _, text = self._read(f"answer/{rank}").partition("\n")
-        return text if request == self._request else ""
+        return text if request == self.request else ""
 
     def _read(self, key: str) -> str:
         return self._store.get(key).decode() if self._store.check([key]) else ""
@@ -74,22 +83,31 @@ class StoreExchange:
             waited += min(time.monotonic() - last_look, LONGEST_STEP)
             last_look = time.monotonic()
             if waited >= self._timeout:
-                raise dist.DistBackendError(
-                    f"tutti: rank {self._rank}: start-up waited {self._timeout:g} s for {self._missing()}\n"
-                    "Check that every rank has started and makes this group, and that all have the same world size."
+                raise self._error(
+                    "timeout",
+                    self._missing(),
+                    f"start-up waited {self._timeout:g} s for {_named(self._missing())}\n"
+                    "Check that every rank has started and makes this group, and that all have the same world size.",
                 )
             if warns and waited >= min(WARNING_AFTER, self._timeout / 2):
                 warns = False
                 sys.stderr.write(
-                    f"tutti: warning: rank {self._rank}: start-up is still waiting for {self._missing()}\n"
+                    f"tutti: warning: rank {self._rank}: start-up is still waiting for {_named(self._missing())}\n"
                 )
             if self._cancelled.wait(pause):
-                raise dist.DistBackendError(f"tutti: rank {self._rank}: start-up was interrupted")
+                raise self._error("aborted", [self._rank], "start-up was interrupted")
             pause = min(pause * 1.5, LONGEST_PAUSE)
 
-    def _missing(self) -> str:
+    def _missing(self) -> list[int]:
         """Nobody can answer before rank 0 has asked, and if all have answered, it is the one that is late."""
-        missing = [rank for rank in range(1, self._size) if self._request and not self._answer_of(rank)] or [0]
-        named = ", ".join(map(str, missing[:MOST_RANKS_NAMED]))
-        more = f" and {len(missing) - MOST_RANKS_NAMED} more" if len(missing) > MOST_RANKS_NAMED else ""
-        return f"rank{'s' if len(missing) > 1 else ''} {named}{more}"
+        return [rank for rank in range(1, self._size) if self.request and not self._answer_of(rank)] or [0]
+
+    def _error(self, kind: str, ranks: list[int], cause: str) -> Exception:
+        failure = dist.DistBackendError(f"tutti: rank {self._rank}: {cause}")
+        vars(failure).update(kind=kind, ranks=ranks)
+        return failure
+
+
+def _named(ranks: list[int]) -> str:
+    more = f" and {len(ranks) - MOST_RANKS_NAMED} more" if len(ranks) > MOST_RANKS_NAMED else ""
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks[:MOST_RANKS_NAMED]))}{more}"

@@ -14,17 +14,22 @@ _made: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[str, dist.ProcessGroup]
 
 def summary(group: dist.ProcessGroup | None = None) -> str:
     """The group's ranks, hosts, transports, GPUs and NVLink islands, as text. It is not collective."""
-    return _require_backend(group or _world()).summary()
+    return _ranks_of(group or _world()).summary()
 
 
 def host_group() -> dist.ProcessGroup:
     """The ranks of this host. The first call makes the groups, so every rank must make it."""
-    return _group_at("host", _require_backend(_world()).hosts())
+    return _group_at("host", _ranks_of(_world()).hosts())
 
 
 def island_group() -> dist.ProcessGroup:
     """The ranks whose GPUs NVLink joins to this one's, or else this rank alone. Every rank makes the first call."""
-    return _group_at("island", _require_backend(_world()).islands())
+    return _group_at("island", _ranks_of(_world()).islands())
+
+
+def has_island_across_hosts() -> bool:
+    world = _ranks_of(_world())
+    return len(set(zip(world.islands(), world.hosts(), strict=True))) > len(set(world.islands()))
 
 
 def _group_at(level: str, number_of_each_rank: list[int]) -> dist.ProcessGroup:
@@ -44,11 +49,11 @@ def _world() -> dist.ProcessGroup:
     return dist.group.WORLD
 
 
-def _require_backend(group: dist.ProcessGroup) -> _native.Backend:
+def _ranks_of(group: dist.ProcessGroup) -> _native.Group:
     backend = backend_of(group)
     if backend is None:
         raise ValueError(
             f'tutti: this process group\'s backend is "{dist.get_backend(group)}". '
             'Start it with "tutti", or with "cpu:tutti,cuda:nccl".'
         )
-    return backend
+    return backend.group

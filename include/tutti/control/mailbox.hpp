@@ -28,6 +28,7 @@ public:
         sender& from = senders_[message.from];
         if (message.about == memory) from.memory.push_back(message.memory.mapping);
         if (message.about == status) from.status = rank_status::decode(message.content);
+        if (message.about == hello) from.said_hello = true;
         if (message.about == proposal) from.proposed = detail::proposal::decode(message.content);
         if (message.about != goodbye || from.said_goodbye) return;
         from.said_goodbye = detail::goodbye::decode(message.content);
@@ -61,6 +62,11 @@ public:
     [[nodiscard]] rank_status status_of(int from) {
         const std::lock_guard lock(mutex_);
         return senders_[from].status;
+    }
+
+    [[nodiscard]] bool has_hello_from(int from) {
+        const std::lock_guard lock(mutex_);
+        return senders_[from].said_hello;
     }
 
     [[nodiscard]] proposal proposal_of(int from) {
@@ -117,6 +123,7 @@ private:
     struct sender {
         rank_status status;
         proposal proposed;
+        bool said_hello = false;
         std::optional<goodbye> said_goodbye;
         std::vector<std::shared_ptr<shared_memory>> memory;
     };

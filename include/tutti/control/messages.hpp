@@ -22,6 +22,7 @@ struct control_message {
         goodbye,
         status_request,
         status,
+        hello,  ///< the sender has made the group, and so keeps its messages
         proposal,
         // These belong to no group, and number ranks as the world does.
         left_out,    ///< to a neighbour: the sender may go on without these ranks

@@ -156,6 +156,8 @@ inline constexpr std::array<option_variable, 15> option_variables{{
 
 /// Set by `tutti run` to tell one job from another. Not a setting.
 inline constexpr std::string_view job_variable = "TUTTI_JOB";
+/// Read by the Python package.
+inline constexpr std::string_view replace_variable = "TUTTI_REPLACE";
 /// The MASTER_ADDR that `tutti run` sets.
 inline constexpr std::string_view own_host_address = "127.0.0.1";
 
@@ -188,7 +190,9 @@ inline std::vector<std::string> unknown_variables(const environment& variables) 
     for (const std::string& entry : variables.entries()) {
         const std::string_view name = environment::name_in_entry(entry);
         const std::string folded = normalise(name);
-        if (!folded.starts_with("tutti_") || name == job_variable || describes_a_service(name, variables)) continue;
+        if (!folded.starts_with("tutti_") || name == job_variable || name == replace_variable ||
+            describes_a_service(name, variables))
+            continue;
         std::string_view nearest;
         std::size_t distance = near_enough + 1;
         for (const option_variable& variable : option_variables) {

@@ -38,7 +38,9 @@ struct completion_handlers {
     /// Runs before the call counts as done. It holds no lock, and so may start more calls; it must neither wait for one
     /// nor throw.
     std::function<void(const completion&)> on_finish{};
-    bool awaited_at_once = false;  ///< so the worker may sleep on
+    bool awaited_at_once = false;  ///< so it needs no worker
+    /// If given, a receive by tag has no timeout until this is set, which counts from the next wait.
+    const std::atomic<bool>* is_awaited = nullptr;
 };
 
 }  // namespace tutti::detail

@@ -70,6 +70,7 @@ public:
         return moved || done_;
     }
 
+    [[nodiscard]] bool has_begun() const { return memory_ != nullptr; }
     [[nodiscard]] bool done() const { return done_; }
 
     /// Whether the ranks have compared their calls, and the rest is up to a library's own collective.

@@ -17,54 +17,45 @@
 #include "tutti/engine/async_call.hpp"
 #include "tutti/engine/driver.hpp"
 #include "tutti/engine/tag_matcher.hpp"
-#include "tutti/os/thread.hpp"
+#include "tutti/os/worker_pool.hpp"
 
 namespace tutti::detail {
 
-/// Runs asynchronous calls. One thread at a time drives them all: a caller that waits for one, or else a worker that
-/// starts at first use. So waiting costs no hand-off, and a blocked call never holds up a pending one. Over a link
-/// that allows no thread there is no worker, and calls move only while a caller waits.
+/// Runs asynchronous calls. One thread at a time drives them all: a caller that waits for one, or else a worker from
+/// the pool. So waiting costs no hand-off, and a blocked call never holds up a pending one. Over a link that allows no
+/// thread there is no worker, and calls move only while a caller waits.
 class progress_engine final : tag_matcher::owner {
 public:
     using condition = std::function<bool()>;
     using call_ptr = tag_matcher::call_ptr;
 
-    progress_engine(driver& steps, link_table& links, group_state& state, const group_shape& shape)
+    progress_engine(driver& steps, link_table& links, group_state& state, const group_shape& shape,
+                    worker_pool& workers)
         : driver_(&steps),
           state_(&state),
+          workers_(links.allows_thread() ? &workers : nullptr),
           spins_(!shape.oversubscribed()),
-          needs_worker_(links.allows_thread()),
           matcher_(*this, links, state, shape) {}
 
     ~progress_engine() override { stop(); }
 
-    /// Finishes the calls, as `drain` does, and ends the worker.
+    /// Finishes the calls, as `drain` does, and gives the worker back.
     void stop() {
         if (!idle()) drain([&] { return idle(); });
         std::unique_lock lock(mutex_);
-        stopping_ = true;
-        lock.unlock();
-        work_due_.notify_one();
-        worker_.join();
+        changed_.wait(lock, [&] { return !has_worker_; });
     }
 
     /// While this holds, the caller has the links and the driver to itself.
     [[nodiscard]] bool idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
 
-    /// It may throw, so it comes before a call gets its number.
-    void start_worker() {
-        if (needs_worker_) worker_.start<&progress_engine::work>("tutti-async", *this);
-        needs_worker_ = false;
-    }
-
     void submit(const call_ptr& next) {
-        const bool wakes_worker = !next->handlers.awaited_at_once;
         std::unique_lock lock(mutex_);
         submitted_.push_back(next);
         ++unfinished_;
         has_submissions_ = true;
-        lock.unlock();
-        if (wakes_worker) work_due_.notify_one();
+        if (!next->handlers.awaited_at_once) ask_for_worker(lock);
+        if (lock) lock.unlock();
         state_->bell().ring();
     }
 
@@ -82,7 +73,7 @@ public:
             }
         }
         --waiters_;
-        if (!idle()) work_due_.notify_one();
+        ask_for_worker(lock);
         return reached;
     }
 
@@ -105,14 +96,29 @@ public:
     }
 
 private:
+    [[nodiscard]] bool needs_worker() const { return !idle() && !driving_ && waiters_ == 0; }
+
+    /// Unlocks if it asks. The calls have their numbers by now, so without a thread the group fails.
+    void ask_for_worker(std::unique_lock<std::mutex>& lock) {
+        if (workers_ == nullptr || has_worker_ || !needs_worker()) return;
+        has_worker_ = true;
+        lock.unlock();
+        try {
+            workers_->run([this] { work(); });
+        } catch (const error& failure) {
+            state_->fail(state_->fault_from(failure, ""));
+            lock.lock();
+            has_worker_ = false;
+        }
+    }
+
     /// The worker never spins: it may well share a core with the thread that it works for.
     void work() {
         std::unique_lock lock(mutex_);
-        for (;;) {
-            work_due_.wait(lock, [&] { return stopping_ || (!idle() && !driving_ && waiters_ == 0); });
-            if (stopping_) return;
-            drive(lock, false, deadline(), [&] { return waiters_ > 0; });
-        }
+        while (needs_worker()) drive(lock, false, deadline(), [&] { return waiters_ > 0; });
+        workers_->release();
+        has_worker_ = false;
+        changed_.notify_all();
     }
 
     /// Takes at least one step.
@@ -121,6 +127,7 @@ private:
         lock.unlock();
         state_->set_driving_thread(std::this_thread::get_id());
         try {
+            if (matcher_.has_new_timeouts()) unmatched_ = matcher_.unmatched();
             do {
                 step(spins, wake);
             } while ((!queues_.empty() || !matcher_.empty()) && !enough());
@@ -187,6 +194,7 @@ private:
     }
 
     void begin(async_call& next) {
+        if (next.run->has_begun()) return;
         if (next.handlers.on_start) next.handlers.on_start();
         driver_->begin(*next.run, is_pair(next.run->id().kind) ? &next.memory : nullptr);
     }
@@ -213,18 +221,17 @@ private:
 
     driver* driver_;
     group_state* state_;
+    worker_pool* workers_;
     bool spins_;
-    bool needs_worker_;
 
     std::mutex mutex_;
-    std::condition_variable changed_;   // for callers that wait
-    std::condition_variable work_due_;  // for the worker
+    std::condition_variable changed_;  // for callers that wait
     std::list<call_ptr> submitted_;
     std::atomic<bool> has_submissions_ = false;
     std::atomic<std::size_t> unfinished_ = 0;  // falls only when a thread stops driving, so that 0 means that none is
     std::atomic<int> waiters_ = 0;
     bool driving_ = false;
-    bool stopping_ = false;
+    bool has_worker_ = false;
 
     // These belong to the thread that drives.
     std::list<call_ptr> taken_;
@@ -233,8 +240,6 @@ private:
     tag_matcher matcher_;
     std::span<const unmatched_receive> unmatched_;
     std::size_t retired_ = 0;
-
-    quiet_thread worker_;
 };
 
 }  // namespace tutti::detail

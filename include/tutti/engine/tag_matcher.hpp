@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -44,15 +45,15 @@ public:
 
     /// If it throws, the receive is still the matcher's.
     void post(const call_ptr& receive) {
-        const call& wanted = *receive->wanted;
+        call& wanted = *receive->wanted;
         std::list<posted_receive>& queue = posted_[wanted.root];
-        queue.push_back({receive, ++posts_, {wanted.timeout}});
+        queue.push_back({receive, ++posts_, {timeout_of(*receive)}});
         const auto early = std::find_if(unexpected_.begin(), unexpected_.end(), [&](const unexpected_message& each) {
             return !each.taker && each.header.call.root == wanted.tag &&
                    (wanted.root == any_source || wanted.root == each.id.root);
         });
         if (early == unexpected_.end()) return;
-        require_alike(wanted, early->id, early->header);
+        fit(wanted, early->id, early->header);
         early->taker = take({wanted.root, std::prev(queue.end())});
         if (early->whole) hand_over(early, nullptr);
     }
@@ -83,7 +84,9 @@ public:
             const instant now = clock::now();
             posted_receive* first = &queue.front();
             for (posted_receive& each : queue) {
-                if (std::exchange(each.waits_for, id.number) != id.number) each.timer = {each.timer.timeout};
+                const duration timeout = timeout_of(*each.receive);
+                if (std::exchange(each.waits_for, id.number) != id.number || each.timer.timeout != timeout)
+                    each.timer = {timeout};
                 each.timer.pauses = {};  // only the first is looked at all the time
                 each.timer.update(now);
                 if (each.timer.limit < first->timer.limit) first = &each;
@@ -91,6 +94,16 @@ public:
             unmatched_.push_back({id, &first->timer, first->receive->wanted->tag});
         }
         return unmatched_;
+    }
+
+    /// Whether the program has begun to wait for a receive since `unmatched`.
+    [[nodiscard]] bool has_new_timeouts() const {
+        for (const auto& [source, queue] : posted_) {
+            for (const posted_receive& each : queue) {
+                if (each.timer.timeout != timeout_of(*each.receive)) return true;
+            }
+        }
+        return false;
     }
 
     /// Those that have an unexpected message end with that.
@@ -125,7 +138,15 @@ private:
         return {.number = state_->finished(call_kind::recv, peer) + 1, .root = peer, .kind = call_kind::recv};
     }
 
-    static void require_alike(const call& wanted, signature id, const envelope& header) {
+    static duration timeout_of(const async_call& receive) {
+        const std::atomic<bool>* is_awaited = receive.handlers.is_awaited;
+        return is_awaited == nullptr || *is_awaited ? receive.wanted->timeout : forever;
+    }
+
+    /// Throws unless the message is the one that is wanted, which may make that shorter.
+    static void fit(call& wanted, signature id, const envelope& header) {
+        if (wanted.takes_less && header.block_bytes < wanted.out.size())
+            wanted.in = wanted.out = wanted.out.first(header.block_bytes);
         id.type = wanted.type;
         id.label = wanted.label;
         const envelope expected{id.fingerprint_with(wanted.tag), 0, wanted.out.size()};
@@ -159,7 +180,7 @@ private:
         if (!header) return false;
         const signature id = next_from(peer);
         if (const std::optional<place> found = find_posted(peer, header->call.root)) {
-            require_alike(*found->at->receive->wanted, id, *header);
+            fit(*found->at->receive->wanted, id, *header);
             const call_ptr receive = take(*found);
             receive->wanted->root = peer;
             start(receive, *receive->wanted, false);
@@ -178,7 +199,7 @@ private:
                .root = peer,
                .out = early->data,
                .tag = header->call.root,
-               .timeout = wanting->second.front().timer.timeout,
+               .timeout = wanting->second.front().receive->wanted->timeout,
                .label = {header->call.number ^ static_cast<std::uint32_t>(id.number)}},  // whatever its sender gave
               true);
         return true;

@@ -21,7 +21,6 @@ struct options;
 
 namespace tutti::detail {
 
-class bootstrap;
 class context;
 class group_state;
 class planner;
@@ -71,6 +70,9 @@ public:
     virtual void run_pair(call& send, call& receive) = 0;
     virtual std::shared_ptr<completion> start(call& what, completion_handlers with) = 0;
     virtual completions start_pair(call& send, call& receive) = 0;
+    /// As `run` for a millisecond, and then as `start`, for a caller that must let other threads make calls meanwhile.
+    /// Returns null if the call has ended, and then `with` has had no part.
+    virtual std::shared_ptr<completion> run_or_start(call& what, completion_handlers with) = 0;
 
     /// Works on the calls in the background until `finished()` or the time is up, and returns whether it holds. Any
     /// thread may call these three.
@@ -86,9 +88,12 @@ public:
 
     [[nodiscard]] virtual bool can_split() const = 0;
     [[nodiscard]] virtual group_ptr split(int colour, int key) = 0;
-    /// The group of `ranks`, in that order. Only they call it, from any thread, and `members` joins them.
-    [[nodiscard]] virtual group_ptr make_subgroup(const std::vector<int>& ranks, bootstrap& members,
-                                                  duration timeout) = 0;
+    /// The group of `ranks`, in that order. Only they call it, from any thread, and those meet that have given the same
+    /// `name` and list equally often. It works after a failure, and causes none here. It waits for them until
+    /// `longest_wait` is over or `check` throws.
+    [[nodiscard]] virtual group_ptr make_subgroup(const std::vector<int>& ranks, std::string_view name,
+                                                  duration timeout, duration longest_wait,
+                                                  const std::function<void()>& check) = 0;
     [[nodiscard]] virtual group_ptr shrink(shrink_options how) = 0;
     [[nodiscard]] virtual shm_allocation allocate(std::size_t count, std::size_t element_bytes) = 0;
 

@@ -11,6 +11,7 @@
 #include "tutti/control/group_state.hpp"
 #include "tutti/group/any_group.hpp"
 #include "tutti/link/link_table.hpp"
+#include "tutti/os/worker_pool.hpp"
 #include "tutti/plan/shape.hpp"
 
 namespace tutti::detail {
@@ -25,6 +26,7 @@ struct group_parts {
     std::unique_ptr<group_state> state;
     link_table links;
     group_shape shape;
+    std::shared_ptr<worker_pool> workers = std::make_shared<worker_pool>();
 
     /// With no links yet.
     group_parts(group_members members, group_shape described, log_level log,
@@ -38,6 +40,7 @@ struct group_parts {
     /// Those of the group of `ranks`, in that order. Its members must meet before they call `try_connect`.
     [[nodiscard]] group_parts subset(std::uint64_t id, const std::vector<int>& ranks, log_level log) const {
         group_parts part(members().subset(id, ranks), part_of(shape, ranks), log, state->related());
+        part.workers = workers;
         part.links.inherit(links, part.members(), ranks);
         return part;
     }

@@ -3,17 +3,22 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "tutti/control/await_members.hpp"
 #include "tutti/core/lists.hpp"
+#include "tutti/core/mix_bits.hpp"
 #include "tutti/engine/arguments.hpp"
 #include "tutti/engine/progress_engine.hpp"
 #include "tutti/group/any_group.hpp"
@@ -74,6 +79,27 @@ public:
         return next;
     }
 
+    std::shared_ptr<completion> run_or_start(call& what, completion_handlers with) override {
+        if (!engine_.idle() || is_pair(what.kind)) return start(what, std::move(with));
+        const call_shape shape = check(what);
+        if (!spare_call_) spare_call_ = make_async_call({});
+        spare_call_->prepare(parts_.links, state(), what, shape, plan_for(what, shape));
+        execution& only = *spare_call_->run;
+        try {
+            driver_.begin(only);
+            const driver::wait_policy briefly{blocking_.spins, deadline(std::chrono::milliseconds(1))};
+            do {
+                driver_.step(std::array{&only}, briefly);
+            } while (!only.done() && !briefly.wake.passed());
+        } catch (...) {
+            std::rethrow_exception(driver_.give_up());
+        }
+        if (only.done()) return nullptr;
+        spare_call_->handlers = std::move(with);
+        engine_.submit(spare_call_);
+        return std::exchange(spare_call_, nullptr);
+    }
+
     completions start_pair(call& send, call& receive) override {
         const planned_pair both = plan_pair(send, receive);
         const auto out = make_async_call({});
@@ -117,11 +143,26 @@ public:
         const auto of = [&](int rank) { return all[static_cast<std::size_t>(rank)]; };
         std::vector<int> ranks = ranks_where(position.size, [&](int rank) { return of(rank).colour == colour; });
         sort_by(ranks, [&](int rank) { return of(rank).key; });
-        return connect_subgroup(of(ranks.front()).id, ranks, everyone, settings_.timeout);
+        group_parts made = state().or_fail([&] { return parts_.subset(of(ranks.front()).id, ranks, settings_.log); });
+        everyone.barrier();
+        return connect_subgroup(state(), made, settings_.timeout, settings_.timeout);
     }
 
-    group_ptr make_subgroup(const std::vector<int>& ranks, bootstrap& members, duration timeout) override {
-        return connect_subgroup(members.all_gather_values(random_token()).front(), ranks, members, timeout);
+    group_ptr make_subgroup(const std::vector<int>& ranks, std::string_view name, duration timeout,
+                            duration longest_wait, const std::function<void()>& check) override {
+        const std::uint64_t kind =
+            digest(record_writer().put(parts_.members().id()).put_text(name).put_list(ranks).bytes());
+        std::unique_lock lock(subgroups_mutex_);
+        const std::uint64_t id = mix_bits(kind + ++subgroups_made_[kind]);
+        lock.unlock();
+        group_parts made = parts_.subset(id, ranks, settings_.log);
+        try {
+            await_members(*made.state, longest_wait, check);
+        } catch (...) {
+            made.state->fail_here(error_kind::aborted, "gave up making the new group");
+            throw;
+        }
+        return connect_subgroup(*made.state, made, timeout, longest_wait);
     }
 
     group_ptr shrink(shrink_options how) override {
@@ -197,7 +238,7 @@ private:
           settings_(settings),
           plans_(parts_.shape, settings),
           driver_(parts_.links, state()),
-          engine_(driver_, parts_.links, state(), parts_.shape) {}
+          engine_(driver_, parts_.links, state(), parts_.shape, *parts_.workers) {}
 
     call_shape check(call& what) {
         const argument_check arguments(position.rank, position.size, what);
@@ -236,7 +277,6 @@ private:
     }
 
     std::shared_ptr<async_call> make_async_call(completion_handlers with) {
-        engine_.start_worker();
         auto made = std::make_shared<async_call>(std::move(with));
         made->group = this;
         return made;
@@ -276,10 +316,9 @@ private:
             {stalled.root});
     }
 
-    group_ptr connect_subgroup(std::uint64_t id, const std::vector<int>& ranks, bootstrap& members, duration timeout) {
-        group_parts made = state().or_fail([&] { return parts_.subset(id, ranks, settings_.log); });
-        members.barrier();
-        await_memory(state(), made.members(), std::max(timeout, settings_.timeout), [&] { return made.try_connect(); });
+    /// A failure goes to `maker`.
+    group_ptr connect_subgroup(group_state& maker, group_parts& made, duration timeout, duration longest_wait) {
+        await_memory(maker, made.members(), longest_wait, [&] { return made.try_connect(); });
         options inherited = settings_;
         inherited.timeout = timeout;
         return make(std::move(made), inherited, connections_);
@@ -293,6 +332,9 @@ private:
     std::atomic<unsigned> aborts_ = 0;                 // also those after a failure, which stop a shrink
     std::shared_ptr<membership_agreement> agreement_;  // of the line of groups that shrink from one
     const driver::wait_policy blocking_{.spins = !parts_.shape.oversubscribed()};
+    std::mutex subgroups_mutex_;
+    std::map<std::uint64_t, std::uint64_t> subgroups_made_;  // of each name and list
+    std::shared_ptr<async_call> spare_call_;                 // for `run_or_start`
     driver driver_;
     progress_engine engine_;
 };

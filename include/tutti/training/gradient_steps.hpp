@@ -42,7 +42,10 @@ public:
     bool begin(std::uint64_t samples) {
         begin_pass("begin_step", samples);
         const std::uint64_t own = marks_.samples();
-        count_ = ranks_.as_one([&] { return sample_count::take(ranks_, ranks_.world(), own, own == 0, "begin_step"); });
+        count_ = ranks_.as_one([&] {
+            return sample_count::of(
+                ranks_.from_each(ranks_.world(), sample_count::report(own, own == 0), "begin_step"));
+        });
         if (count_.total == 0 || (count_.ranks_out > 0 && options_.when_out == out_of_data::end_epoch)) {
             end_step();
             return false;
@@ -158,7 +161,7 @@ private:
     void begin_pass(const char* call, std::uint64_t samples) {
         ranks_.require_usable();
         if (phase_ == phase::sending) ranks_.refuse(call, " is called inside a step\nFinish that first.");
-        sample_count::require_valid(ranks_, samples);
+        ranks_.require_valid_samples(samples);
         marks_.begin_pass(samples);
     }
 

@@ -17,6 +17,7 @@
 
 #include "tutti/os/process.hpp"
 #include "tutti/training/host_backend.hpp"
+#include "tutti/training/sample_count.hpp"
 #include "tutti/training/target.hpp"
 #include "tutti/training/training_group.hpp"
 
@@ -101,6 +102,11 @@ public:
         std::vector<std::uint64_t> all(static_cast<std::size_t>(group.size()), own);
         all_gather(group, all, label);
         return all;
+    }
+
+    void require_valid_samples(std::uint64_t samples) const {
+        if (samples > sample_count::most_samples)
+            refuse(samples, " is too many samples for one step; was it negative?");
     }
 
     /// Over the world, in place, on host memory.

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <vector>
 
-#include "tutti/training/group_set.hpp"
+#include "tutti/reduce/scalar.hpp"
 
 namespace tutti::detail {
 
@@ -18,15 +20,12 @@ struct sample_count {
     /// Of one rank in one step. A negative number that has been made unsigned is more.
     static constexpr std::uint64_t most_samples = std::uint64_t{1} << 32;
 
-    static void require_valid(const group_set& ranks, std::uint64_t samples) {
-        if (samples > most_samples) ranks.refuse(samples, " is too many samples for one step; was it negative?");
-    }
+    /// What a rank tells the others.
+    static std::uint64_t report(std::uint64_t samples, bool is_out) { return samples << 1 | (is_out ? 1 : 0); }
 
-    /// Collective over `group`.
-    static sample_count take(group_set& ranks, const training_group& group, std::uint64_t samples, bool is_out,
-                             std::string_view label) {
-        sample_count made;
-        for (const std::uint64_t each : ranks.from_each(group, samples << 1 | (is_out ? 1 : 0), label)) {
+    static sample_count of(const std::vector<std::uint64_t>& reports) {
+        sample_count made{.ranks = static_cast<int>(reports.size())};
+        for (const std::uint64_t each : reports) {
             made.total += each >> 1;
             made.most = std::max(made.most, each >> 1);
             made.ranks_out += static_cast<int>(each & 1);
@@ -45,7 +44,8 @@ struct sample_count {
 
     std::uint64_t total = 0;
     std::uint64_t most = 0;  ///< of one rank
-    int ranks_out = 0;       ///< of data
+    int ranks = 0;
+    int ranks_out = 0;  ///< of data
 };
 
 }  // namespace tutti::detail
