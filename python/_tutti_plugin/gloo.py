@@ -3,12 +3,14 @@
 import contextvars
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d
 
 _REAL: Any = dist.ProcessGroupGloo
@@ -21,7 +23,7 @@ class Device(NamedTuple):
     interface: str
 
 
-class Options(_REAL._Options):  # type: ignore[misc]
+class GlooOptions(_REAL._Options):  # type: ignore[misc]
     _devices: list[Device] | None = None
 
 
@@ -37,32 +39,31 @@ _request: contextvars.ContextVar[Request] = contextvars.ContextVar("request")
 
 class _StandIn(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        from tutti import _native
-
-        return isinstance(instance, _REAL | _native.Backend)
+        native = sys.modules.get("tutti._native")
+        return isinstance(instance, (_REAL, native.Backend) if native else _REAL)
 
 
 class ProcessGroupGloo(metaclass=_StandIn):
     """Its instances are tutti's backends."""
 
     Device = Device
-    Options = _Options = Options
+    Options = _Options = GlooOptions
 
     def __new__(
         cls,
-        store: dist.Store,
+        store: Store,
         rank: int,
         size: int,
-        timeout: timedelta | Options = timedelta(minutes=30),
+        timeout: timedelta | GlooOptions = timedelta(minutes=30),
         enable_reconfigure: bool = False,
-        options: Options | None = None,
+        options: GlooOptions | None = None,
     ) -> Any:
         from tutti._backend import make_backend
 
-        if not isinstance(timeout, timedelta | float):
+        if isinstance(timeout, GlooOptions):
             options = timeout
         request = _request.get(Request())
-        limit = timeout if options is None else options._timeout
+        limit: Any = timeout if options is None else options._timeout
         return make_backend(
             store, rank, size, limit, request.global_ranks, options or request.options, enable_reconfigure, gloo=True
         )

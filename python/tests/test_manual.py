@@ -9,11 +9,11 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ROOT, in_processes, on_ranks, run
+from ranks import ROOT, die, in_processes, meet, members, on_ranks, run
 
 STARTS = "init_process_group"
-# test_training.py runs these recipes, which take a whole program and many seconds.
-FRAMEWORKS = re.compile(r"^import (lightning|fastai)", re.MULTILINE)
+# test_training.py and check_frameworks.py run these recipes, which take a whole program and many seconds.
+FRAMEWORKS = re.compile(r"^(import|from) (lightning|fastai|torchft|transformers)", re.MULTILINE)
 
 
 def blocks():
@@ -85,15 +85,21 @@ def test_the_first_script_prints_what_is_shown(sample, tmp_path):
     assert re.fullmatch(pattern, masked(printed)), printed
 
 
-def test_the_recipe_for_local_sgd_ends_with_equal_replicas(monkeypatch):
+def recipe_with(words):
+    (recipe,) = [each.values[1] for each in blocks() if words in each.values[1]]
+    return recipe
+
+
+@pytest.mark.parametrize(("words", "batches"), [("average_over_world(", [40, 40]), ("finish_epoch(", [7, 40])])
+def test_a_recipe_for_local_sgd_ends_with_equal_replicas(monkeypatch, words, batches):
     """Each rank stands for a host, with weights and data of its own."""
-    (recipe,) = [each.values[1] for each in blocks() if "ParameterAverager(" in each.values[1]]
+    recipe = recipe_with(words)
     monkeypatch.setattr("tutti.host_group", lambda: dist.new_subgroups(1)[0])
 
     def body(rank):
         torch.manual_seed(rank)
         names = context()
-        exec(recipe, names)
+        exec(recipe, {**names, "batches": names["batches"][: batches[rank]]})
         replicas = [None, None]
         dist.all_gather_object(replicas, names["network"].state_dict())
         torch.testing.assert_close(replicas[0], replicas[1], rtol=0, atol=0)
@@ -103,7 +109,7 @@ def test_the_recipe_for_local_sgd_ends_with_equal_replicas(monkeypatch):
 
 
 def test_the_recipe_for_local_sgd_inside_one_host_equals_one_process():
-    (recipe,) = [each.values[1] for each in blocks() if "ParameterAverager(" in each.values[1]]
+    recipe = recipe_with("average_over_world(")
     names = context(torch.nn.Tanh())  # normalising by batch is not the same over parts of one
     alone = copy.deepcopy({name: names[name] for name in ["network", "optimizer", "batches"]})
     for batch in alone["batches"]:
@@ -116,3 +122,14 @@ def test_the_recipe_for_local_sgd_inside_one_host_equals_one_process():
         torch.testing.assert_close(names["network"].state_dict(), alone["network"].state_dict())
 
     on_ranks(2, body)
+
+
+def test_the_recipe_for_going_on_leaves_a_world_of_the_survivors():
+    def body(rank):
+        meet()
+        if rank == 1:
+            die()
+        exec(recipe_with("shrink_group("), {"torch": torch})
+        assert members(dist.group.WORLD) == [0, 1]
+
+    on_ranks(3, body, killed=[1])

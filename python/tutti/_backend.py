@@ -8,14 +8,14 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _DistributedBackendOptions
+from torch._C._distributed_c10d import Store, _DistributedBackendOptions
 
 from tutti import _native
 from tutti._connect import connect
 
 
 def group_from_store(
-    store: dist.Store, rank: int, world_size: int, timeout: timedelta = timedelta(minutes=30)
+    store: Store, rank: int, world_size: int, timeout: timedelta = timedelta(minutes=30)
 ) -> dist.ProcessGroup:
     """A process group of the ranks that meet in `store`. It needs no `init_process_group`, and changes none."""
     backend = make_backend(store, rank, world_size, timeout)
@@ -46,7 +46,7 @@ def create(options: _DistributedBackendOptions, backend_options: object) -> _nat
 
 
 def make_backend(
-    store: dist.Store,
+    store: Store,
     rank: int,
     size: int,
     timeout: timedelta,

@@ -9,8 +9,7 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import NamedTuple
 
-import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, TCPStore
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from tutti import _native
 from tutti._exchange import StoreExchange
@@ -28,7 +27,7 @@ _worlds: dict[str, World] = {}  # by a name that all its ranks know
 
 
 def connect(
-    store: dist.Store, rank: int, size: int, timeout: timedelta, settings: _native.Settings, may_share: bool = True
+    store: Store, rank: int, size: int, timeout: timedelta, settings: _native.Settings, may_share: bool = True
 ) -> _native.Group:
     seconds, warns = _native.timeout_setting(timeout)
     for name, world in list(_worlds.items()):

@@ -1,5 +1,6 @@
 // split and allocate.
 #include <filesystem>
+#include <thread>
 
 #include "support/data.hpp"
 #include "support/ranks.hpp"
@@ -117,5 +118,55 @@ TEST_CASE("an allocation that cannot fit fails on every rank") {
     on_ranks(processes(2), [](communicator& world) {
         const std::size_t count = world.rank() == 1 ? std::size_t{1} << 62 : 8;
         expect_error([&] { static_cast<void>(world.allocate<double>(count)); }, "cannot allocate", {1});
+    });
+}
+
+TEST_CASE("the members of a subgroup make it alone, in any order of arrival and after their world has failed") {
+    on_ranks(GENERATE(threads(4), processes(4), tcp(4)), [](communicator& world) {
+        communicator everyone = world.split(0, 0);
+        world.barrier();
+        everyone.barrier();
+        world.abort();
+        for (int late = 1; late < 4 && world.rank() != 0; ++late) {
+            if (world.rank() == late) std::this_thread::sleep_for(20ms);
+            const tutti::detail::group_ptr part =
+                tutti::detail::access::group_of(world)->make_subgroup({3, 1, 2}, "part", 60s, 60s, [] {});
+            std::array<std::byte, 3> all{};
+            all.at(static_cast<std::size_t>(part->position.rank)) = static_cast<std::byte>(world.rank());
+            tutti::detail::call what{.kind = tutti::detail::call_kind::all_gather, .in = all, .out = all};
+            part->run(what);
+            EXPECT((all == std::array{std::byte{3}, std::byte{1}, std::byte{2}}));
+        }
+        everyone.barrier();
+    });
+}
+
+TEST_CASE("a subgroup that a member does not come to names it, and leaves the world as it was") {
+    on_ranks(GENERATE(threads(3), tcp(3)), [](communicator& world) {
+        const auto make = [&] {
+            static_cast<void>(tutti::detail::access::group_of(world)->make_subgroup({0, 2}, "", 60s, 200ms, [] {}));
+        };
+        if (world.rank() == 0) expect_error(make, "the new group waited 200 ms for rank 1 (world rank 2", {1});
+        world.barrier();
+    });
+}
+
+TEST_CASE("a blocking call that has to wait goes on in the background, where other calls can pass it") {
+    on_ranks(GENERATE(threads(2), processes(2), tcp(2)), [](communicator& world) {
+        const tutti::detail::group_ptr group = tutti::detail::access::group_of(world);
+        for (const std::size_t count : {1U, 1'000'000U, 3U}) {
+            words data = words_of(world.rank(), count);
+            words signal(1);
+            const std::span<std::byte> bytes = std::as_writable_bytes(std::span(data));
+            tutti::detail::call what{.kind = tutti::detail::call_kind::broadcast, .root = 1, .in = bytes, .out = bytes};
+            if (world.rank() == 1) world.recv(signal, 0);
+            const std::shared_ptr<tutti::detail::completion> pending = group->run_or_start(what, {});
+            if (world.rank() == 0) {
+                EXPECT(pending != nullptr);
+                world.send(signal, 1);
+            }
+            if (pending) tutti::request({pending}).wait();
+            EXPECT(data == words_of(1, count));
+        }
     });
 }
