@@ -31,9 +31,13 @@ def test_an_unchanged_program_gives_gloos_results(tmp_path, program, argument):
     results = {}
     for backend, replaced in [("gloo", ""), ("tutti", "gloo")]:
         launch = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-        reports = reports_of(f"{launch} {PROGRAMS}/with_{program}.py {tmp_path}/{backend} {argument}", TUTTI_REPLACE=replaced)
+        reports = reports_of(
+            f"{launch} {PROGRAMS}/with_{program}.py {tmp_path}/{backend} {argument}", TUTTI_REPLACE=replaced
+        )
         assert [each["backends"] for each in reports] == [[backend]] * 2
-        results[backend] = [value for each in sorted(reports, key=lambda each: each["rank"]) for value in each["results"]]
+        results[backend] = [
+            value for each in sorted(reports, key=lambda each: each["rank"]) for value in each["results"]
+        ]
     assert results["tutti"] == pytest.approx(results["gloo"], rel=1e-5, abs=1e-6)
 
 
