@@ -14,6 +14,7 @@ set(tests_on_ranks
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
   engine/groups_test.cpp engine/misuse_test.cpp engine/tags_test.cpp engine/topology_test.cpp
   control/failure_test.cpp control/kinds_test.cpp control/mismatch_test.cpp control/shrink_test.cpp control/silence_test.cpp
+  control/grow_test.cpp control/random_growth_test.cpp
   bootstrap/interfaces_test.cpp bootstrap/key_test.cpp bootstrap/paths_test.cpp bootstrap/peer_failure_test.cpp
   bootstrap/secret_test.cpp bootstrap/start_up_test.cpp
   link/network_test.cpp)
@@ -22,7 +23,7 @@ set(tests_of_training training/fixture.cpp training/gradients_test.cpp training/
                       training/parameters_test.cpp training/shards_test.cpp training/unmarked_test.cpp)
 list(APPEND tests_on_ranks ${tests_of_training})
 set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/flags_test.cpp
-                      tools/plan_test.cpp tools/run_test.cpp ../tools/run/binding.cpp)
+                      tools/plan_test.cpp tools/run_test.cpp tools/status_test.cpp ../tools/run/binding.cpp)
 
 # Objects, so that the same tests can be linked with the doubles of CUDA and NCCL, and with the real ones.
 add_library(tutti-test-cases OBJECT support/main.cpp ${tests_of_parts} ${tests_on_ranks})

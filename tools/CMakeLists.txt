@@ -5,9 +5,10 @@ add_library(tutti-command-parts OBJECT main.cpp plan/plan.cpp
             bench/bench.cpp bench/options.cpp bench/report.cpp bench/table_file.cpp bench/tune.cpp bench/types.cpp
             bench/backend.cpp gpu/gpu_backend.cpp gpu/plain_nccl.cpp
             doctor/alarm.cpp doctor/checklist.cpp doctor/doctor.cpp doctor/gradients.cpp doctor/kernels.cpp doctor/one_gpu.cpp
-            doctor/hosts.cpp doctor/links.cpp doctor/paths.cpp
+            doctor/hosts.cpp doctor/links.cpp doctor/paths.cpp doctor/results.cpp
             run/binding.cpp run/job.cpp run/job_variables.cpp run/outlet.cpp run/rank_process.cpp run/relay.cpp
-            run/stragglers.cpp)
+            run/stragglers.cpp
+            status/analysis.cpp status/query.cpp status/status.cpp)
 tutti_own_target(tutti-command-parts)
 set_target_properties(tutti-command-parts PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(tutti-command-parts PRIVATE .)

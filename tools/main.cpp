@@ -12,6 +12,7 @@
 #include "doctor/doctor.hpp"
 #include "plan/plan.hpp"
 #include "run/job.hpp"
+#include "status/status.hpp"
 #include "topo/topo.hpp"
 
 namespace {
@@ -154,7 +155,15 @@ CLI::App* add_doctor(CLI::App& app, doctor_options& doctor) {
     command->add_option("-T,--timeout", doctor.timeout, "Seconds that a check may wait; TUTTI_TIMEOUT overrides it")
         ->check(CLI::Range(1, 1'000'000))
         ->capture_default_str();
+    command->add_flag("--json", doctor.json, "Print JSON, once the checks have ended");
     command->footer("Start it alone, or as any job: tutti run -n 2 tutti doctor");
+    return command;
+}
+
+CLI::App* add_status(CLI::App& app, status_options& status) {
+    CLI::App* command = app.add_subcommand("status", "Show what your jobs on this host do, and whom they wait for");
+    command->add_flag("--watch", status.watch, "Again every two seconds");
+    command->add_flag("--json", status.json, "Print a line of JSON for each job");
     return command;
 }
 
@@ -187,6 +196,8 @@ int dispatch(int argc, char** argv) {
     const CLI::App* explain = add_plan(app, plan);
     doctor_options doctor;
     const CLI::App* examine = add_doctor(app, doctor);
+    status_options status;
+    const CLI::App* look = add_status(app, status);
     for (CLI::App* command : app.get_subcommands({})) {
         for (CLI::Option* option : command->get_options()) {
             if (option->get_type_name().starts_with("INT")) option->transform(as_decimal);
@@ -205,6 +216,7 @@ int dispatch(int argc, char** argv) {
     if (draw->parsed()) return run_topo(topo);
     if (explain->parsed()) return run_plan(plan);
     if (examine->parsed()) return run_doctor(doctor);
+    if (look->parsed()) return run_status(status);
     return bench.tune ? run_tuning(bench) : run_bench(bench);
 }
 

@@ -141,7 +141,7 @@ TEST_CASE("another version of the protocol is named at both ends") {
         if (rank == 0) return expect_start_fails(words, {1});
         const launch_info self = find_launch_info(environment::of_this_process(), "", ancestor_environments);
         credentials newer{digest(self.job), 1, "", "", protocol_version + 1};
-        progress_warning warning(1, {});
+        progress_warning warning("rank 1", {});
         running_time time;
         expect_error([&] { rendezvous(self, {.timeout = 100s}, newer, nullptr).find_root(warning, time); }, words, {1});
     });

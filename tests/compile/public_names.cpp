@@ -326,6 +326,13 @@ void across_networks() {
     world = world.shrink(tutti::shrink_options{.trust_resets = true});
 }
 
+void growing() {
+    tutti::communicator world = tutti::init({.elastic = true});
+    world = world.grow();
+    world = tutti::join();
+    world = tutti::join(tutti::options{});
+}
+
 #if __has_include(<mpi.h>)
 void over_mpi(floats& data) {
     tutti::mpi::communicator world = tutti::mpi::init();

@@ -1,7 +1,7 @@
 // Whole jobs on a clock of their own: the real failure detector and agreement of every rank, over a made-up network.
 //
 // Each rank makes all-reduces, which end once it has heard from all others. When its group fails it shrinks, and goes
-// on.
+// on. A job may try once to grow, with the vote and the barrier of `grow`; the start-up before those is not simulated.
 #pragma once
 
 #include <algorithm>
@@ -34,6 +34,7 @@ struct rank_script {
     bool differs = false;  ///< its second call has another length
     int side = 0;          ///< of the partition
     int host = 0;
+    bool fails_to_start = false;  ///< the larger world
 };
 
 /// From then on, the two ranks' connections are reset and their dials refused.
@@ -53,6 +54,8 @@ struct script {
     bool only_waits = false;  ///< in the second call nobody sends, as when each expects another's broadcast
     std::vector<cut> cuts{};
     bool exits = false;  ///< a rank's process ends once it has finished or been left out, and says nothing of it
+    int newcomers = 0;   ///< the last of `ranks`
+    duration grows_at = never;
 };
 
 struct failure {
@@ -64,7 +67,9 @@ struct failure {
 struct rank_history {
     std::vector<failure> failures;
     std::vector<failure> warnings;
-    std::vector<std::vector<int>> groups;  ///< those in which it has ended a call
+    std::vector<std::vector<int>> groups;         ///< those in which it has ended a call
+    std::vector<std::vector<int>> larger_groups;  ///< the same, once it has gone over to the larger world
+    bool went_on_without_growing = false;
     bool finished = false;
     bool excluded = false;
 };
@@ -75,7 +80,7 @@ public:
         : script_(std::move(given)), random_(seed), arrivals_(script_.ranks.size() * script_.ranks.size()) {
         const int size = static_cast<int>(script_.ranks.size());
         for (int self = 0; self < size; ++self) ranks_.push_back(std::make_shared<rank>(*this, self, size));
-        for (const auto& each : ranks_) each->start(each);
+        for (const auto& each : ranks_) each->start();
         for (int self = 0; self < size; ++self) at(plan_of(self).dies_at, [this, self] { end_process(self); });
         for (const cut& each : script_.cuts) {
             at(each.at, [this, each] {
@@ -106,13 +111,15 @@ private:
               size_(size),
               dispatcher_(static_cast<std::size_t>(size), std::make_shared<doorbell>()) {}
 
-        void start(const std::shared_ptr<rank>& own) {
-            std::vector<member> all;
-            for (int peer = 0; peer < size_; ++peer)
-                all.push_back({peer, "", {std::shared_ptr<void>(), own.get()}, peer});
-            enter({0, all, self_});
-            agreement_.emplace(state_->members());
-            wake_at({});
+        void start() {
+            const int members = size_ - job_->script_.newcomers;
+            if (self_ >= members) return;
+            begin_line(members_of(0, counting(members)));
+        }
+
+        void make_larger_world(const std::vector<int>& ranks) {
+            larger_ = members_of(1, ranks);
+            if (!state_) go_over();
         }
 
         void send(int peer, const control_message& message) override {
@@ -133,7 +140,7 @@ private:
 
         /// As the program's thread does when it wakes.
         void poll() {
-            if (history.finished || history.excluded) return;
+            if (!state_ || history.finished || history.excluded) return;
             if (!in_call_ && !shrinks_) begin_call();
             if (in_call_) continue_call();
             if (shrinks_) continue_shrink();
@@ -159,6 +166,46 @@ private:
             job_->on_rank(self_, alarm_ = time, [](rank& /*this one*/) {});
         }
 
+        group_members members_of(std::uint64_t id, const std::vector<int>& ranks) {
+            std::vector<member> all;
+            all.reserve(ranks.size());
+            for (const int peer : ranks) all.push_back({peer, "", {std::shared_ptr<void>(), this}, peer});
+            return {id, all, static_cast<int>(std::ranges::find(ranks, self_) - ranks.begin())};
+        }
+
+        void begin_line(group_members first) {
+            enter(std::move(first));
+            agreement_.emplace(state_->members());
+            wake_at(job_->time_);
+        }
+
+        void go_over() {
+            if (state_) agreement_->enter_growth(now()), state_->leave(now());
+            begin_line(*std::exchange(larger_, std::nullopt));
+            stage_ = stage::larger;
+        }
+
+        void drop_larger_world() {
+            if (stage_ != stage::larger) stage_ = stage::first;
+            if (!larger_) return;
+            group_state(*larger_, tutti::log_level::off, std::make_shared<related_groups>()).leave(now());
+            larger_.reset();
+        }
+
+        /// `all` is what every rank's piece has said. Returns whether the call was a part of growing.
+        bool continue_growth(bool all) {
+            if (stage_ == stage::barrier) return go_over(), true;
+            if (stage_ == stage::vote) {
+                stage_ = stage::barrier;
+                all ? agreement_->note_growth_prepared() : drop_larger_world();
+                return true;
+            }
+            if (!all) return false;
+            job_->make_larger_world(world_ranks());
+            stage_ = stage::vote;
+            return true;
+        }
+
         void enter(group_members members) {
             detector_.reset();
             state_ = std::make_unique<group_state>(std::move(members), tutti::log_level::off,
@@ -177,11 +224,16 @@ private:
             timer_ = {job_->script_.timeout};
             in_call_ = true;
             if (job_->script_.only_waits && state_->members().id() == 0 && call_.number == 2) return;
-            const piece sent{call_.block_bytes, job_->time_ >= job_->script_.ends_at};
+            began_after_growth_ = job_->has_made_larger_world_;
+            const bool wants_growth = job_->time_ >= job_->script_.grows_at && !began_after_growth_;
+            const piece sent{call_.block_bytes, job_->time_ >= job_->script_.ends_at,
+                             stage_ == stage::vote ? !own.fails_to_start : wants_growth};
+            // Where a job grows, a call may end on some ranks and not on others.
+            const duration lost_from = job_->script_.newcomers > 0 ? own.dies_at : never;
             for (const int peer : world_ranks())
                 job_->carry(self_, peer,
-                            [key = std::tuple(state_->members().id(), call_.number, self_), sent](rank& to) {
-                                to.pieces_[key] = sent;
+                            [key = std::tuple(state_->members().id(), call_.number, self_), sent, lost_from](rank& to) {
+                                if (to.job_->time_ < lost_from) to.pieces_[key] = sent;
                             });
         }
 
@@ -189,6 +241,7 @@ private:
             const group_members& members = state_->members();
             stalled_call stalled{&call_, &timer_};
             bool is_last = true;
+            bool grows = true;
             for (int peer = 0; peer < members.size() && !reported_; ++peer) {
                 const auto found = pieces_.find({members.id(), call_.number, members.at(peer).world_rank});
                 if (found == pieces_.end()) {
@@ -200,9 +253,10 @@ private:
                         header_mismatch{call_, {{}, 0, call_.block_bytes}, peer, {{}, 0, found->second.bytes}}, now());
                 } else {
                     is_last = is_last && found->second.is_last;
+                    grows = grows && found->second.grows;
                 }
             }
-            if (stalled.awaited.empty() && !reported_) return end_call(is_last);
+            if (stalled.awaited.empty() && !reported_) return end_call(is_last, grows);
             if (const std::optional<fault> found = detector_->poll({&stalled, 1}, now())) return fail(*found);
             if (const std::optional<fault> late = detector_->take_warning())
                 history.warnings.push_back({job_->time_, *late});
@@ -210,12 +264,14 @@ private:
             wake_at(job_->time_ + std::max<duration>(detector_->next_poll().left(1s, now()), 20ms));
         }
 
-        void end_call(bool is_last) {
+        void end_call(bool is_last, bool grows) {
             state_->finish(call_);
             detector_->note_progress();
             in_call_ = false;
-            if (history.groups.empty() || history.groups.back() != world_ranks())
-                history.groups.push_back(world_ranks());
+            if (continue_growth(grows)) return job_->on_rank(self_, job_->time_, [](rank& /*this one*/) {});
+            auto& groups = stage_ == stage::larger ? history.larger_groups : history.groups;
+            if (groups.empty() || groups.back() != world_ranks()) groups.push_back(world_ranks());
+            if (stage_ == stage::first && began_after_growth_) history.went_on_without_growing = true;
             history.finished = is_last;
             if (is_last) return job_->script_.exits ? void() : state_->leave(now());
             wake_at(next_call_ = job_->time_ + job_->script_.step);
@@ -225,6 +281,8 @@ private:
             state_->fail(cause, now());
             history.failures.push_back({job_->time_, cause});
             in_call_ = reported_ = false;
+            history.excluded = self_ >= size_ - job_->script_.newcomers && history.larger_groups.empty();
+            if (history.excluded) return agreement_->withdraw(now());  // its `join` has not returned
             shrinks_ = true;
             agreement_->begin(agreement_->members().from_world(cause.ranks), job_->script_.timeout, {}, now());
         }
@@ -235,8 +293,14 @@ private:
             if (reached == open) return wake_at(job_->time_ + 500ms);
             shrinks_ = false;
             history.excluded = reached != agreed;
-            if (history.excluded) return drop_next(), agreement_->withdraw(now());
-            enter(*std::exchange(next_, std::nullopt));
+            if (history.excluded) return drop_next(), drop_larger_world(), agreement_->withdraw(now());
+            if (agreement_->growth() == growth_stage::none) {
+                drop_larger_world();
+                enter(*next_);
+            } else {
+                go_over();
+            }
+            next_.reset();
             is_ready_ = false;
             wake_at(next_call_ = job_->time_ + job_->script_.step);
         }
@@ -263,7 +327,10 @@ private:
         struct piece {
             std::uint64_t bytes;
             bool is_last;
+            bool grows;
         };
+
+        enum class stage : std::uint8_t { first, vote, barrier, larger };
 
         job* job_;
         int self_;
@@ -273,11 +340,14 @@ private:
         std::optional<failure_detector> detector_;
         std::optional<membership_agreement> agreement_;
         std::optional<group_members> next_;
+        std::optional<group_members> larger_;
         std::map<std::tuple<std::uint64_t, std::uint64_t, int>, piece> pieces_;  // by group, call and sender
         signature call_;
         wait_timer timer_{};
         duration next_call_{};
         duration alarm_{};
+        stage stage_ = stage::first;
+        bool began_after_growth_ = false;
         bool in_call_ = false;
         bool reported_ = false;
         bool shrinks_ = false;
@@ -285,6 +355,13 @@ private:
     };
 
     [[nodiscard]] const rank_script& plan_of(int self) const { return script_.ranks[static_cast<std::size_t>(self)]; }
+
+    void make_larger_world(std::vector<int> ranks) {
+        if (std::exchange(has_made_larger_world_, true)) return;
+        const int size = static_cast<int>(ranks_.size());
+        for (int newcomer = size - script_.newcomers; newcomer < size; ++newcomer) ranks.push_back(newcomer);
+        for (const int each : ranks) ranks_[static_cast<std::size_t>(each)]->make_larger_world(ranks);
+    }
 
     void at(duration time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
 
@@ -352,6 +429,7 @@ private:
     std::vector<duration> arrivals_;
     std::multimap<duration, std::function<void()>> events_;
     duration time_{};
+    bool has_made_larger_world_ = false;
 };
 
 }  // namespace test::simulation

@@ -1,4 +1,4 @@
-// Detection and shrink, through thousands of seeded orders of death, delay and partition.
+// Detection, shrink and growth, through thousands of seeded orders of death, delay and partition.
 #include "control/simulation.hpp"
 
 #include "support/catch.hpp"
@@ -74,12 +74,29 @@ void require_finish_together(const std::vector<rank_history>& all, const std::ve
     }
 }
 
-/// Each group that has ended a call is part of every larger one.
+/// Each group that has ended a call is part of every larger one, and either the first world has gone on or the next.
 void require_one_line_of_groups(const std::vector<rank_history>& all) {
-    std::vector<std::vector<int>> groups;
-    for (const rank_history& each : all) groups.insert(groups.end(), each.groups.begin(), each.groups.end());
-    std::ranges::sort(groups, {}, &std::vector<int>::size);
-    for (std::size_t i = 1; i < groups.size(); ++i) REQUIRE(std::ranges::includes(groups[i], groups[i - 1]));
+    for (const auto line : {&rank_history::groups, &rank_history::larger_groups}) {
+        std::vector<std::vector<int>> groups;
+        for (const rank_history& each : all) groups.insert(groups.end(), (each.*line).begin(), (each.*line).end());
+        std::ranges::sort(groups, {}, &std::vector<int>::size);
+        for (std::size_t i = 1; i < groups.size(); ++i) REQUIRE(std::ranges::includes(groups[i], groups[i - 1]));
+        if (line == &rank_history::larger_groups && !groups.empty())
+            REQUIRE(std::ranges::none_of(all, &rank_history::went_on_without_growing));
+    }
+}
+
+/// Adds newcomers. Returns a function that draws a moment at which the job is growing.
+auto make_it_grow(script& given, dice& random) {
+    given.newcomers = 1 + random.below(3);
+    given.ranks.resize(given.ranks.size() + static_cast<std::size_t>(given.newcomers));
+    given.grows_at = 0s;
+    return [&] { return random.up_to(4 * given.longest_delay); };
+}
+
+unsigned many_seeds() {
+    const char* const wanted = std::getenv("TEST_SEEDS");
+    return wanted != nullptr ? parse_number<unsigned>(wanted).value() : 5 * seeds;
 }
 
 TEST_CASE("in simulation, delays, short pauses and a pause of the whole job are nobody's fault") {
@@ -261,9 +278,8 @@ TEST_CASE("in simulation, no mix of deaths, freezes and partitions leaves a rank
 }
 
 TEST_CASE("in simulation, no order of deaths, partitions and resets lets two groups go on, at once or later") {
-    const char* const wanted = std::getenv("TEST_SEEDS");
     for_each_seed(
-        wanted != nullptr ? parse_number<unsigned>(wanted).value() : 5 * seeds,
+        many_seeds(),
         [](script& given, dice& random) {
             const int size = static_cast<int>(given.ranks.size());
             given.timeout = 2s + random.up_to(2s);
@@ -294,6 +310,58 @@ TEST_CASE("in simulation, no order of deaths, partitions and resets lets two gro
             require_one_line_of_groups(all);
             for (const int rank : ranks_where(given, lives))
                 REQUIRE((all[static_cast<std::size_t>(rank)].finished || all[static_cast<std::size_t>(rank)].excluded));
+        });
+}
+
+TEST_CASE("in simulation, whoever dies at whatever moment of growing, the other members go on together") {
+    std::map<std::pair<bool, bool>, int> outcomes;  // by whether the job has grown, and whether a member has died
+    for_each_seed(
+        many_seeds(),
+        [](script& given, dice& random) {
+            const auto while_growing = make_it_grow(given, random);
+            for (int deaths = random.below(3); deaths > 0; --deaths) random.one_of(given).dies_at = while_growing();
+            random.one_of(given).fails_to_start = random.below(5) == 0;
+        },
+        [&](const script& given, const std::vector<rank_history>& all) {
+            require_one_line_of_groups(all);
+            const int members = static_cast<int>(all.size()) - given.newcomers;
+            std::vector<int> survivors = ranks_where(given, lives);
+            std::erase_if(survivors, [&](int rank) { return rank >= members; });
+            for (const int rank : survivors) {
+                const rank_history& own = all[static_cast<std::size_t>(rank)];
+                REQUIRE(own.finished);
+                const bool has_grown = !own.larger_groups.empty();
+                REQUIRE(std::ranges::includes((has_grown ? own.larger_groups : own.groups).back(), survivors));
+                ++outcomes[{has_grown, std::ssize(survivors) < members}];
+            }
+        });
+    CHECK(outcomes.size() == 4);
+}
+
+TEST_CASE("in simulation, no deaths, freezes or partitions while a job grows let both of its worlds go on") {
+    for_each_seed(
+        many_seeds(),
+        [](script& given, dice& random) {
+            const auto while_growing = make_it_grow(given, random);
+            given.timeout = 2s + random.up_to(2s);
+            given.step = 1s;
+            given.ends_at = 1s + random.up_to(12s);
+            given.exits = random.below(2) == 0;
+            for (rank_script& each : given.ranks) {
+                each.host = random.below(4);
+                each.side = each.host % 2;
+                const int fate = random.below(8);
+                if (fate == 0) each.dies_at = while_growing();
+                if (fate == 1) each.frozen = {while_growing(), 1s + random.up_to(30s)};
+            }
+            if (random.below(4) != 0) given.partition = {while_growing(), 1s + random.up_to(30s)};
+        },
+        [](const script& given, const std::vector<rank_history>& all) {
+            require_one_line_of_groups(all);
+            for (const int rank : ranks_where(given, lives)) {
+                const rank_history& own = all[static_cast<std::size_t>(rank)];
+                REQUIRE((own.finished || own.excluded || rank >= std::ssize(all) - given.newcomers));
+            }
         });
 }
 

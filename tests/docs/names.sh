@@ -4,7 +4,7 @@
 # shellcheck source=tests/docs/pages.sh
 source "$(dirname "$0")/pages.sh"
 
-for command in run bench topo plan doctor; do "$1/tutti" "$command" --help; done >"$work/help"
+for command in run bench topo plan doctor status; do "$1/tutti" "$command" --help; done >"$work/help"
 # The example is not always built, and its source has its flags.
 cat examples/training/train.cpp >>"$work/help"
 # As one line, in which a string that is split over lines is whole again.

@@ -5,13 +5,11 @@
 #include <csignal>
 #include <cstdio>
 #include <ctime>
-#include <filesystem>
 #include <string>
-#include <thread>
-#include <tutti/os/files.hpp>
 #include <vector>
 
 #include "soak/workload.hpp"
+#include "support/resources.hpp"
 
 namespace {
 
@@ -41,15 +39,6 @@ void schedule_fault(const orders& told) {
     timer_t timer{};
     if (timer_create(CLOCK_MONOTONIC, &event, &timer) != 0 || timer_settime(timer, 0, &when, nullptr) != 0)
         throw std::runtime_error("cannot set a timer");
-}
-
-std::string resources_in_use() {
-    const auto entries = [](const char* folder) {
-        return std::distance(std::filesystem::directory_iterator(folder), {});
-    };
-    const bool maps = tutti::detail::read_file("/proc/self/maps").find("/memfd:") != std::string::npos;
-    return concat(entries("/proc/self/fd"), " descriptors, ", entries("/proc/self/task"), " threads",
-                  maps ? ", shared memory" : "");
 }
 
 void report(const std::string& verb, const tutti::error& failure) {
@@ -95,14 +84,9 @@ int main(int argc, char** argv) {
                           words.at(4) == "start",
                           std::stol(words.at(5)),
                           words.at(6) == "shrink"};
-        const std::string before = resources_in_use();
+        const std::string before = test::resources_in_use();
         take_part(told, tutti::detail::environment::of_this_process().get("RANK") == words[2]);
-        // The kernel lists a thread for a moment after it has been joined.
-        for (const tutti::detail::deadline limit(std::chrono::seconds(2)); resources_in_use() != before;) {
-            if (limit.passed())
-                throw std::runtime_error(concat("holds ", resources_in_use(), " and began with ", before));
-            std::this_thread::sleep_for(std::chrono::milliseconds(10));
-        }
+        test::require_resources_as(before);
     } catch (const std::exception& failure) {
         say(concat("broke: ", failure.what()));
         return 1;

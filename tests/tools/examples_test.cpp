@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "support/catch.hpp"
+#include "support/cluster.hpp"
 #include "support/shell.hpp"
 
 using namespace test;
@@ -77,12 +78,30 @@ TEST_CASE("training stops at its target with each way of averaging, and fails if
 TEST_CASE("training goes on through killed ranks and ends with the same weights on every survivor") {
     const auto [kills, survivors] = GENERATE(table<std::string, int>({{"0:20", 3}, {"2:0", 3}, {"1:20 0:21", 2}}));
     const finished done = shell("tutti run -n 4 --keep-going tutti-survive " + kills);
-    CHECK(last_number_after("loss", done) < 1e-6);
+    const finished undisturbed = shell("tutti-survive");
+    CHECK(last_number_after("accuracy", undisturbed) > 85);
+    CHECK(std::abs(last_number_after("loss", done) - last_number_after("loss", undisturbed)) < 1e-9);
     const std::string summary = done.output.substr(done.output.rfind("finished"));
     CHECK_THAT(summary, says("on " + std::to_string(survivors) + " ranks"));
     int agreeing = 0;
     for (std::size_t at = 0; (at = done.output.find(summary, at)) != std::string::npos; ++at) ++agreeing;
     CHECK(agreeing == survivors);
+}
+
+TEST_CASE("a process joins the training of a job that tutti run has started, and carries it on alone") {
+    if (cluster::unavailable()) return;
+    const cluster host(1);
+    const temporary_folder folder;
+    host.enter(0);
+    const finished done = shell("cd " + (folder / "") + R"(; export TUTTI_ELASTIC=1 TUTTI_RENDEZVOUS=file:meet
+        tutti run -n 2 --keep-going tutti-survive steps=2000000000 >job & job=$!
+        tutti-survive join >newcomer & newcomer=$!
+        until grep -q 'with 3 ranks' job; do sleep 0.05; done
+        until tutti status --json | grep -o 'call [0-9]*' | grep -q '[0-9][0-9][0-9]'; do sleep 0.05; done
+        kill $job; wait $job
+        until grep 'with 1 ranks' newcomer; do sleep 0.05; done
+        kill $newcomer)");
+    CHECK(last_number_after("step", done) > 40);
 }
 
 TEST_CASE("training reads IDX files whether gzipped or not and names one that is damaged") {

@@ -2,8 +2,6 @@
 
 #include <cstdlib>
 
-#include "doctor/checklist.hpp"
-
 namespace tutti::tools {
 
 overrun_alarm::~overrun_alarm() {
@@ -25,10 +23,13 @@ void overrun_alarm::watch() {
     std::unique_lock lock(mutex_);
     while (!woken_.wait_for(lock, std::chrono::milliseconds(100), [&] { return stopping_; })) {
         if (!limit_.passed()) continue;
-        print_result(check_,
-                     detail::concat("FAILED on rank ", rank_, ": no end after ", detail::name_duration(allowed_),
-                                    "\nSee whether nvidia-smi answers, and whether dmesg has Xid errors. On a "
-                                    "slow machine, raise --timeout."));
+        results_->add({check_,
+                       check_result::outcome::failed,
+                       detail::concat("no end after ", detail::name_duration(allowed_),
+                                      "\nSee whether nvidia-smi answers, and whether dmesg has Xid errors. On a "
+                                      "slow machine, raise --timeout."),
+                       {rank_}});
+        results_->finish(false);
         std::_Exit(1);
     }
 }

@@ -7,12 +7,14 @@
 #include <thread>
 #include <tutti/core/time.hpp>
 
+#include "doctor/results.hpp"
+
 namespace tutti::tools {
 
 /// For calls of a driver, which can have no timeout: reports a check that overruns, and ends the process.
 class overrun_alarm {
 public:
-    explicit overrun_alarm(int rank) : rank_(rank), thread_([this] { watch(); }) {}
+    overrun_alarm(int rank, result_printer& results) : rank_(rank), results_(&results), thread_([this] { watch(); }) {}
     overrun_alarm(const overrun_alarm&) = delete;
     overrun_alarm& operator=(const overrun_alarm&) = delete;
     ~overrun_alarm();
@@ -23,6 +25,7 @@ private:
     void watch();
 
     int rank_;
+    result_printer* results_;
     std::mutex mutex_;
     std::condition_variable woken_;
     std::string check_;

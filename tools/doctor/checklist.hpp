@@ -15,7 +15,8 @@ class checklist {
 public:
     /// `timeout` limits the checks' own waits. Not every call of a driver can have one, so a check that
     /// takes three times as long is reported, and ends the process.
-    checklist(communicator& world, duration timeout) : world_(&world), timeout_(timeout), alarm_(world.rank()) {}
+    checklist(communicator& world, duration timeout, result_printer& results)
+        : world_(&world), results_(&results), timeout_(timeout), alarm_(world.rank(), results) {}
 
     /// Collective. `check` returns a note, or throws to fail. It is not run if there is a `skip_reason`, on which all
     /// ranks agree. Returns whether it passed on every rank.
@@ -29,21 +30,16 @@ public:
     [[nodiscard]] std::vector<std::string> from_every_rank(const std::string& own) const;
 
     [[nodiscard]] communicator& world() const { return *world_; }
+    [[nodiscard]] result_printer& results() const { return *results_; }
     [[nodiscard]] duration timeout() const { return timeout_; }
 
 private:
-    void print(std::string_view name, const std::string& result) const;
-
     communicator* world_;
+    result_printer* results_;
     duration timeout_;
-    int passed_ = 0;
-    int failed_ = 0;
-    int skipped_ = 0;
+    bool has_failed_ = false;
     overrun_alarm alarm_;
 };
-
-/// A check's name, and beside it the result, whose further lines are indented.
-void print_result(std::string_view name, std::string_view result);
 
 /// The message without "tutti: rank 2: ", for a line that names the ranks already.
 std::string without_rank_prefix(const std::exception& failure, int rank);

@@ -1,7 +1,6 @@
 #include "doctor/doctor.hpp"
 
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <optional>
 #include <set>
@@ -60,25 +59,28 @@ tutti::options settings_for(const doctor_options& options, const detail::environ
 
 /// As `init`, but it keeps what start-up finds. Where that fails no rank knows what another has found, so each prints
 /// its own.
-std::optional<communicator> start(const doctor_options& options, detail::network_findings& found) {
-    std::optional<int> rank;
+std::optional<communicator> start(const doctor_options& options, detail::network_findings& found,
+                                  result_printer& results) {
+    std::vector<int> rank;
     try {
         const auto variables = detail::environment::of_this_process();
         const tutti::options settings = settings_for(options, variables);
         const detail::launch_info self = detail::find_own_launch(variables, settings);
-        rank = self.rank;
-        overrun_alarm alarm(self.rank);
+        rank = {self.rank};
+        overrun_alarm alarm(self.rank, results);
         alarm.set("start-up", std::max<duration>(3 * settings.timeout, std::chrono::seconds(30)));
         communicator world(detail::start_and_record(self, settings, found));
         if (self.rank != 0) return world;
-        std::printf("# tutti doctor%s on %s, from %s\n", options.gpu ? " --gpu" : "",
-                    detail::counted(self.size, "rank").c_str(), std::string(self.launcher).c_str());
-        if (!self.warning.empty()) std::printf("# %s\n", self.warning.c_str());
+        results.add_heading(detail::concat("tutti doctor", options.gpu ? " --gpu" : "", " on ",
+                                           detail::counted(self.size, "rank"), ", from ", self.launcher));
+        if (!self.warning.empty()) results.add_heading(self.warning);
         return world;
     } catch (const error& failure) {
-        print_result("start-up", detail::concat("FAILED", rank ? detail::concat(" on rank ", *rank) : "", ": ",
-                                                detail::cause_of(failure), "\nThis rank is on ",
-                                                describe_host({detail::own_core_share()}), describe_paths(found)));
+        results.add({"start-up", check_result::outcome::failed,
+                     detail::concat(detail::cause_of(failure), "\nThis rank is on ",
+                                    describe_host({detail::own_core_share()}), describe_paths(found)),
+                     rank});
+        results.finish(false);
         return std::nullopt;
     }
 }
@@ -104,11 +106,12 @@ int run_doctor(const doctor_options& options) {
             unsetenv(variable);  // NOLINT(concurrency-mt-unsafe): no thread yet
     }
     detail::network_findings found;
-    std::optional<communicator> world = start(options, found);
+    result_printer results(options.json);
+    std::optional<communicator> world = start(options, found, results);
     if (!world) return 1;
     if (options.gpu) tell_nccl_the_interfaces(*detail::access::group_of(*world)->connections());
 
-    checklist list(*world, detail::access::group_of(*world)->settings().timeout);
+    checklist list(*world, detail::access::group_of(*world)->settings().timeout, results);
     check_hosts(list, found);
     check_links(list, found);
     list.run("a sum over all ranks", "", "Test the hosts' memory and network cards.",

@@ -5,6 +5,7 @@ namespace tutti::tools {
 
 struct doctor_options {
     bool gpu = false;
+    bool json = false;
     int timeout = 60;
 };
 

@@ -10,7 +10,7 @@ using detail::nccl_table;
 plain_nccl::plain_nccl(communicator& world, const mirror& memory)
     : memory_(&memory),
       timeout_(detail::access::group_of(world)->settings().timeout),
-      alarm_(world.rank()),
+      alarm_(world.rank(), printer_),
       current_(memory.gpu()),
       comm_(std::make_shared<detail::nccl_handle>(detail::linked_gpu_libraries().nccl(), memory.gpu())) {
     nccl_table::unique_id id{};

@@ -37,6 +37,7 @@ private:
 
     const mirror* memory_;
     duration timeout_;
+    result_printer printer_{false};
     overrun_alarm alarm_;
     detail::device::scope current_;
     detail::reaper teardown_;

@@ -60,8 +60,12 @@ job_variables variables_of_job(const job_options& options, const detail::environ
     // The address is for PyTorch's store, which must not be that of a launcher around this one. tutti needs none.
     set.insert({{"MASTER_ADDR", concat(detail::own_host_address)},
                 {"MASTER_PORT", free_port()},
-                {job, concat(detail::random_token())},
-                {"TUTTI_RENDEZVOUS", ""}});
+                {job, concat(detail::random_token())}});
+    // Newcomers must find an elastic job where the user has said, and could not learn a secret that is drawn here.
+    if (around.has("TUTTI_RENDEZVOUS") && around.has("TUTTI_ELASTIC") &&
+        detail::parse_switch("TUTTI_ELASTIC", around.get("TUTTI_ELASTIC")))
+        return set;
+    set["TUTTI_RENDEZVOUS"] = "";
     if (!around.has("TUTTI_SECRET")) set["TUTTI_SECRET"] = detail::random_secret();
     return set;
 }

@@ -315,6 +315,15 @@ public:
         return basic_communicator(detail::call_runtime(&detail::any_group::shrink, runtime(), how));
     }
 
+    /// Collective. Returns the communicator that takes this one's place: its ranks in their order, and then those that
+    /// were waiting in `join`. If none was, it is this one again. After an error, call `shrink` on this one.
+    [[nodiscard]] basic_communicator grow() {
+        static_assert(std::is_same_v<Transport, detail::native_transport>,
+                      "tutti: only a communicator from tutti::init or join can grow");
+        const detail::group_ptr larger = detail::call_runtime(&detail::any_group::grow, runtime());
+        return basic_communicator(larger ? larger : group_);
+    }
+
     /// Names the next collective, as in `world.label("loss").all_reduce(...)`. Calls whose labels differ are an error.
     basic_communicator& label(std::string_view name) {
         checked_group().next_label = detail::call_label::of(name);

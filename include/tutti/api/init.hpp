@@ -21,6 +21,11 @@ namespace tutti {
     return communicator(detail::start_by_exchange(rank, size, std::move(exchange), given, "an exchange function"));
 }
 
+/// Joins a job that is running with TUTTI_ELASTIC=1, and returns once its ranks have admitted this one in `grow`.
+[[nodiscard]] inline communicator join(const options& given = {}) {
+    return communicator(detail::start_as_newcomer(given));
+}
+
 /// A world for `count` threads of this process, one communicator each. They always use shared memory.
 [[nodiscard]] inline std::vector<communicator> init_threads(int count, const options& given = {}) {
     std::vector<communicator> worlds;

@@ -17,9 +17,10 @@ class control_transport;
 struct launch_info;
 struct network_findings;
 
-// As `init`, `init_threads` and the constructor from a transport. `launcher` is a name for messages, and
+// As `init`, `join`, `init_threads` and the constructor from a transport. `launcher` is a name for messages, and
 // `named_host` the one through which the exchange goes.
 TUTTI_DECL group_ptr start_from_launcher(const options& given);
+TUTTI_DECL group_ptr start_as_newcomer(const options& given);
 TUTTI_DECL group_ptr start_by_exchange(int rank, int size, exchange_function exchange, const options& given,
                                        std::string_view launcher, std::string_view named_host = {});
 TUTTI_DECL std::vector<group_ptr> start_threads(int count, const options& given);

@@ -40,9 +40,10 @@ inline void require_private(const descriptor& file, std::string_view path) {
 /// others read again until it has been replaced.
 class contact_file {
 public:
-    contact_file(std::string path, const contact& root, bool must_be_private) : path_(std::move(path)) {
+    contact_file(std::string path, const contact& root, bool must_be_private)
+        : path_(std::move(path)), text_(root.text() + "\n") {
         const std::string temporary = concat(path_, ".", root.name);
-        const descriptor file = create_private_file(temporary, root.text() + "\n");
+        const descriptor file = create_private_file(temporary, text_);
         if (!file) fail_system(concat("create ", path_));
         try {
             if (must_be_private) require_private(file, path_);
@@ -55,10 +56,15 @@ public:
 
     contact_file(const contact_file&) = delete;
     contact_file& operator=(const contact_file&) = delete;
-    ~contact_file() { unlink(path_.c_str()); }
+
+    /// Another rank may have put its own there.
+    ~contact_file() {
+        if (read_file(open_shared_file(path_)) == text_) unlink(path_.c_str());
+    }
 
 private:
     std::string path_;
+    std::string text_;
 };
 
 }  // namespace tutti::detail

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,7 @@
 namespace tutti::detail {
 
 inline constexpr int most_ranks = 1 << 20;
+inline constexpr int torch_default_port = 29500;
 
 enum class init_kind : std::uint8_t {
     this_host,    ///< an abstract Unix socket, named after the job
@@ -33,6 +35,11 @@ struct init_method {
     init_kind kind = init_kind::this_host;
     std::string place{};
     std::uint16_t port = 0;
+
+    /// A host's own name often resolves to a loopback address, so only one that is spelt as such counts.
+    [[nodiscard]] bool is_loopback() const {
+        return kind == init_kind::address && (place == "localhost" || place == "::1" || place.starts_with("127."));
+    }
 };
 
 struct launch_info {
@@ -48,6 +55,9 @@ struct launch_info {
     int pmi_socket = -1;
     std::string home{};
     std::uint64_t allocation = 0;
+    bool shows_status = true;
+    bool is_running = false;        ///< it stands for the open rendezvous of a job that has started
+    std::function<void()> check{};  ///< called while start-up waits, which it may end by throwing
 };
 
 /// In the order in which rank 0 tries them.
@@ -118,7 +128,6 @@ inline launcher_service service_of(const launcher& source, const environment& va
 }
 
 inline init_method default_init_method(const launcher& source, const launch_info& self, const environment& variables) {
-    constexpr int torch_default_port = 29500;
     const std::string_view nodes = source.kind == launcher_kind::slurm ? variables.get("SLURM_STEP_NODELIST") : "";
     const auto port = variables.number("MASTER_PORT", 1, 65535);
     const std::string& master = self.named_host;

@@ -31,7 +31,6 @@ public:
     std::vector<std::shared_ptr<shared_memory>> memory;
     descriptor claim;     ///< rank 0's on its port, as in `rendezvous`
     descriptor listener;  ///< the host's port, which all its ranks keep open; none in a job with no TCP
-    std::string job_key;
 
     mesh_builder(const network_findings& found, const credentials& own, bool tcp_everywhere,
                  const std::vector<std::size_t>& memory_sizes, const acceptor& port)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -30,6 +31,13 @@ public:
         const std::string given = message.substr(message.size() - sha256_bytes);
         message.resize(message.size() - sha256_bytes);
         return same_proof(given, signature(!listener_, received_++, sha256(message)));
+    }
+
+    /// Hides one key of `sha256_bytes` from whoever else reads the connection, and at the other end shows it again.
+    [[nodiscard]] std::string mask(std::string_view key) const {
+        std::string pad = hmac_sha256(key_, "mask");
+        for (std::size_t i = 0; i < pad.size() && i < key.size(); ++i) pad[i] = static_cast<char>(pad[i] ^ key[i]);
+        return pad;
     }
 
 private:

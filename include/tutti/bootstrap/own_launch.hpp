@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 
 #include <pwd.h>
 
@@ -9,15 +10,20 @@
 
 namespace tutti::detail {
 
+inline std::string home_folder(const environment& variables) {
+    if (variables.has("HOME")) return concat(variables.get("HOME"));
+    passwd entry{};
+    passwd* found = nullptr;
+    std::array<char, 4096> text{};
+    getpwuid_r(geteuid(), &entry, text.data(), text.size(), &found);
+    return found != nullptr ? found->pw_dir : "";
+}
+
 /// `find_launch_info` for this process, with what the environment alone does not tell.
 inline launch_info find_own_launch(const environment& variables, const options& settings) {
     launch_info self = find_launch_info(variables, settings.rendezvous, ancestor_environments);
     if (self.init.kind == init_kind::torch_store) require_port_apart(settings.port, self.init.port);
-    if (passwd entry{}, *found = nullptr; self.home.empty() && self.size > 1) {
-        std::array<char, 4096> text{};
-        getpwuid_r(geteuid(), &entry, text.data(), text.size(), &found);
-        if (found != nullptr) self.home = found->pw_dir;
-    }
+    if (self.size > 1) self.home = home_folder(variables);
     // Hydra gives a job no name in the environment, but all its ranks on a host hold a socket to the same process. In
     // a container that has no pid, so there it is asked.
     const ucred proxy = peer_process(self.pmi_socket);

@@ -31,7 +31,8 @@ struct peer_info {
                        " TUTTI_TRANSPORT=", transport_names[static_cast<std::size_t>(chosen.transport)],
                        " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0, " TUTTI_NCCL=",
                        reach_names[static_cast<std::size_t>(chosen.nccl)], " TUTTI_FALLBACK=", chosen.fallback ? 1 : 0,
-                       " TUTTI_ENCRYPT=", encryption_names[static_cast<std::size_t>(chosen.encrypt)]),
+                       " TUTTI_ENCRYPT=", encryption_names[static_cast<std::size_t>(chosen.encrypt)],
+                       " TUTTI_ELASTIC=", chosen.elastic ? 1 : 0),
                 own_core_share()};
     }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <string>
 #include <string_view>
+#include <utility>
 
 #include "tutti/core/options.hpp"
 
@@ -11,8 +13,8 @@ namespace tutti::detail {
 /// Keeps a long start-up from being a silent one: a note every ten seconds, or sooner under a short timeout.
 class progress_warning {
 public:
-    progress_warning(int rank, const options& settings)
-        : rank_(rank),
+    progress_warning(std::string waiter, const options& settings)
+        : waiter_(std::move(waiter)),
           wanted_(settings.log),
           period_(std::min<duration>(settings.timeout / 3, std::chrono::seconds(10))),
           next_(period_) {}
@@ -20,12 +22,12 @@ public:
     [[nodiscard]] bool due() const { return next_.passed(); }
 
     void note(std::string_view awaited) {
-        log(wanted_, log_level::warn, concat("rank ", rank_, " is still waiting for ", awaited));
+        log(wanted_, log_level::warn, concat(waiter_, " is still waiting for ", awaited));
         next_ = deadline(period_);
     }
 
 private:
-    int rank_;
+    std::string waiter_;
     log_level wanted_;
     duration period_;
     deadline next_;

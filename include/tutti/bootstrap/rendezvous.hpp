@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -76,7 +77,8 @@ public:
             deadline wake;
             if (connector* root = caller_.advance(sockets, wake)) return take_call(*root);
             if (time.total() >= settings_->timeout) give_up();
-            if (warning.due()) warning.note(concat("rank 0", attempts()));
+            if (warning.due()) warning.note(concat(root_title(), attempts()));
+            if (self_->check) self_->check();
             await_sockets(sockets, std::min(wake, next_look_));
             time.step(heartbeat::longest_step);
         }
@@ -102,6 +104,9 @@ public:
         if (caller_.reached_itself()) caller_.disconnect();
     }
 
+    /// The sockets by whose names rank 0 keeps others from its port.
+    [[nodiscard]] std::vector<int> claims() const { return {starting_.get(), claim_.get()}; }
+
     /// For rank 0 to keep for as long as its job runs.
     descriptor take_claim() { return std::move(claim_); }
 
@@ -126,6 +131,7 @@ private:
     static constexpr std::chrono::milliseconds longest_pause{500};
 
     [[nodiscard]] init_kind kind() const { return self_->init.kind; }
+    [[nodiscard]] std::string_view root_title() const { return self_->is_running ? "the job" : "rank 0"; }
 
     void prepare() {
         if (kind() == init_kind::file) require_usable_contact_path(self_->init.place);
@@ -172,12 +178,8 @@ private:
                     {0});
     }
 
-    /// A host's own name often resolves to a loopback address, so only one that is spelt as such keeps the port
-    /// off the network.
     void listen_at_port(acceptor& listener) {
-        const std::string& host = self_->init.place;
-        const bool loopback =
-            kind() == init_kind::address && (host == "localhost" || host == "::1" || host.starts_with("127."));
+        const bool loopback = self_->init.is_loopback();
         const std::vector<std::uint16_t> ports = ports_to_meet_at(*self_);
         int code = EADDRNOTAVAIL;
         for (const std::uint16_t port : ports) {
@@ -248,7 +250,7 @@ private:
         if (root && root->name != own_->name && root->name != std::exchange(root_name_, root->name)) {
             dialling_.key = bytes_of(root->key);
             if (!searches()) caller_.set_addresses(root->socket_addresses(), root->name);
-            if (store_->holds_every_rank()) call_back_due_ = deadline(longest_pause);
+            if (store_->holds_every_rank() && !self_->is_running) call_back_due_ = deadline(longest_pause);
         }
         if (!searches() || (store_ && root_name_ == 0) || caller_.has_found_root()) return;
         const std::vector<endpoint> addresses = search_->likeliest();
@@ -273,15 +275,17 @@ private:
     }
 
     [[noreturn]] void give_up() const {
-        const std::string advice =
+        std::string advice =
             kind() == init_kind::this_host
                 ? "The launcher put every rank on one host. If they are in separate containers, set TUTTI_RENDEZVOUS."
                 : concat(
                       "Check that rank 0 has started, and that its host lets that port in. ",
                       kind() == init_kind::address || kind() == init_kind::slurm ? "" : "TUTTI_PORT fixes the port. ",
                       "If rank 0 has ended, its error says why.");
+        if (self_->is_running) advice = "Check that it still runs, with TUTTI_ELASTIC=1 and the same rendezvous.";
         throw error(error_kind::connection,
-                    concat("could not reach rank 0 in ", name_duration(settings_->timeout), attempts(), "\n", advice),
+                    concat("could not reach ", root_title(), " in ", name_duration(settings_->timeout), attempts(),
+                           "\n", advice),
                     {0});
     }
 

@@ -53,6 +53,7 @@ struct network_findings {
     std::vector<host_route> routes{};           ///< by rank: the one chosen between this host and that rank's
     std::vector<std::vector<endpoint>> used{};  ///< by a host's first rank: its ends of the routes, with its port
     bool keyless = false;
+    std::string job_key{};  ///< as in `credentials`, once start-up has succeeded
     // Over the routes of all pairs of hosts:
     std::uint32_t longest_round_trip = 0;
     bool encrypts = false;

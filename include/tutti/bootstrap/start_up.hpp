@@ -42,7 +42,7 @@ public:
           acceptor_(own_, 128 + (64 * static_cast<std::size_t>(self.size))),
           star_(self.rank, self.size, settings.timeout, settings.silence),
           joins_(self, own_, settings.log, star_),
-          warning_(self.rank, settings) {}
+          warning_(concat("rank ", self.rank), settings) {}
 
     /// Returns the finished mesh.
     mesh_builder run() {
@@ -52,7 +52,7 @@ public:
             find_routes();
             connect();
             mesh_->claim = rendezvous_.take_claim();
-            mesh_->job_key = own_.job_key;
+            found_->job_key = own_.job_key;
             return std::move(*mesh_);
         } catch (const error& failure) {
             throw give_up(failure);
@@ -61,7 +61,7 @@ public:
 
 private:
     /// For what is opened in passing during start-up, and for good just after it.
-    static constexpr std::size_t spare_descriptors = 4;
+    static constexpr std::size_t spare_descriptors = 6;
 
     void meet() {
         raise_descriptor_limit(3 * static_cast<std::uint64_t>(self_->size));
@@ -177,6 +177,7 @@ private:
         acceptor_.add_interest(sockets);
         if (self_->rank == 0 && warning_.due()) warning_.note(star_.awaited());
         star_.wait(std::move(sockets), wake);
+        if (self_->check && !star_.round_complete()) self_->check();
         return star_.round_complete();
     }
 

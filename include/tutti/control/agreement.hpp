@@ -8,6 +8,10 @@
 // Two groups never go on, at once or later. A group needs more ranks than it leaves out, and the dead do not count. So
 // a rank that is left out must not take the others for dead when they have merely finished. Before a rank is ready,
 // it therefore says whom it leaves out, both in its proposals and to whoever could be the witness of its death.
+//
+// It also settles a `grow` that a failure has cut short, as in a three-phase commit. A rank enters the larger world
+// only once all know that all have made it. So the survivors follow if any of them knows that, and else nobody has
+// gone.
 #pragma once
 
 #include <algorithm>
@@ -72,10 +76,13 @@ public:
         if (state_of(members_.self()) != member_state::alive) return outcome::left_out;
         const bool changed = read_messages(now);
         if (state_of(members_.self()) != member_state::alive) return outcome::left_out;
+        if (own_.growth == growth_stage::entered) return outcome::agreed;
         if (changed || !has_proposed_) {
             has_proposed_ = true;
-            next.reset(mix_bits(members_.id() + digest(proposal{own_.round, own_.ranks}.encode())),
-                       ranks_that_are(member_state::alive));
+            next.reset(
+                mix_bits(members_.id() +
+                         digest(proposal{.round = own_.round, .ranks = own_.ranks, .growth = own_.growth}.encode())),
+                ranks_that_are(member_state::alive));
             propose(false, now);
         }
         if (!own_.ready && all_agree(false)) {
@@ -95,6 +102,18 @@ public:
     /// For a rank that cannot go on, so that the others need not wait for it. It will be in no group, and has no vote.
     void withdraw(instant now) {
         lower(members_.self(), member_state::dead);
+        propose(false, now);
+    }
+
+    /// Anything but `none` after an agreement means that the rank goes on in the larger world.
+    [[nodiscard]] growth_stage growth() const { return own_.growth; }
+
+    /// Call it on learning that from a collective, and before the next.
+    void note_growth_prepared() { own_.growth = growth_stage::prepared; }
+
+    /// Once that next collective has ended, or after an agreement. It ends this line of groups.
+    void enter_growth(instant now) {
+        own_.growth = growth_stage::entered;
         propose(false, now);
     }
 
@@ -169,7 +188,9 @@ private:
             add_in_order(own_.left_out, other);
             lower(other, member_state::suspect);
         }
+        if (said.growth == growth_stage::entered) own_.growth = said.growth;
         if (state_of(rank) != member_state::alive) return;
+        own_.growth = std::max(own_.growth, said.growth);
         own_.round = std::max(own_.round, said.round);
         const bool believed = said.ranks[index(rank)] == member_state::alive && has_quorum(said.ranks);
         for (int other = 0; other < members_.size(); ++other) {

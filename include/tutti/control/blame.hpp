@@ -36,11 +36,9 @@ inline fault blame(const group_state& state, error_kind kind, const std::vector<
         const goodbye* last = members.box().goodbye_of(ranks[i]);
         const rank_status said = last != nullptr ? last->status : members.box().status_of(ranks[i]);
         const signature& known = said.has_group && said.reached >= by_all.number ? said.last : by_all;
-        found.lines.push_back(
-            {members.to_world({ranks[i]}),
-             known.number == 0 ? "last call: none is known"
-                               : concat("last known call: ",
-                                        is_pair(known.kind) ? "" : concat("call ", known.number, ", "), known.text())});
+        found.lines.push_back({members.to_world({ranks[i]}), known.number == 0
+                                                                 ? "last call: none is known"
+                                                                 : "last known call: " + known.numbered_text()});
     }
     return found;
 }
@@ -67,7 +65,7 @@ inline late_ranks find_late_ranks(const std::vector<rank_status>& all, int self)
             if (peer != self) reached.push_back(peer);
         };
         for (const int peer : waiter.awaited) follow(peer);
-        for (std::size_t peer = 0; peer < all.size(); ++peer) {
+        for (std::size_t peer = 0; waiter.stalled_in != 0 && peer < all.size(); ++peer) {
             if (all[peer].serial != 0 && all[peer].reached < waiter.stalled_in) follow(static_cast<int>(peer));
         }
     }

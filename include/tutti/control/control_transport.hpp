@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,9 +35,20 @@ public:
         mailboxes_.push_back({group, box});
     }
 
+    /// For reports and the requests for them. `take` must not wait, and is not called once it has been replaced.
+    void pass_reports_to(std::function<void(const control_message&)> take) {
+        const std::lock_guard lock(mutex_);
+        take_report_ = std::move(take);
+    }
+
     /// Returns the answer to a status request, for the transport to take back. Throws if the message is damaged.
     std::optional<control_message> deliver(const control_message& message, instant now = clock::now()) {
         const std::lock_guard lock(mutex_);
+        if (message.about == control_message::subject::report_request ||
+            message.about == control_message::subject::report) {
+            if (take_report_) take_report_(message);
+            return std::nullopt;
+        }
         if (message.about == control_message::subject::left_out) {
             for (const int peer : record_reader(message.content).get_list<std::vector<int>>())
                 add_in_order(left_out_by_[message.from], peer);
@@ -88,6 +100,7 @@ private:
     std::mutex mutex_;
     std::map<int, std::vector<int>> left_out_by_;
     std::vector<subscription> mailboxes_;
+    std::function<void(const control_message&)> take_report_;
 };
 
 /// All groups of a rank share it. It numbers the peers in its own way.

@@ -30,9 +30,15 @@ public:
           log_(log),
           related_(std::move(related)),
           issued_((2 * static_cast<std::size_t>(members_.size())) + 1),
-          finished_(issued_.size()) {
+          finished_(issued_.size()),
+          received_(static_cast<std::size_t>(members_.size())) {
         if (const auto& own = members_.at(members_.self()).control) bell_ = &own->dispatcher().bell();
+        related_->activity.add(*this);
     }
+
+    group_state(const group_state&) = delete;
+    group_state& operator=(const group_state&) = delete;
+    ~group_state() { related_->activity.remove(*this, received()); }
 
     /// Calls of one sequence run in order, and calls of different ones side by side. The collectives are one, and so
     /// are the sends to each peer and the receives from it.
@@ -42,6 +48,29 @@ public:
 
     /// Gives the call its number.
     void issue(signature& call) { call.number = ++issued_[sequence_of(call.kind, call.root)]; }
+
+    void record(const signature& call) {
+        members_.box().recorder.add(call);
+        related_->activity.latest.store(this, std::memory_order_relaxed);
+    }
+
+    /// For the one thread that moves the calls.
+    void count_received(int peer, std::size_t bytes) {
+        std::atomic<std::uint64_t>& total = received_[static_cast<std::size_t>(peer)];
+        total.store(total.load(std::memory_order_relaxed) + bytes, std::memory_order_relaxed);
+    }
+
+    [[nodiscard]] rank_activity::byte_counts received() const {
+        rank_activity::byte_counts all;
+        for (int peer = 0; peer < members_.size(); ++peer) {
+            if (const std::uint64_t bytes = received_[static_cast<std::size_t>(peer)])
+                all[members_.at(peer).world_rank] = bytes;
+        }
+        return all;
+    }
+
+    /// Whether a call stands still that is a collective, or that the program waits for.
+    std::atomic<bool> is_stalled = false;
 
     void finish(const signature& call) {
         finished_[sequence_of(call.kind, call.root)].store(call.number, std::memory_order_relaxed);
@@ -188,6 +217,7 @@ private:
     std::shared_ptr<related_groups> related_;
     std::vector<std::uint64_t> issued_;
     std::vector<std::atomic<std::uint64_t>> finished_;
+    std::vector<std::atomic<std::uint64_t>> received_;
 
     mutable std::mutex mutex_;
     std::optional<fault> failure_;

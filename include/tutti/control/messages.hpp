@@ -25,6 +25,8 @@ struct control_message {
         hello,  ///< the sender has made the group, and so keeps its messages
         proposal,
         // These belong to no group, and number ranks as the world does.
+        report_request,
+        report,      ///< for `tutti status`
         left_out,    ///< to a neighbour: the sender may go on without these ranks
         connection,  ///< to a neighbour: a socket that the sender has accepted for it
         leaving,     ///< the sender's last message, with the number of its last message of data
@@ -156,6 +158,13 @@ struct goodbye {
 /// How a rank stands in `shrink`. It only ever moves down this list.
 enum class member_state : std::uint8_t { alive, suspect, dead };
 
+/// How far the step from a group to a larger world has got, as far as a rank knows. It only ever moves down this list.
+enum class growth_stage : std::uint8_t {
+    none,
+    prepared,  ///< every member has made its part of that world
+    entered,   ///< some member has gone over to it
+};
+
 /// Who a rank thinks should be in the next group.
 struct proposal {
     std::uint64_t round = 0;  ///< rises with each shrink
@@ -163,17 +172,26 @@ struct proposal {
     bool ready = false;  ///< the sender has made its part of that group
     /// The ranks that some rank has been ready to go on without. They are out for good, whoever says so.
     std::vector<int> left_out{};
+    growth_stage growth = growth_stage::none;
 
-    [[nodiscard]] bool matches(const proposal& other) const { return round == other.round && ranks == other.ranks; }
+    [[nodiscard]] bool matches(const proposal& other) const {
+        return round == other.round && ranks == other.ranks && growth == other.growth;
+    }
 
     [[nodiscard]] std::string encode() const {
-        return record_writer().put(round).put_list(ranks).put<std::uint8_t>(ready ? 1 : 0).put_list(left_out).bytes();
+        return record_writer()
+            .put(round)
+            .put_list(ranks)
+            .put<std::uint8_t>(ready ? 1 : 0)
+            .put_list(left_out)
+            .put(growth)
+            .bytes();
     }
 
     static proposal decode(std::string_view bytes) {
         record_reader record(bytes);
         return {record.get<std::uint64_t>(), record.get_list<std::vector<member_state>>(),
-                record.get<std::uint8_t>() != 0, record.get_list<std::vector<int>>()};
+                record.get<std::uint8_t>() != 0, record.get_list<std::vector<int>>(), record.get<growth_stage>()};
     }
 };
 

@@ -1,4 +1,4 @@
-// What the groups of one rank that come from one world know of each other's failures.
+// What the groups of one rank that come from one world know of each other.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "tutti/control/fault.hpp"
+#include "tutti/control/rank_activity.hpp"
 #include "tutti/core/timeouts.hpp"
 
 namespace tutti::detail {
@@ -49,6 +50,8 @@ public:
 
     /// One that blocks a stream, and that the program has not heard of. A wait for the GPU in any group throws it.
     recent_failure blocking_failure;
+
+    rank_activity activity;
 
     /// The program is getting an error.
     void note_report(const fault& cause, bool on_gpus) {

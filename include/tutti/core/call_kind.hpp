@@ -27,12 +27,13 @@ enum class call_kind : std::uint8_t {
     split,
     allocate,
     attach,
+    grow,
 };
 
 constexpr std::string_view name_of(call_kind kind) {
     constexpr std::array names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
                                "gather",     "scatter", "all_to_all",     "barrier",   "send",
-                               "recv",       "split",   "allocate",       "attach"};
+                               "recv",       "split",   "allocate",       "attach",    "grow"};
     return name_in(names, kind);
 }
 

@@ -67,6 +67,8 @@ struct options {
     encryption encrypt = encryption::automatic;
     /// TUTTI_SILENCE: after this long with no answer, a rank counts as frozen. Raise it to stop one in a debugger.
     duration silence = std::chrono::minutes(1);
+    /// TUTTI_ELASTIC: keep the rendezvous open, so that `grow` can admit processes that call `join`.
+    bool elastic = false;
 };
 
 struct shrink_options {
@@ -112,7 +114,7 @@ struct option_variable {
     void (*apply)(options& into, std::string_view name, std::string_view value);
 };
 
-inline constexpr std::array<option_variable, 15> option_variables{{
+inline constexpr std::array<option_variable, 16> option_variables{{
     {"TUTTI_TIMEOUT",
      [](options& into, std::string_view name, std::string_view value) { into.timeout = parse_timeout(name, value); }},
     {"TUTTI_ALGORITHM", [](options& into, std::string_view, std::string_view value) { into.algorithm = value; }},
@@ -152,6 +154,8 @@ inline constexpr std::array<option_variable, 15> option_variables{{
      }},
     {"TUTTI_SILENCE",
      [](options& into, std::string_view name, std::string_view value) { into.silence = parse_timeout(name, value); }},
+    {"TUTTI_ELASTIC",
+     [](options& into, std::string_view name, std::string_view value) { into.elastic = parse_switch(name, value); }},
 }};
 
 /// Set by `tutti run` to tell one job from another. Not a setting.

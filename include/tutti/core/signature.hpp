@@ -74,6 +74,11 @@ struct signature {
         return label.start.back() == '\0' ? line + "\"" : concat(line, "...\" (checksum ", label.digest, ")");
     }
 
+    /// "call 2, all_reduce(sum) of ...", where it is a collective
+    [[nodiscard]] std::string numbered_text() const {
+        return is_pair(kind) ? text() : concat("call ", number, ", ", text());
+    }
+
 private:
     [[nodiscard]] std::string peer() const {
         return concat(kind == call_kind::send ? " to rank " : " from rank ", root);

@@ -47,7 +47,7 @@ public:
         state_->throw_if_failed();
         if (detector_.has_goodbyes()) require_possible(call.id());
         call.begin(own_memory != nullptr ? *own_memory : memory_);
-        state_->members().box().recorder.add(call.id());
+        state_->record(call.id());
         // A rank that is always the last to come never waits, and a link may take in control messages only then.
         if (call.id().number % 64 == 0) links_->progress(state_->bell());
     }
@@ -73,6 +73,8 @@ public:
 
     void note_progress() {
         polls_ = 0;
+        if (stage_ == stage::awake) return;
+        count_wait(clock::now(), false);
         if (std::exchange(stage_, stage::awake) > stage::yielding) detector_.note_progress();
     }
 
@@ -107,23 +109,35 @@ private:
     [[gnu::noinline]] void require_possible(const signature& call) {
         const std::optional<fault> found = detector_.check_goodbyes(call);
         if (!found) return;
-        state_->members().box().recorder.add(call);
+        state_->record(call);
         throw state_->fail(*found);
     }
 
     [[gnu::noinline]] void wait_longer(std::span<execution* const> calls, const wait_policy& policy) {
         const std::chrono::nanoseconds longest = links_->progress(state_->bell());
+        const instant now = clock::now();
+        const auto is_collective = [](const execution* each) { return !is_pair(each->id().kind); };
+        count_wait(now, policy.program_waits || std::any_of(calls.begin(), calls.end(), is_collective));
         if (stage_ == stage::awake) {
             stage_ = stage::yielding;
-            yield_until_ = deadline(longest_yield);
+            yield_until_ = deadline(longest_yield, now);
         }
-        if (stage_ == stage::yielding && !yield_until_.passed()) {
+        if (stage_ == stage::yielding && !yield_until_.passed(now)) {
             sched_yield();
         } else if (stage_ != stage::ticket_taken) {
             prepare_to_sleep(calls, policy);
         } else {
             sleep(policy, longest);
         }
+    }
+
+    /// A wait that ends while the rank spins is spared the clock, and is too short to matter.
+    [[gnu::noinline]] void count_wait(instant now, bool goes_on) {
+        const std::chrono::nanoseconds time = now - std::exchange(counted_until_, now);
+        // A longer gap was a pause of this rank's, for which the others wait.
+        if (state_->is_stalled.load(std::memory_order_relaxed) && time < longest_gap)
+            state_->related()->activity.waited_nanoseconds += static_cast<std::uint64_t>(time.count());
+        state_->is_stalled.store(goes_on, std::memory_order_relaxed);
     }
 
     /// The caller then tries once more. So a rank that is found to be gone here has had all its data looked at before
@@ -230,6 +244,7 @@ private:
     bool fresh_ticket_ = false;
     std::uint32_t ticket_ = 0;
     deadline yield_until_;
+    instant counted_until_;
     std::vector<stalled_call> stalled_ = std::vector<stalled_call>(2);
     std::size_t stalled_count_ = 0;
     failure_detector detector_;

@@ -25,6 +25,7 @@ public:
     /// Gives the call its number, so it must then be made. The plan's program must outlive the execution.
     execution(link_table& links, group_state& state, const call& what, const call_shape& shape, const plan& how)
         : links_(&links),
+          state_(&state),
           steps_(how.steps.get()),
           sends_(steps_->sends()),
           receives_(steps_->receives()),
@@ -216,6 +217,7 @@ private:
         const std::size_t block_bytes = declared_bytes(receives_.current());
         if (found.label.call != print_ || found.label.block_bytes != block_bytes || found.data.size() != buffer.size())
             throw header_mismatch{call_, {print_, 0, block_bytes}, from.peer, found.label};
+        state_->count_received(from.peer, buffer.size());
         memory_->states[i] = source_state::borrowed;
         memory_->sources[i] = found.data.data();
         memory_->source_weights[i] = found.label.weight;
@@ -245,6 +247,7 @@ private:
     }
 
     link_table* links_;
+    group_state* state_;
     workspace* memory_ = nullptr;
     const program* steps_;
     cursor sends_;

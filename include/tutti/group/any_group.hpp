@@ -95,6 +95,8 @@ public:
                                                   duration timeout, duration longest_wait,
                                                   const std::function<void()>& check) = 0;
     [[nodiscard]] virtual group_ptr shrink(shrink_options how) = 0;
+    /// Null if the group stays as it is.
+    [[nodiscard]] virtual group_ptr grow() = 0;
     [[nodiscard]] virtual shm_allocation allocate(std::size_t count, std::size_t element_bytes) = 0;
 
     /// `sample` has the type and the algorithm.

@@ -12,6 +12,7 @@
 #include "tutti/control/status_query.hpp"
 #include "tutti/core/lists.hpp"
 #include "tutti/group/network_thread.hpp"
+#include "tutti/group/status_server.hpp"
 #include "tutti/os/fork.hpp"
 #include "tutti/os/shared_memory.hpp"
 
@@ -28,6 +29,7 @@ public:
         std::vector<control_connection> control{};
         std::unique_ptr<network_thread> network{};  ///< null in a job with no TCP
         descriptor claim{};                         ///< only held
+        std::uint64_t job = 0;                      ///< its number in `tutti status`, which does not show one with 0
     };
 
     static std::size_t bell_bytes(std::size_t ranks) { return ranks * sizeof(doorbell); }
@@ -45,6 +47,7 @@ public:
     /// Stays until the peers have what was sent to them. It waits for no rank to make a call, and not for one that is
     /// silent.
     ~context() {
+        status_.reset();
         if (!network_) return;
         const instant start = clock::now();
         const group_members everyone(UINT64_MAX, members({bells_, &control_}), rank_);  // the id of no group
@@ -65,7 +68,8 @@ public:
     }
 
     /// Messages arrive at once, so the world's mailbox and its streams must be there.
-    void start_threads() {
+    void start_threads(const std::shared_ptr<related_groups>& groups) {
+        if (job_ != 0) status_.emplace(job_, rank_, peers_, control_, rank_reporter(groups, peers_, network_.get()));
         control_.start();
         if (network_) network_->start(control_);
     }
@@ -103,6 +107,7 @@ private:
 
     context(const std::vector<int>& sockets, parts& given)
         : rank_(given.rank),
+          job_(given.job),
           peers_(std::move(given.peers)),
           bells_(std::move(given.bells)),
           claim_(std::move(given.claim)),
@@ -112,12 +117,14 @@ private:
           kept_from_children_(sockets) {}
 
     int rank_;
+    std::uint64_t job_;
     std::vector<peer_entry> peers_;
     std::shared_ptr<shared_memory> bells_;
     descriptor claim_;
     std::shared_ptr<control_dispatcher> dispatcher_;
     std::unique_ptr<network_thread> network_;  // the control thread calls it
     socket_control control_;
+    std::optional<status_server> status_;
     kept_from_children kept_from_children_;  // last, so that it goes before the sockets do
 };
 

@@ -77,7 +77,8 @@ inline group_ptr connect_over_mpi(bootstrap& everyone, int self, std::unique_ptr
 
     const launch_info on_host{.rank = shares_memory ? place.local_rank : 0,
                               .size = shares_memory ? static_cast<int>(shape.local_ranks.size()) : 1,
-                              .job = concat(job.peer(place.host).name)};
+                              .job = concat(job.peer(place.host).name),
+                              .shows_status = false};
     const options plain{.timeout = settings.timeout,
                         .topology = "none",
                         .log = log_level::off,

@@ -31,6 +31,18 @@
 
 namespace tutti::detail {
 
+class host_group;
+
+/// What lets a world grow. The groups that shrink or grow from that share it.
+class growth_handler {
+public:
+    virtual ~growth_handler() = default;
+
+    /// As `any_group`'s.
+    virtual group_ptr grow(host_group& old) = 0;
+    virtual group_ptr shrink(host_group& old, shrink_options how) = 0;
+};
+
 class host_group final : public any_group {
 public:
     /// Its links must be connected.
@@ -166,14 +178,34 @@ public:
     }
 
     group_ptr shrink(shrink_options how) override {
-        if (!agreement_) agreement_ = std::make_shared<membership_agreement>(parts_.members());
+        return growth_ ? growth_->shrink(*this, how) : make_survivors(how);
+    }
+
+    /// Null if they go on in the world that `grow` has made.
+    group_ptr make_survivors(shrink_options how) {
         const auto is_aborted = [this, before = aborts_.load()] { return aborts_ != before; };
-        const auto next =
-            make(shrink_operation(*agreement_, parts_, settings_.timeout, settings_.log).run(how, is_aborted),
-                 settings_, connections_);
+        std::optional<group_parts> survivors =
+            shrink_operation(agreement(), parts_, settings_.timeout, settings_.log).run(how, is_aborted);
+        if (!survivors) return nullptr;
+        const auto next = make(std::move(*survivors), settings_, connections_);
         next->agreement_ = agreement_;
+        next->growth_ = growth_;
         return next;
     }
+
+    membership_agreement& agreement() {
+        if (!agreement_) agreement_ = std::make_shared<membership_agreement>(parts_.members());
+        return *agreement_;
+    }
+
+    group_ptr grow() override {
+        if (growth_) return growth_->grow(*this);
+        if (!settings_.elastic) return nullptr;
+        throw refusal(position.rank,
+                      "grow: only a communicator from init() or join() can, and one that shrinks or grows from that");
+    }
+
+    void set_growth_handler(std::shared_ptr<growth_handler> handler) { growth_ = std::move(handler); }
 
     /// Memory is handed round before a barrier and picked up after, so a rank that is late or gone is dealt with as in
     /// any other call. Over a link that cannot read another rank's memory, the buffer is ordinary memory.
@@ -331,6 +363,7 @@ private:
     device_pointers on_gpus_;
     std::atomic<unsigned> aborts_ = 0;                 // also those after a failure, which stop a shrink
     std::shared_ptr<membership_agreement> agreement_;  // of the line of groups that shrink from one
+    std::shared_ptr<growth_handler> growth_;
     const driver::wait_policy blocking_{.spins = !parts_.shape.oversubscribed()};
     std::mutex subgroups_mutex_;
     std::map<std::uint64_t, std::uint64_t> subgroups_made_;  // of each name and list

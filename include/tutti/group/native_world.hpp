@@ -41,12 +41,13 @@ inline group_ptr make_world(context::parts parts, group_shape shape, std::shared
         const std::shared_ptr<const socket_notifier> notifier(own, own->control().notifier());
         world.links.add(std::make_unique<tcp_link>(world_id, connections, notifier, &world.state->bell()), is_near);
     }
-    own->start_threads();
+    own->start_threads(world.state->related());
     return host_group::make(std::move(world), settings, own);
 }
 
 /// Threads need no sockets: control messages go straight to the peer, and all use one mapping of each piece of memory.
-inline std::vector<group_ptr> connect_threads(int count, const options& settings, std::string_view launcher) {
+inline std::vector<group_ptr> connect_threads(int count, const options& settings, std::string_view launcher,
+                                              bool shows_status = false) {
     const auto size = static_cast<std::size_t>(count);
     const peer_info own = peer_info::of_this_rank(settings);
     const int oversubscription = oversubscription_of(own.cores, std::vector(size, own.cores));
@@ -64,6 +65,7 @@ inline std::vector<group_ptr> connect_threads(int count, const options& settings
     std::vector<group_ptr> worlds;
     for (shape.rank = 0; shape.rank < count; ++shape.rank) {
         context::parts parts{shape.rank, {size, {own.process_name, 0}}, bells, dispatchers[worlds.size()]};
+        parts.job = shows_status ? own.name : 0;
         for (const std::shared_ptr<control_dispatcher>& peer : dispatchers) parts.control.push_back({{}, peer});
         worlds.push_back(make_world(std::move(parts), shape, segment, settings));
     }
@@ -118,7 +120,7 @@ inline std::shared_ptr<const job_facts> with_network(job_facts facts, const netw
 /// `found` keeps what start-up learns of the network, even if it throws.
 inline group_ptr connect_processes(const launch_info& self, const options& settings, exchange_function exchange,
                                    network_findings* found = nullptr) {
-    if (self.size == 1) return connect_threads(1, settings, self.launcher).front();
+    if (self.size == 1) return connect_threads(1, settings, self.launcher, self.shows_status).front();
     network_findings unwanted;
     if (found == nullptr) found = &unwanted;
     network_findings& network = *found = {};
@@ -130,6 +132,7 @@ inline group_ptr connect_processes(const launch_info& self, const options& setti
     const auto bells = connected.memory[0];
     context::parts parts{self.rank, {}, bells, context::make_dispatcher(bells, self.rank, settings)};
     parts.claim = std::move(connected.claim);
+    parts.job = self.shows_status ? network.job.peers[0].name : 0;
     std::vector<std::string> reports;
     for (host_info& each : network.job.hosts) {
         reports.push_back(std::move(each.topology_report));

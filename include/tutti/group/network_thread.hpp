@@ -37,7 +37,7 @@ public:
           own_{.job = found.job.peers[0].name,
                .name = found.job.peer(found.job.host_of(rank_)).name,
                .process_name = "running",
-               .job_key = mesh.job_key},
+               .job_key = found.job_key},
           port_(own_, 128),
           port_kept_({mesh.listener.get()}),
           peers_(mesh.peers.size()) {

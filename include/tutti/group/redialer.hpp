@@ -46,6 +46,7 @@ public:
     redialer(tcp_session& session, const host_paths& paths, const credentials& own, const hello& says, bool leads)
         : session_(&session), paths_(&paths), own_(&own), says_(says), leads_(leads), state_(paths.all.size()) {
         state_[0].has_worked = !paths.is_refused;
+        session.with_connections([&](connection_set& wire) { wire.counters.interface = paths.all[0].own.letters; });
     }
 
     /// For a connection whose handshake has passed, whichever end has dialled it.
@@ -160,14 +161,18 @@ private:
         bool quiet = true;
         const std::uint64_t written = wire.bytes_written();
         const std::uint64_t read = wire.bytes_read();
+        std::uint64_t longest = 0;  // the connections work side by side
         for (tcp_connection& each : wire.connections) {
             each.check();
+            wire.counters.timed_bytes += each.timed_bytes;
+            longest = std::max(longest, each.timed_microseconds);
             saturated = saturated || each.is_saturated;
             quiet = quiet && each.quiet_checks > 0;
             // A proxy closes a connection that carries no bytes. And only by sending can a rank that waits find one
             // dead.
             if (each.quiet_checks >= (awaited ? 1 : 15) * checks_a_second) wire.send_empty_frame(each);
         }
+        wire.counters.timed_microseconds += longest;
         if (quiet) wire.acknowledge(1);
         const std::uint64_t new_written = written - std::exchange(written_, written);
         const std::uint64_t new_read = read - std::exchange(read_, read);

@@ -21,8 +21,9 @@ public:
     shrink_operation(membership_agreement& agreement, const group_parts& failed, duration timeout, log_level log)
         : agreement_(&agreement), failed_(&failed), timeout_(timeout), log_(log) {}
 
-    /// Ends the old group, if that has not failed already. It gives up once `is_aborted()`.
-    group_parts run(shrink_options how, const std::function<bool()>& is_aborted) {
+    /// Ends the old group, if that has not failed already. It gives up once `is_aborted()`. It returns nothing if the
+    /// survivors go on in the world that `grow` has made.
+    std::optional<group_parts> run(shrink_options how, const std::function<bool()>& is_aborted) {
         group_state& old = *failed_->state;
         if (const std::optional<fault> cause = old.related_failure(clock::now())) old.fail(*cause);
         const error failure = old.fail_here(error_kind::aborted, "called shrink()");
@@ -38,7 +39,7 @@ public:
             throw;
         }
         for (const int rank : in_old_group(agreement_->evicted())) failed_->links.of(rank).evict(rank);
-        return std::move(*next_);
+        return agreement_->growth() == growth_stage::none ? std::move(next_) : std::nullopt;
     }
 
 private:

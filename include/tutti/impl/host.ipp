@@ -9,6 +9,7 @@
 
 #include "tutti/api/runtime.hpp"
 #include "tutti/bootstrap/own_launch.hpp"
+#include "tutti/group/elastic_world.hpp"
 #include "tutti/group/foreign_world.hpp"
 #include "tutti/group/native_world.hpp"
 #include "tutti/group/settings.hpp"
@@ -16,9 +17,10 @@
 
 namespace tutti::detail {
 
-inline group_ptr join_world(const launch_info& self, const options& settings, exchange_function exchange) {
+inline group_ptr join_world(const launch_info& self, const options& settings, exchange_function exchange,
+                            network_findings* found = nullptr) {
     try {
-        return connect_processes(self, settings, std::move(exchange));
+        return connect_processes(self, settings, std::move(exchange), found);
     } catch (const error& failure) {
         throw reported_by(self.rank, failure);
     }
@@ -29,7 +31,22 @@ TUTTI_DECL group_ptr start_from_launcher(const options& given) {
     const options settings = effective_options(given, variables);
     const launch_info self = find_own_launch(variables, settings);
     if (!self.warning.empty()) log(settings.log, log_level::warn, self.warning);
-    return join_world(self, settings, nullptr);
+    const auto place = settings.elastic ? find_open_rendezvous(self, variables, settings) : std::nullopt;
+    network_findings found;
+    group_ptr world = join_world(self, settings, nullptr, &found);
+    if (settings.elastic) elastic_world::open(*world, place, found.job_key);
+    return world;
+}
+
+TUTTI_DECL group_ptr start_as_newcomer(const options& given) {
+    try {
+        const auto variables = environment::of_this_process();
+        options settings = effective_options(given, variables);
+        settings.elastic = true;
+        return elastic_world::join(find_job_to_join(variables, settings), settings);
+    } catch (const error& failure) {
+        throw error(failure.kind(), concat("join: ", cause_of(failure)));
+    }
 }
 
 TUTTI_DECL group_ptr start_by_exchange(int rank, int size, exchange_function exchange, const options& given,

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/control/rank_report.hpp"
 #include "tutti/link/receive_queue.hpp"
 #include "tutti/link/tcp_connection.hpp"
 #include "tutti/os/doorbell.hpp"
@@ -35,6 +36,7 @@ public:
     receive_queue incoming;
     std::list<tcp_connection> connections;  // after the messages, which they point to
     history past;
+    link_counters counters;
 
     /// `bell` is rung when data has moved, and `on_change` is called when other connections may be needed.
     connection_set(doorbell& bell, duration round_trip, std::function<void()> on_change)
@@ -283,6 +285,7 @@ private:
         past.bytes_read += lost.bytes_read;
         if (lost.is == tcp_connection::state::closed_by_peer) ++past.closed_by_peer;
         if (lost.is == tcp_connection::state::damaged) past.damaged_on.push_back(lost.from.path);
+        ++(lost.is == tcp_connection::state::damaged ? counters.damaged_frames : counters.lost_connections);
         ++losses_;
         must_speak_ = true;
     }

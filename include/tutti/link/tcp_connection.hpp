@@ -33,9 +33,11 @@ public:
     origin from;
     rate_estimate speed;
     state is = state::open;
-    bool goes_unanswered = false;  ///< as `check` last found, like the next two
-    bool is_saturated = false;     ///< the path, and not the peer, holds data back
-    int quiet_checks = 0;          ///< how many in a row have found that no byte has moved
+    bool goes_unanswered = false;   ///< as `check` last found, like the next two
+    bool is_saturated = false;      ///< the path, and not the peer, holds data back
+    int quiet_checks = 0;           ///< how many in a row have found that no byte has moved
+    std::uint64_t timed_bytes = 0;  ///< these two as in `link_counters`, since the check before the last
+    std::uint64_t timed_microseconds = 0;
     std::uint64_t bytes_written = 0;
     std::uint64_t bytes_read = 0;
 
@@ -63,6 +65,7 @@ public:
         const bool has_written = std::exchange(written_at_check_, bytes_written) != bytes_written;
         const bool has_read = std::exchange(read_at_check_, bytes_read) != bytes_read;
         quiet_checks = has_written || has_read ? 0 : quiet_checks + 1;
+        timed_bytes = timed_microseconds = 0;
         if (is_shaking_hands()) {
             goes_unanswered = quiet_checks >= 12;
             return;
@@ -71,9 +74,14 @@ public:
         const tcp_state kernel(socket_);
         had_queue_ = bytes_queued(socket_).value_or(0) > 0;
         goes_unanswered = kernel.goes_unanswered();
-        const bool peer_is_slow =
-            std::exchange(time_at_closed_window_, kernel.time_at_closed_window) != kernel.time_at_closed_window;
-        is_saturated = has_written && kernel.bytes_not_sent > 0 && !peer_is_slow;
+        const tcp_state before = std::exchange(kernel_at_check_, kernel);
+        const std::uint64_t wait_for_peer = kernel.time_at_closed_window - before.time_at_closed_window;
+        is_saturated = has_written && kernel.bytes_not_sent > 0 && wait_for_peer == 0;
+        // The time of small packets is that of a round trip, and says nothing of the path's speed.
+        const std::uint64_t delivered = kernel.bytes_acknowledged - before.bytes_acknowledged;
+        if (delivered / least_timed_packet <= kernel.packets_sent - before.packets_sent) return;
+        timed_bytes = delivered;
+        timed_microseconds = kernel.time_with_data - before.time_with_data - wait_for_peer;
     }
 
     /// `message` is null for a frame with no data.
@@ -139,6 +147,7 @@ public:
 private:
     /// A small frame and its header come in one system call; a large one goes straight to where it is wanted.
     static constexpr std::size_t read_ahead = 20 << 10;
+    static constexpr std::size_t least_timed_packet = 1000;
 
     void end_frame() {
         if (sending_ != nullptr) --std::exchange(sending_, nullptr)->writers;
@@ -203,7 +212,7 @@ private:
     std::size_t left_to_read_ = 0;
     std::uint64_t written_at_check_ = 0;
     std::uint64_t read_at_check_ = 0;
-    std::uint64_t time_at_closed_window_ = 0;
+    tcp_state kernel_at_check_;
     bool write_failed_ = false;
     bool in_frame_ = false;
     bool had_queue_ = false;

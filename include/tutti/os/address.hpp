@@ -115,12 +115,13 @@ public:
     }
 
     /// An abstract Unix address: no file to leave behind, and seen only in this network namespace.
-    static socket_address local(std::uint64_t name) {
-        const std::string text = concat("tutti-", name);
+    static socket_address local(std::uint64_t name) { return abstract(concat("tutti-", name)); }
+
+    static socket_address abstract(std::string_view text) {
         sockaddr_un address{AF_UNIX, {}};
-        std::memcpy(&address.sun_path[1], text.data(), text.size());
+        const std::size_t length = text.copy(&address.sun_path[1], sizeof address.sun_path - 1);
         socket_address made;
-        made.assign(&address, offsetof(sockaddr_un, sun_path) + 1 + text.size());
+        made.assign(&address, offsetof(sockaddr_un, sun_path) + 1 + length);
         return made;
     }
 

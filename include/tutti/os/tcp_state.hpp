@@ -21,11 +21,18 @@ struct tcp_state {
     std::uint8_t probes = 0;    ///< in a row with no answer, as to a closed window
     std::array<std::uint32_t, 16> unused_b{};
     std::uint32_t round_trip = 0;  ///< smoothed, in microseconds like the times below
-    std::array<std::uint32_t, 18> unused_c{};
+    std::array<std::uint32_t, 12> unused_c{};
+    std::uint64_t bytes_acknowledged = 0;
+    std::array<std::uint32_t, 4> unused_d{};
     std::uint32_t bytes_not_sent = 0;
     std::uint32_t least_round_trip = 0;
-    std::array<std::uint64_t, 3> unused_d{};
+    std::uint32_t unused_e = 0;
+    std::uint32_t packets_sent = 0;  ///< with data
+    std::uint64_t unused_f = 0;
+    std::uint64_t time_with_data = 0;  ///< that was not yet acknowledged
     std::uint64_t time_at_closed_window = 0;
+
+    tcp_state() = default;
 
     explicit tcp_state(const descriptor& socket) {
         socklen_t size = sizeof *this;
@@ -37,7 +44,8 @@ struct tcp_state {
     [[nodiscard]] bool goes_unanswered() const { return timeouts >= 2 || probes >= 3; }
 };
 
-static_assert(offsetof(tcp_state, round_trip) == 68 && offsetof(tcp_state, bytes_not_sent) == 144 &&
+static_assert(offsetof(tcp_state, round_trip) == 68 && offsetof(tcp_state, bytes_acknowledged) == 120 &&
+              offsetof(tcp_state, bytes_not_sent) == 144 && offsetof(tcp_state, packets_sent) == 156 &&
               offsetof(tcp_state, time_at_closed_window) == 176);
 
 /// What the peer's kernel has yet to acknowledge. Nothing where this kernel cannot tell, as gVisor cannot.
