@@ -142,8 +142,8 @@ private:
     work_handle message(c10d::OpType type, std::string_view name, tensors& data, int peer, int tag);
 
     // DDP's logger casts whatever is registered as Gloo to ProcessGroupGloo, and reads its `options_->threads`.
-    // Programs
-    // register the stand-in so, and `shrink_group` any backend. So these two come first, and lie as that class's do.
+    // Programs register the stand-in so, and `shrink_group` any backend. So these two come first, and lie as that
+    // class's do.
     std::shared_ptr<group> group_;
     c10::intrusive_ptr<backend_options> options_;
 

@@ -55,7 +55,7 @@ void collectives::all_reduce(at::TensorList tensors, const c10d::ReduceOp& op) c
              is_small(first) && count < tensors.size() && is_small(tensors[count]) && packed < largest_pack;)
             packed += tensors[count++].nbytes();
         const at::TensorList pack = tensors.slice(0, count);
-        if (first.device() != job_->device) job_->require_alike(first, job_->inputs.front());
+        if (first.device() != job_->inputs.front().device()) job_->require_alike(first, job_->inputs.front());
         job_->require_alike(pack, first);
         const reduction how = reduction_for(op, first);
         const bytes data = job_->lay_out(pack, access::update, how.by);

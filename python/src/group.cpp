@@ -146,6 +146,7 @@ work_handle group::run_on_host(job& what) {
     what.put_in_place();
     what.record.retire(true);
     work->end(std::move(what.results));
+    callback_executor::collect_garbage();
     return note(std::move(work));
 }
 

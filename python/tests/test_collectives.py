@@ -171,7 +171,7 @@ def test_a_call_whose_work_and_tensors_are_dropped_still_takes_its_turn():
 
 def test_finished_calls_let_go_of_their_tensors():
     def body(_rank):
-        for finish in [lambda work: work.wait(), lambda work: work.get_future().wait()]:
+        for finish in [lambda work: work.wait(), lambda work: work.get_future().wait(), lambda _work: None]:
             data = torch.ones(10)
             finish(dist.all_reduce(data, async_op=True))
             dist.barrier()

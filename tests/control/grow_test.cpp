@@ -197,6 +197,43 @@ TEST_CASE("a newcomer that ends or falls silent once it is invited costs the mem
     });
 }
 
+TEST_CASE("a newcomer is admitted though one member comes to grow long after another") {
+    if (cluster::unavailable()) return;
+    elastic_job("file").run(2, {0, 1, 2}, [&](int process) {
+        if (process == 2) return tutti::join().barrier();
+        communicator world = start();
+        for (int calls = 0; world.size() < 3; ++calls) {
+            EXPECT(calls < 5);
+            std::this_thread::sleep_for(process == 0 ? 1s : 7s);
+            world = world.grow();
+        }
+        world.barrier();
+    });
+}
+
+TEST_CASE("a job that began with a key in its home keeps asking for it when that file is gone") {
+    if (cluster::unavailable()) return;
+    const temporary_folder home;
+    REQUIRE(shell("cd " + (home / "") + " && mkdir .tutti && umask 77 && echo tutti-key-1 k >.tutti/key").status == 0);
+    elastic_job job("10.77.0.1");
+    job.settings["HOME"] = home / "";
+    const file_barrier has_shrunk;
+    const file_barrier given_up;
+    job.run(3, {0, 0, 1, 2}, [&](int process) {
+        if (process == 3) {
+            has_shrunk.wait_for(process, {1});
+            expect_join_fails("is not set on this rank, but is on rank 0");
+            return given_up.wait_for(process, {});
+        }
+        communicator world = start();
+        world.barrier();
+        if (process == 0) std::filesystem::remove(home / ".tutti/key"), die();
+        shrink_after_failure(world);
+        has_shrunk.wait_for(process, {});
+        grow_until(world, given_up, 3);
+    });
+}
+
 TEST_CASE("join says what it lacks, and so does a job that newcomers could not find") {
     if (cluster::unavailable()) return;
     const file_barrier given_up;

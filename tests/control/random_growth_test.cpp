@@ -92,15 +92,14 @@ public:
                WTERMSIG(status) == SIGKILL);
     }
 
-    /// Until every process has taken a step with all the others. Returns how long that took.
-    tutti::duration await_whole_job() const {
+    /// Until every process has taken a step with all the others.
+    void await_whole_job() const {
         const auto began = tutti::detail::clock::now();
         const auto size = job_slots - std::ranges::count(pids_, 0);
         for (std::size_t slot = 0; slot < job_slots; ++slot) {
             for (; pids_.at(slot) != 0 && shared_->size_seen.at(slot) != size; std::this_thread::sleep_for(1ms))
                 EXPECT(waitpid(-1, nullptr, WNOHANG) == 0 && tutti::detail::clock::now() < began + 60s);
         }
-        return tutti::detail::clock::now() - began;
     }
 
     void stop() const {
@@ -141,7 +140,9 @@ TEST_CASE("random kills and joins, also during a join, give no hang, no wrong su
             job.await_whole_job();
             job.spawn(first);
             if (killed % 9 == 0) {
-                join_time = job.await_whole_job();
+                const auto began = tutti::detail::clock::now();
+                job.await_whole_job();
+                join_time = tutti::detail::clock::now() - began;
                 continue;
             }
             std::this_thread::sleep_for(std::uniform_real_distribution()(random) * join_time);

@@ -22,7 +22,10 @@ replay() {
   done
 }
 
-masked() { sed -E 's/pid [0-9]+/pid N/g; s/; more ranks than cores//'; }
+masked() {
+  sed -E 's/pid [0-9]+/pid N/g; s/; more ranks than cores//; /^waited for most/d
+    /^([0-9]+ +h[01] |rank  host|link  |inside h[01]|h[01] to )/ { s/[0-9]+%/N%/; s/call [0-9]+/call N/; s/(h[01]) +[0-9]+ /\1 N /; s/[0-9]+ [kM]?B/N B/; s/ +/ /g }'
+}
 as_pattern() { sed 's/[][\\*?()|]/\\&/g; s/^\.\.\.$/*/'; }
 
 while read -r number page line kind; do

@@ -39,6 +39,15 @@ scene_doctor() {
   rank 0 tutti doctor
 }
 
+scene_status() {
+  others "0 1 2 3" tutti-survive steps=2000000000
+  until on h1 tutti status 2>&1 | grep -q 'call [0-9][0-9][0-9]'; do sleep 0.1; done
+  kill -STOP "$(on h1 tutti status | awk '$1 == 3 { print $3 }')"
+  sleep 1
+  on h0 tutti status
+  exit
+}
+
 scene_mismatch() {
   others "1 3" tutti bench -b 4000 -e 4000
   others 2 tutti bench -b 4008 -e 4008

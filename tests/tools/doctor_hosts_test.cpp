@@ -66,6 +66,17 @@ TEST_CASE("tutti doctor fails a link that is ten times slower than the rest, in 
     for (const auto& link : all["links"]) CHECK(link["slow"] == (link["ranks"][1] == 2));
 }
 
+TEST_CASE("tutti doctor still prints JSON when a rank is killed in a check") {
+    if (cluster::unavailable()) return;
+    const cluster hosts(2);
+    hosts.run(1, "tc qdisc add dev eth0 root tbf burst 16k latency 10s rate 64kbit");
+    const std::string killed_once_started =
+        R"(sh -c '[ $RANK = 0 ] && exec "$@"; "$@" & until tutti status 2>&1 | grep -q "send\|recv"; do sleep 0.1; done; kill -9 $!' sh)";
+    const std::string output = doctors_on(hosts, {0, 1}, "--json", killed_once_started);
+    const auto all = nlohmann::json::parse(output.substr(0, output.find('\n')));
+    CHECK((all["ok"] == false && all["checks"][0]["result"] == "ok" && all["checks"].back()["ranks"][0] == 1));
+}
+
 TEST_CASE("tutti doctor says when TCP runs beside an active InfiniBand port") {
     if (cluster::unavailable()) return;
     const auto [state, layer, is_noted] = GENERATE(table<std::string, std::string, bool>(

@@ -112,11 +112,18 @@ int run_doctor(const doctor_options& options) {
     if (options.gpu) tell_nccl_the_interfaces(*detail::access::group_of(*world)->connections());
 
     checklist list(*world, detail::access::group_of(*world)->settings().timeout, results);
-    check_hosts(list, found);
-    check_links(list, found);
-    list.run("a sum over all ranks", "", "Test the hosts' memory and network cards.",
-             [&] { return check_sum(*world); });
-    if (options.gpu) check_gpus(list);
+    try {
+        check_hosts(list, found);
+        check_links(list, found);
+        list.run("a sum over all ranks", "", "Test the hosts' memory and network cards.",
+                 [&] { return check_sum(*world); });
+        if (options.gpu) check_gpus(list);
+    } catch (const error& failure) {
+        results.add(
+            {"the job", check_result::outcome::failed, without_rank_prefix(failure, world->rank()), failure.ranks()});
+        results.finish(false);
+        return 1;
+    }
     return list.conclude();
 }
 

@@ -89,6 +89,7 @@ std::map<std::pair<int, int>, rank_report::host_traffic> traffic_by_hosts(const 
             out.lost_connections += sending.lost_connections;
             out.timed_bytes += sending.timed_bytes;
             out.timed_microseconds = std::max(out.timed_microseconds, sending.timed_microseconds);
+            out.full_microseconds = std::max(out.full_microseconds, sending.full_microseconds);
             out.interface = sending.interface;
         }
     }
@@ -100,25 +101,30 @@ void describe_links(const job_answers& answers, job_status& job) {
     constexpr std::uint64_t kernels_tick = 4000;
     for (const auto& [hosts, traffic] : traffic_by_hosts(answers)) {
         const auto name_of = [&](int host) { return job.ranks.at(static_cast<std::size_t>(host)).host; };
-        const auto& [lost, damaged, bytes, microseconds, letters] = traffic.sending;
+        const auto& [lost, damaged, bytes, microseconds, full, letters] = traffic.sending;
+        if (traffic.received + lost + damaged + bytes + full == 0) continue;
         job_status::link& one = job.links.emplace_back(job_status::link{
             name_of(hosts.first), name_of(hosts.second),
             printable({letters.data(), strnlen(letters.data(), letters.size())}), traffic.received, lost, damaged});
         if (bytes < enough_bytes || hosts.first == hosts.second) continue;
         const double seconds = static_cast<double>(std::max(microseconds, kernels_tick)) / 1e6;
-        one.speed = static_cast<double>(bytes) / seconds;
-        one.busy = std::min(seconds / job.recent_seconds, 1.0);
+        one.recent_bytes = static_cast<double>(bytes);
+        one.speed = one.recent_bytes / seconds;
+        one.full = std::min(static_cast<double>(full) / 1e6 / job.recent_seconds, 1.0);
     }
 }
 
-/// A link that is seldom in use holds nobody up, and its speed is known only roughly.
+/// A link that a slow one feeds seems slow too, but is seldom full. So its speed may be no measure for the others, and
+/// then what it carries without filling up is.
 void find_slow_links(job_status& job) {
-    constexpr double least_ratio = 4;
-    constexpr double least_share = 0.1;
-    double fastest = 0;
-    for (const job_status::link& each : job.links) fastest = std::max(fastest, each.speed.value_or(0));
-    for (job_status::link& each : job.links)
-        each.is_slow = each.speed && *each.speed * least_ratio < fastest && each.busy > least_share;
+    constexpr double least_seconds = 2;
+    for (job_status::link& own : job.links) {
+        if (!own.speed || own.full * job.recent_seconds < least_seconds) continue;
+        own.is_slow = std::ranges::any_of(job.links, [&, speed = *own.speed](const job_status::link& other) {
+            return (own.full > 0.15 && other.speed > 4 * speed) ||
+                   (own.full > 0.3 && other.full < own.full / 5 && other.recent_bytes > 0.9 * own.recent_bytes);
+        });
+    }
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ struct job_status {
         std::uint64_t lost_connections = 0;
         std::uint64_t damaged_frames = 0;
         std::optional<double> speed{};  ///< recent bytes a second, while it had data to move
-        double busy = 0;                ///< the share of the recent time in which it had
+        double recent_bytes = 0;
+        double full = 0;  ///< the share of the recent time in which it held data back
         bool is_slow = false;
     };
 

@@ -52,7 +52,7 @@ std::string table_of_ranks(const job_status& job) {
 }
 
 std::string table_of_links(const job_status& job) {
-    table_rows rows{{"link", "over", "carried", "speed", "busy", "faults"}};
+    table_rows rows{{"link", "over", "carried", "speed", "full", "faults"}};
     for (const job_status::link& each : job.links) {
         std::string faults;
         for (const auto& [count, name] :
@@ -62,7 +62,7 @@ std::string table_of_links(const job_status& job) {
         rows.push_back({name_of_link(each),
                         each.interface.empty() && each.from == each.to ? "shared memory" : each.interface,
                         as_bytes(static_cast<double>(each.bytes)), each.speed ? as_bytes(*each.speed) + "/s" : "",
-                        each.speed ? as_percent(each.busy) : "", faults});
+                        each.speed ? as_percent(each.full) : "", faults});
     }
     return job.links.empty() ? "" : "\n" + aligned(rows);
 }
@@ -129,7 +129,7 @@ std::string status_as_json(const job_status& job) {
                                 {"interface", each.interface},
                                 {"bytes", each.bytes},
                                 {"bytes_per_s", or_null(each.speed)},
-                                {"busy", each.busy},
+                                {"full", each.full},
                                 {"slow", each.is_slow},
                                 {"lost_connections", each.lost_connections},
                                 {"damaged_frames", each.damaged_frames}});

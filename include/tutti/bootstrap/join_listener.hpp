@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -34,13 +35,16 @@ public:
         thread_.join();
     }
 
-    /// While there are none, this takes no lock.
-    std::vector<join_connection> take_newcomers() {
-        if (!has_newcomers_) return {};
+    [[nodiscard]] std::size_t waiting() const { return waiting_; }
+
+    /// They hear nothing more from here, and soon dial again unless they are invited.
+    std::list<join_connection> take_newcomers(std::size_t most) {
         const std::lock_guard lock(mutex_);
-        has_newcomers_ = false;
+        std::list<join_connection> taken;
+        while (taken.size() < most && !newcomers_.empty()) taken.splice(taken.end(), newcomers_, newcomers_.begin());
+        waiting_ = newcomers_.size();
         eventfd_write(woken_.get(), 1);  // a socket that is being polled would not close
-        return std::exchange(newcomers_, {});
+        return taken;
     }
 
 private:
@@ -111,7 +115,7 @@ private:
             if (pings) each.ping();
             sockets.push_back({each.socket().socket().get(), POLLIN, 0});
         }
-        has_newcomers_ = !newcomers_.empty();
+        waiting_ = newcomers_.size();
     }
 
     launch_info place_;
@@ -120,8 +124,8 @@ private:
     std::string last_failure_;
     descriptor woken_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"};
     std::mutex mutex_;
-    std::vector<join_connection> newcomers_;
-    std::atomic<bool> has_newcomers_ = false;
+    std::list<join_connection> newcomers_;
+    std::atomic<std::size_t> waiting_ = 0;
     std::atomic<bool> stopping_ = false;
     quiet_thread thread_;
 };

@@ -39,7 +39,9 @@ inline key_source find_key_source(const launch_info& self, const options& settin
         case init_kind::torch_store: return {std::make_unique<tcp_store>(self, settings.timeout)};
         case init_kind::exchange: return {std::make_unique<exchange_store>(self, std::move(exchange))};
         case init_kind::launcher: break;
-        default: return settings.secret.empty() ? key_source_beside_address(self, settings.timeout) : key_source{};
+        default:
+            if (self.is_running) return {nullptr, self.running_key};
+            return settings.secret.empty() ? key_source_beside_address(self, settings.timeout) : key_source{};
     }
     try {
         return {make_launcher_store(self, settings.timeout)};

@@ -57,6 +57,7 @@ struct launch_info {
     std::uint64_t allocation = 0;
     bool shows_status = true;
     bool is_running = false;        ///< it stands for the open rendezvous of a job that has started
+    std::string running_key{};      ///< the home folder's, read once, so that such a job cannot lose it
     std::function<void()> check{};  ///< called while start-up waits, which it may end by throwing
 };
 

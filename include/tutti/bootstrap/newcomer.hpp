@@ -10,6 +10,7 @@
 
 #include "tutti/bootstrap/own_launch.hpp"
 #include "tutti/bootstrap/rendezvous.hpp"
+#include "tutti/os/fork.hpp"
 
 namespace tutti::detail {
 
@@ -21,7 +22,7 @@ inline std::optional<launch_info> find_open_rendezvous(const launch_info& job, c
                      .job = "running",
                      .init = job.init,
                      .named_host = job.named_host,
-                     .home = home_folder(variables),
+
                      .is_running = true};
     if (job.init.kind == init_kind::this_host && job.size == 1) {
         const auto port =
@@ -37,7 +38,9 @@ inline std::optional<launch_info> find_open_rendezvous(const launch_info& job, c
             fail_usage("TUTTI_ELASTIC is 1, but a newcomer could not find ranks that meet through ", job.launcher,
                        ". Give every process TUTTI_RENDEZVOUS=file:PATH on a shared file system.");
     }
-    if (job.service != launcher_service::none && settings.secret.empty() && home_key(open.home).empty())
+    if (!settings.secret.empty()) return open;
+    open.running_key = home_key(home_folder(variables));
+    if (job.service != launcher_service::none && open.running_key.empty())
         fail_usage("TUTTI_ELASTIC is 1, but a newcomer could not get the key that ", job.launcher,
                    " carries. Give every process the same TUTTI_SECRET.");
     return open;
@@ -61,6 +64,7 @@ inline launch_info find_job_to_join(const environment& variables, const options&
 struct invitation {
     int rank = 0;
     int size = 0;
+    int members = 0;
     std::string root_contact{};
     std::string member_key{};  ///< the secret of every start-up by which the job grows
 };
@@ -81,7 +85,7 @@ public:
     void invite(const invitation& to) {
         is_invited_ = true;
         record_writer record;
-        record.put(subject::invitation).put(to.rank).put(to.size);
+        record.put(subject::invitation).put(to.rank).put(to.size).put(to.members);
         post(record.put_text(to.root_contact).put_text(signer_.mask(to.member_key)));
     }
 
@@ -102,8 +106,8 @@ public:
             const auto about = record.get<subject>();
             if (about == subject::refusal) throw get_error(record);
             if (about == subject::invitation) {
-                return invitation{record.get<int>(), record.get<int>(), std::string(record.get_text()),
-                                  signer_.mask(record.get_text())};
+                return invitation{record.get<int>(), record.get<int>(), record.get<int>(),
+                                  std::string(record.get_text()), signer_.mask(record.get_text())};
             }
         }
         return std::nullopt;
@@ -123,6 +127,7 @@ private:
     void post(const record_writer& record) { channel_.post(signer_.sign(record.bytes())); }
 
     channel channel_;
+    kept_from_children kept_from_children_{{channel_.socket().get()}};
     message_signer signer_;
     bool heard_ = false;
     bool is_invited_ = false;

@@ -18,6 +18,7 @@ struct link_counters {
     /// What has been sent in full packets, and how long the path, and not the peer, took over it.
     std::uint64_t timed_bytes = 0;
     std::uint64_t timed_microseconds = 0;
+    std::uint64_t full_microseconds = 0;  ///< in which the path held data back, by samples
     std::array<char, 16> interface{};
 };
 
@@ -27,7 +28,7 @@ struct rank_report {
         std::uint64_t reached = 0;  ///< the number of its latest collective
     };
 
-    /// With all the ranks of one host. The timed part of `sending` is of the recent past.
+    /// With all the ranks of one host. The times in `sending`, and their bytes, are of the recent past.
     struct host_traffic {
         std::int64_t host = 0;  ///< the lowest rank on it
         std::uint64_t received = 0;

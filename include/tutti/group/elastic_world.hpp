@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -40,7 +41,7 @@ public:
         if (can_listen && world.position.rank == 0) made->listen();
     }
 
-    /// As `tutti::join`. It waits again after an attempt that some other rank's loss has ended.
+    /// As `tutti::join`.
     static group_ptr join(const launch_info& place, const options& settings) {
         for (newcomer self(place, settings);;) {
             const invitation to = self.await_invitation();
@@ -55,10 +56,7 @@ public:
                 made->begin(*world, settings.timeout);
                 return world;
             } catch (const error& failure) {
-                using enum error_kind;
-                if (contains(failure.ranks(), to.rank) ||
-                    !contains(std::array{died, left, silent, timeout, aborted}, failure.kind()))
-                    throw;
+                if (!may_succeed_later(failure, to)) throw;
             }
         }
     }
@@ -66,10 +64,8 @@ public:
     /// The lowest rank that can listen does, and its count of newcomers travels with its number.
     group_ptr grow(host_group& old) override {
         constexpr int count_bits = 32;
-        old.state().throw_if_failed();
-        if (listener_) invited_ = listener_->take_newcomers();
         const auto bid = static_cast<std::uint64_t>(can_listen_ ? old.position.rank : old.position.size);
-        const std::uint64_t lowest = least(old, (bid << count_bits) + invited_.size());
+        const std::uint64_t lowest = least(old, (bid << count_bits) + (listener_ ? listener_->waiting() : 0));
         if (!listener_ && can_listen_ && lowest >> count_bits == bid) listen();
         const auto newcomers = static_cast<int>(static_cast<std::uint32_t>(lowest));
         if (newcomers == 0) return nullptr;
@@ -102,6 +98,15 @@ public:
     }
 
 private:
+    /// Each attempt holds the members up, so a newcomer makes another only if the cause has gone with some other rank.
+    static bool may_succeed_later(const error& failure, const invitation& own) {
+        using enum error_kind;
+        const std::vector<int>& blamed = failure.ranks();
+        if (contains(blamed, own.rank)) return false;
+        return contains(std::array{died, left, silent, timeout, aborted}, failure.kind()) ||
+               (!blamed.empty() && blamed.back() >= own.members);
+    }
+
     /// Whether a newcomer could listen there.
     static bool is_here(const init_method& place) {
         std::string unused;
@@ -149,6 +154,8 @@ private:
             return exchange_contacts(old, own, size);
         };
         try {
+            if (listener_) invited_ = listener_->take_newcomers(static_cast<std::size_t>(newcomers));
+            if (listener_ && std::ssize(invited_) < newcomers) fail<error_kind::died>("a newcomer went away");
             next_ = start(old.position.rank, size, exchange, [&] { require_all_alive(old); });
             return std::nullopt;
         } catch (const error& failure) {
@@ -165,7 +172,7 @@ private:
             ranks_where(old.position.size, [&](int rank) { return all[static_cast<std::size_t>(rank)].empty(); });
         if (!unable.empty()) throw error(concat(name_ranks(unable), " could not begin to connect"), unable);
         int rank = old.position.size;
-        for (join_connection& each : invited_) each.invite({rank++, size, all[0], member_key_});
+        for (join_connection& each : invited_) each.invite({rank++, size, old.position.size, all[0], member_key_});
         const bool stays_on_host = place_.init.kind == init_kind::this_host || place_.init.is_loopback();
         const contact root = contact::parse(all[0]).value_or(contact{});
         all.resize(static_cast<std::size_t>(size), contact{stays_on_host ? root.name : 0}.text());
@@ -215,7 +222,7 @@ private:
     std::string member_key_;
     bool can_listen_;
     std::optional<join_listener> listener_;
-    std::vector<join_connection> invited_;
+    std::list<join_connection> invited_;
     group_ptr next_;  // made, and not yet entered
 };
 

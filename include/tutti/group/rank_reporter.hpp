@@ -53,6 +53,7 @@ public:
             all.timed_bytes += own.timed_bytes - before.timed_bytes;
             all.timed_microseconds =
                 std::max(all.timed_microseconds, own.timed_microseconds - before.timed_microseconds);
+            all.full_microseconds = std::max(all.full_microseconds, own.full_microseconds - before.full_microseconds);
             all.interface = own.interface;
         }
         for (const auto& [host, each] : by_host) made.traffic.push_back({host, each.received, each.sending});

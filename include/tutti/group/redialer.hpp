@@ -173,6 +173,8 @@ private:
             if (each.quiet_checks >= (awaited ? 1 : 15) * checks_a_second) wire.send_empty_frame(each);
         }
         wire.counters.timed_microseconds += longest;
+        if (std::ranges::any_of(wire.connections, &tcp_connection::is_full))
+            wire.counters.full_microseconds += std::chrono::microseconds(check_period).count();
         if (quiet) wire.acknowledge(1);
         const std::uint64_t new_written = written - std::exchange(written_, written);
         const std::uint64_t new_read = read - std::exchange(read_, read);

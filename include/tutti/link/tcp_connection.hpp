@@ -33,8 +33,9 @@ public:
     origin from;
     rate_estimate speed;
     state is = state::open;
-    bool goes_unanswered = false;   ///< as `check` last found, like the next two
-    bool is_saturated = false;      ///< the path, and not the peer, holds data back
+    bool goes_unanswered = false;   ///< as `check` last found, like the next three
+    bool is_full = false;           ///< the path, and not the peer, holds data back
+    bool is_saturated = false;      ///< and more has been written
     int quiet_checks = 0;           ///< how many in a row have found that no byte has moved
     std::uint64_t timed_bytes = 0;  ///< these two as in `link_counters`, since the check before the last
     std::uint64_t timed_microseconds = 0;
@@ -76,7 +77,8 @@ public:
         goes_unanswered = kernel.goes_unanswered();
         const tcp_state before = std::exchange(kernel_at_check_, kernel);
         const std::uint64_t wait_for_peer = kernel.time_at_closed_window - before.time_at_closed_window;
-        is_saturated = has_written && kernel.bytes_not_sent > 0 && wait_for_peer == 0;
+        is_full = kernel.bytes_not_sent > 0 && wait_for_peer == 0;
+        is_saturated = is_full && has_written;
         // The time of small packets is that of a round trip, and says nothing of the path's speed.
         const std::uint64_t delivered = kernel.bytes_acknowledged - before.bytes_acknowledged;
         if (delivered / least_timed_packet <= kernel.packets_sent - before.packets_sent) return;
