@@ -35,7 +35,7 @@ status_json status_once(const std::function<bool(const status_json&)>& holds) {
     for (const tutti::detail::deadline limit(40s);; std::this_thread::sleep_for(200ms)) {
         const finished done = shell("tutti status --json");
         expect(done.status == 0 && !limit.passed(), done.output.c_str(), __FILE__, __LINE__);
-        if (status_json job = status_json::parse(done.output); job["ranks"].size() > 0 && holds(job)) return job;
+        if (status_json job = status_json::parse(done.output); !job["ranks"].empty() && holds(job)) return job;
     }
 }
 

@@ -70,7 +70,8 @@ public:
     }
 
     /// Whether a call stands still that is a collective, or that the program waits for.
-    std::atomic<bool> is_stalled = false;
+    [[nodiscard]] bool is_stalled() const { return is_stalled_.load(std::memory_order_relaxed); }
+    void set_stalled(bool stalled) { is_stalled_.store(stalled, std::memory_order_relaxed); }
 
     void finish(const signature& call) {
         finished_[sequence_of(call.kind, call.root)].store(call.number, std::memory_order_relaxed);
@@ -213,6 +214,7 @@ private:
     group_members members_;
     log_level log_;
     std::atomic<bool> failed_ = false;
+    std::atomic<bool> is_stalled_ = false;
     bool said_goodbye_ = false;
     std::shared_ptr<related_groups> related_;
     std::vector<std::uint64_t> issued_;

@@ -135,9 +135,9 @@ private:
     [[gnu::noinline]] void count_wait(instant now, bool goes_on) {
         const std::chrono::nanoseconds time = now - std::exchange(counted_until_, now);
         // A longer gap was a pause of this rank's, for which the others wait.
-        if (state_->is_stalled.load(std::memory_order_relaxed) && time < longest_gap)
+        if (state_->is_stalled() && time < longest_gap)
             state_->related()->activity.waited_nanoseconds += static_cast<std::uint64_t>(time.count());
-        state_->is_stalled.store(goes_on, std::memory_order_relaxed);
+        state_->set_stalled(goes_on);
     }
 
     /// The caller then tries once more. So a rank that is found to be gone here has had all its data looked at before

@@ -98,6 +98,9 @@ public:
             const std::uint64_t last =
                 session(rank)->with_connections([](connection_set& wire) { return wire.outgoing.last_number(); });
             control_->send(rank, {0, rank_, control_message::subject::leaving, concat(bytes_of(last))});
+            if (std::optional<kept_session>& mail = at(rank)->control)
+                at(rank)->last_owed =
+                    mail->session.with_connections([](connection_set& wire) { return wire.outgoing.last_number(); });
         }
         wake();
     }
@@ -107,8 +110,12 @@ public:
         peer* const with = at(rank);
         if (with == nullptr || control_ == nullptr || dispatcher_->has_ended(rank) || with->data->session.is_evicted())
             return false;
+        const auto is_owed = [&](connection_set& wire) {
+            return wire.outgoing.last_number() - wire.outgoing.unacknowledged() < with->last_owed;
+        };
         return with->data->session.should_linger(lingered) ||
-               (with->control && with->control->session.should_linger(lingered));
+               (with->control && with->control->session.with_connections(is_owed) &&
+                with->control->session.should_linger(lingered));
     }
 
     void send(int rank, const control_message& message) override {
@@ -150,6 +157,8 @@ private:
         tcp_stream* mail = nullptr;
         std::optional<ending> end;
         std::pair<std::size_t, std::size_t> sockets;  ///< its part of those that were last polled
+        std::uint64_t last_owed =
+            0;  ///< the control message that says that this rank leaves; the peer may close after it
         int damaged_frames = 0;
     };
 

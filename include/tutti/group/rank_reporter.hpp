@@ -85,7 +85,7 @@ private:
             const std::uint64_t reached = each->members().box().recorder.reached();
             made.groups.push_back({each->members().id(), reached});
             const bool in_collective = reached > each->finished(call_kind::barrier);
-            if (!each->failed() && (in_collective || each->is_stalled)) {
+            if (!each->failed() && (in_collective || each->is_stalled())) {
                 shown = each;
                 made.is_waiting = true;
                 made.waits_in = in_collective ? made.groups.back() : rank_report::group_progress{};
