@@ -18,6 +18,14 @@ dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
 dist.barrier()
 print("ran")
 """
+LOOKS_AT_ITSELF = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("tutti")
+dist.all_reduce(torch.ones(77))
+if dist.get_rank() == 0:
+    os.system("tutti status")
+dist.barrier()
+"""
 
 
 @pytest.fixture
@@ -77,5 +85,8 @@ def test_the_command_runs_a_job_or_says_where_to_get_it():
     if (PACKAGE / "lib/tutti").exists():
         assert "rank 1 of 2" in done.stdout
         assert run("tutti run -n 2 tutti doctor").returncode == 0
+        shown = run(f"tutti run -n 2 python -c {shlex.quote(LOOKS_AT_ITSELF)}").stdout
+        assert "# 2 ranks on 1 host" in shown
+        assert "all_reduce(sum) of 77 x float32" in shown
     else:
         assert "Install the wheel" in done.stdout
