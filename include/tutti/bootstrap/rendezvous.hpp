@@ -135,6 +135,7 @@ private:
 
     void prepare() {
         if (kind() == init_kind::file) require_usable_contact_path(self_->init.place);
+        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a pointer in an aggregate
         key_source source = find_key_source(*self_, *settings_, std::move(exchange_));
         store_ = std::move(source.contacts);
         dialling_.key = own_->key = source.home_key;
