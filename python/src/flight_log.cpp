@@ -39,7 +39,7 @@ void describe(const std::vector<at::Tensor>& tensors, Dimensions& dimensions, st
 }
 
 c10::IValue dictionary(std::initializer_list<std::pair<const char*, c10::IValue>> items) {
-    c10::Dict<c10::IValue, c10::IValue> made = c10d::new_dict();
+    const c10::Dict<c10::IValue, c10::IValue> made = c10d::new_dict();
     for (const auto& [key, value] : items) made.insert(key, value);
     return made;
 }
@@ -47,7 +47,7 @@ c10::IValue dictionary(std::initializer_list<std::pair<const char*, c10::IValue>
 c10::IValue dump_of(const recorder::Entry& call) {
     const std::int64_t* next_size = call.sizes_.begin();
     const auto shapes = [&](const auto& dimensions) {
-        c10::List<c10::IValue> all = c10d::new_list();
+        const c10::List<c10::IValue> all = c10d::new_list();
         for (const std::int64_t count : dimensions) {
             all.push_back(std::vector(next_size, next_size + count));
             next_size += count;
