@@ -8,6 +8,7 @@
 #include <bit>
 #include <vector>
 
+#include "tutti/training/group_set.hpp"
 #include "tutti/training/sample_count.hpp"
 #include "tutti/training/settings.hpp"
 
