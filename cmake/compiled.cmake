@@ -1,7 +1,7 @@
 # tutti::compiled: the same library as tutti::tutti, with its runtime compiled once and not by each file that starts a
 # communicator. It is built with the project that links it, and only then.
 function(tutti_add_compiled_target headers)
-  if(TARGET tutti::compiled)
+  if(TARGET tutti::compiled OR NOT CMAKE_CXX_COMPILER_LOADED)
     return()
   endif()
   if(NOT tutti_compiled_type)

@@ -12,7 +12,8 @@ set(tests_of_parts
 set(tests_on_ranks
   support/cluster.cpp support/ranks.cpp support/shell.cpp
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
-  engine/groups_test.cpp engine/misuse_test.cpp engine/tags_test.cpp engine/topology_test.cpp
+  engine/c_interface_test.cpp engine/groups_test.cpp engine/misuse_test.cpp engine/tags_test.cpp
+  engine/topology_test.cpp engine/values_test.cpp
   control/failure_test.cpp control/kinds_test.cpp control/mismatch_test.cpp control/shrink_test.cpp control/silence_test.cpp
   control/grow_test.cpp control/random_growth_test.cpp
   bootstrap/interfaces_test.cpp bootstrap/key_test.cpp bootstrap/paths_test.cpp bootstrap/peer_failure_test.cpp
@@ -34,7 +35,8 @@ foreach(group tests_of_parts tests_on_ranks tests_of_programs)
 endforeach()
 tutti_own_target(tutti-test-cases)
 target_include_directories(tutti-test-cases PUBLIC .)
-target_link_libraries(tutti-test-cases PUBLIC Catch2::Catch2 nlohmann_json::nlohmann_json)
+target_link_libraries(tutti-test-cases PUBLIC Catch2::Catch2 nlohmann_json::nlohmann_json $<TARGET_OBJECTS:tutti-c>)
+add_dependencies(tutti-test-cases tutti-c)
 target_compile_definitions(tutti-test-cases PUBLIC TUTTI_CATCH_VERSION=${Catch2_VERSION_MAJOR}
                                                TUTTI_PROGRAMS="${PROJECT_BINARY_DIR}/bin")
 # Compiling takes longer than running. -O1 shortens the two most, and under a sanitizer -O0.
@@ -83,6 +85,7 @@ add_test(NAME "a program that uses every public name compiles"
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${mpi_headers}
                  ${CMAKE_CURRENT_SOURCE_DIR}/compile/public_names.cpp)
 set_tests_properties("a program that uses every public name compiles" PROPERTIES ${tutti_test_properties})
+tutti_script_test("the headers compile after the macros of Qt and curses" compile/macros.sh ${mpi_headers})
 tutti_script_test("no compiler flag changes a result" reduce/flags.sh)
 find_program(TUTTI_CLANG NAMES clang++-19 clang++)
 if(TUTTI_CLANG)

@@ -1,6 +1,8 @@
 // Two communicators over different transports as one.
 #pragma once
 
+#include "tutti/core/hide_macros.inc"
+
 #include <utility>
 
 #include "tutti/api/communicator.hpp"
@@ -18,3 +20,5 @@ template <class Inner, class Outer>
 }
 
 }  // namespace tutti
+
+#include "tutti/core/restore_macros.inc"

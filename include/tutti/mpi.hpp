@@ -1,6 +1,8 @@
 // tutti over MPI. A program that includes this links an MPI library; in CMake, the target tutti::mpi does that.
 #pragma once
 
+#include "tutti/core/hide_macros.inc"
+
 #include <utility>
 
 #include "tutti/compose.hpp"
@@ -51,3 +53,5 @@ using collective = detail::library_collective;
 }
 
 }  // namespace tutti::mpi
+
+#include "tutti/core/restore_macros.inc"

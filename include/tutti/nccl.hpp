@@ -1,6 +1,8 @@
 // tutti on GPU memory. Link the CMake target tutti::nccl, or compile with nvcc and link nothing.
 #pragma once
 
+#include "tutti/core/hide_macros.inc"
+
 #include <array>
 #include <cstddef>
 #include <initializer_list>
@@ -91,3 +93,5 @@ void together(Gpus& gpus, Body body) {
 
 }  // namespace nccl
 }  // namespace tutti
+
+#include "tutti/core/restore_macros.inc"

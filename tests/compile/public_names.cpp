@@ -11,6 +11,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <tutti/compose.hpp>
 #include <tutti/cuda.hpp>
 #include <tutti/nccl.hpp>
@@ -345,6 +346,82 @@ void over_mpi(floats& data) {
     keep_to_themselves(world, algorithm);
 }
 #endif
+
+void values_and_scans(tutti::communicator& world, tutti::nccl::communicator& gpu, floats& in, floats& out,
+                      tutti::device_span<float> on_gpu) {
+    float value = 0;
+    world.broadcast(value, 0);
+    world.all_gather(1.0F, out);
+    world.reduce(value, tutti::sum, 0);
+    world.reduce(in, out, tutti::sum, 0);
+    world.async_reduce(in, {}, tutti::sum, 0).wait();
+    gpu.reduce(on_gpu, on_gpu, tutti::sum, 0, nullptr);
+    world.scan(value, tutti::sum);
+    world.scan<tutti::ring>(in, out, tutti::sum);
+    world.exclusive_scan(in, tutti::sum);
+    world.exclusive_scan<tutti::tree>(1.0F, value, tutti::sum);
+    is<tutti::request>(world.async_scan(in, tutti::sum));
+    is<tutti::request>(world.async_scan(in, out, tutti::sum));
+    is<tutti::request>(world.async_exclusive_scan(in, tutti::sum));
+    is<tutti::request>(world.async_exclusive_scan(in, out, tutti::sum));
+    const tutti::with_rank<float> least = world.all_reduce(tutti::with_rank{value, 0}, tutti::min);
+    is<float>(least.value);
+    is<int>(least.rank);
+}
+
+void chosen_at_run_time(tutti::communicator& world, const void* in, void* out) {
+    using enum tutti::datatype;
+    for (const tutti::datatype type : {opaque,
+                                       boolean,
+                                       int8,
+                                       int16,
+                                       int32,
+                                       int64,
+                                       int128,
+                                       uint8,
+                                       uint16,
+                                       uint32,
+                                       uint64,
+                                       uint128,
+                                       float16,
+                                       bfloat16,
+                                       float32,
+                                       float64,
+                                       complex64,
+                                       complex128,
+                                       int32_with_rank,
+                                       int64_with_rank,
+                                       uint32_with_rank,
+                                       uint64_with_rank,
+                                       float32_with_rank,
+                                       float64_with_rank}) {
+        const tutti::any_span<const void> source(in, 1, type);
+        const tutti::any_operator op = tutti::sum;
+        world.all_reduce(source, tutti::any_span(out, 1, source.type()), op);
+        world.gather(tutti::any_span(in, 1, source.element_bytes()), {}, 0);
+    }
+    const auto fold = [](std::span<std::byte> /*into*/, std::span<const std::byte> /*from*/) {};
+    world.all_reduce(tutti::any_span(out, 1, 16), tutti::array_operator{fold});
+    world.all_reduce(tutti::any_span(out, 1, 16),
+                     tutti::array_operator<decltype(fold)>{.function = fold, .any_order = true});
+}
+
+struct named_algorithm : tutti::ring {
+    static constexpr std::string_view name = "named";
+};
+
+struct fuller_transport : own_transport {
+    static void set_waker(const tutti::waker& wake) { wake(); }
+    [[nodiscard]] static int host(int rank) { return rank; }
+    static fuller_transport split(std::span<const int> /*ranks*/, std::uint64_t /*id*/) { return {}; }
+};
+
+void own_parts(tutti::communicator& world) {
+    const tutti::algorithm_time first = tutti::time_algorithms<named_algorithm, own_algorithm>(world, 8, "scan")[0];
+    is<std::string>(first.algorithm);
+    is<tutti::duration>(first.time);
+    is<int>(tutti::basic_communicator(fuller_transport{}).split(tutti::by_host).rank());
+}
 
 }  // namespace public_names
 // NOLINTEND(misc-use-internal-linkage, misc-const-correctness)

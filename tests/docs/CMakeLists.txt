@@ -20,6 +20,7 @@ endif()
 set(programs ${PROJECT_BINARY_DIR}/bin)
 
 tutti_manual_test("the code compiles" tutti::tutti code.sh cpp ${CMAKE_CXX_COMPILER} ${flags})
+tutti_manual_test("the code in C compiles" tutti::c code.sh c ${CMAKE_CXX_COMPILER} -x c -std=c99 -fsyntax-only -Wall -Wpedantic -Werror)
 tutti_manual_test("the code for MPI compiles" tutti::mpi code.sh "cpp mpi" ${CMAKE_CXX_COMPILER} ${flags} ${mpi_flags})
 tutti_manual_test("the code for GPUs compiles" tutti::nccl code.sh "cpp cuda" ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_flags})
 tutti_manual_test("the training loops equal one process" tutti-command loops.sh ${programs}

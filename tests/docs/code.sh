@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # code.sh KIND COMPILER FLAGS...: compiles all blocks of one kind as one file, with errors at their pages' lines.
-# They see the names of context.hpp.
+# Those in C++ see the names of context.hpp.
 # shellcheck source=tests/docs/pages.sh
 source "$(dirname "$0")/pages.sh"
 
@@ -8,5 +8,6 @@ as_code "$1" >"$work/manual.cpp"
 
 root=$PWD
 cd "$work"
-"${@:2}" -I"$root/include" -include "$here/context.hpp" manual.cpp
+if [[ $1 == cpp* ]]; then set -- "$@" -include "$here/context.hpp"; fi
+"${@:2}" -I"$root/include" manual.cpp
 finish blocks

@@ -16,6 +16,7 @@ extern std::vector<int> counts, in_counts, out_counts;
 extern int rank, size, root;
 
 void compute_something_else();
+void add_histograms(const std::byte* from, std::byte* into, std::size_t bytes);
 std::vector<std::string> my_all_gather(const std::string&);
 
 #include <tutti/training.hpp>

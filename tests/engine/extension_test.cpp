@@ -1,6 +1,7 @@
 // A user's own algorithm and transport, and communicators composed of two.
 #include <tutti/compose.hpp>
 #include <tutti/control/group_state.hpp>
+#include <tutti/link/link_table.hpp>
 #include <tutti/plan/shape.hpp>
 
 #include "engine/handshake_transport.hpp"
@@ -21,10 +22,15 @@ struct resending_algorithm {
 };
 
 struct forgetful {
+    static constexpr std::string_view name = "half a ring";
+
     static void all_reduce(tutti::schedule& steps, tutti::group ranks, tutti::extent data) {
         tutti::ring::reduce_scatter(steps, ranks, data);
     }
 };
+
+template <class Algorithm>
+struct borrowed_from : Algorithm {};
 
 /// Even and odd ranks, each in reverse order.
 auto by_parity(communicator& world) {
@@ -55,9 +61,83 @@ TEST_CASE("the user's own algorithm runs even where its messages overflow the st
 TEST_CASE("the user's own algorithm is refused if it is wrong") {
     on_ranks(threads(3), [](communicator& world) {
         expect_error([&] { static_cast<void>(world.all_reduce<forgetful>(1, tutti::sum)); },
-                     "ends without the input of rank", {});
+                     "the algorithm half a ring for all_reduce on 3 ranks is wrong: in the data from 33% to 67%, which "
+                     "it never receives, rank 0 ends without the input of rank 1",
+                     {});
         EXPECT(world.all_reduce<resending_algorithm>(1, tutti::sum) == 3);
     });
+}
+
+TEST_CASE("ranks that run different algorithms of the user's are told so") {
+    on_ranks(threads(3), [](communicator& world) {
+        EXPECT(world.plan<resending_algorithm>(8).algorithm == "resending_algorithm");
+        EXPECT(world.plan<borrowed_from<tutti::ring>>(8).algorithm == "borrowed_from<tutti::ring>");
+        EXPECT(world.plan<tutti::hierarchical<forgetful, tutti::tree>>(8).algorithm ==
+               "hierarchical<half a ring,tree>");
+        words data(100);
+        const auto call = [&] {
+            world.rank() == 2 ? world.all_reduce<borrowed_from<tutti::one_step>>(data, tutti::sum)
+                              : world.all_reduce<resending_algorithm>(data, tutti::sum);
+        };
+        expect_error(call, "by an algorithm of the program's", {2});
+    });
+}
+
+TEST_CASE("the user's own algorithm is timed beside the built-in ones, and proved first") {
+    on_ranks(threads(2), [](communicator& world) {
+        const auto times = tutti::time_algorithms<resending_algorithm>(world, 4000);
+        EXPECT(times.size() == 8 && std::ranges::is_sorted(times, {}, &tutti::algorithm_time::time));
+        for (const char* name : {"resending_algorithm", "auto", "ring"})
+            EXPECT(std::ranges::count(times, name, &tutti::algorithm_time::algorithm) == 1);
+        EXPECT(times[0].time.count() > 0 &&
+               world.all_reduce(times[0].time.count(), tutti::max) == times[0].time.count());
+        EXPECT(tutti::time_algorithms<resending_algorithm>(world, 4001, "all_gather").size() == 7);
+        expect_error([&] { static_cast<void>(tutti::time_algorithms<forgetful>(world, 8)); }, "half a ring", {});
+        expect_error([&] { static_cast<void>(tutti::time_algorithms<>(world, 8, "sum")); }, "must be one of", {});
+    });
+}
+
+TEST_CASE("a user's transport says who shares a host, and is split") {
+    handshake_transport::shared_state shared_state;
+    on_ranks(threads(5), [&](communicator& native) {
+        const int rank = native.rank();
+        tutti::basic_communicator world(full_transport(shared_state, rank, {70, -3, 70, -3, 70}));
+        EXPECT(world.local_size() == 3 - (rank % 2) && world.local_rank() == rank / 2);
+        EXPECT(world.plan(1 << 24).algorithm.starts_with("hierarchical"));
+        auto host = world.split(tutti::by_host);
+        auto reversed = world.split(0, -rank);
+        // Calls of three groups are under way at once, and none takes another's messages.
+        auto on_host = host.async_all_reduce(rank, tutti::sum);
+        auto everywhere = world.async_all_reduce(rank, tutti::sum);
+        int before = 0;
+        reversed.exclusive_scan(rank, before, tutti::sum);
+        EXPECT(before == 10 - (rank * (rank + 1) / 2) && reversed.split(tutti::by_host).size() == host.size());
+        EXPECT(on_host.wait() == (rank % 2 == 0 ? 6 : 4) && everywhere.wait() == 10);
+
+        auto both = tutti::compose(std::move(host), std::move(world)).split(rank == 0 ? 1 : 0, 0);
+        words data = words_of(std::max(rank - 1, 0), 100'000);
+        both.all_reduce(data, tutti::sum);
+        EXPECT(data == sum_over(both.size(), data.size()));
+    });
+}
+
+TEST_CASE("a rank sleeps until a user's transport wakes it") {
+    handshake_transport::shared_state shared_state;
+    on_ranks(threads(2), [&](communicator& native) {
+        using namespace tutti::detail;
+        doorbell bell;
+        link_table links(native.rank(), 2);
+        links.add(std::make_unique<transport_link<full_transport>>(full_transport(shared_state, native.rank(), {0, 0})),
+                  {true, true});
+        EXPECT(links.progress(bell) == 1s);
+        const std::uint32_t ticket = bell.take_ticket();
+        native.barrier();
+        const std::array peer{1};
+        if (native.rank() == 0) EXPECT(!links.of(1).try_send({tutti::lane::pair, peer, {}, {}}));
+        native.barrier();
+        EXPECT((bell.take_ticket() != ticket) == (native.rank() == 1));
+    });
+    shared_state.wakers[1]();  // whose link has gone
 }
 
 TEST_CASE("the user's own algorithm, operator and transport work together") {

@@ -95,8 +95,8 @@ private:
         return true;
     }
 
-    [[nodiscard]] bool holds_sum(part data, std::size_t first = 0) const {
-        const words sums = sum_over(world_->size(), first + data.size(), salt_);
+    [[nodiscard]] bool holds_sum(part data, std::size_t first = 0, int ranks = 0) const {
+        const words sums = sum_over(ranks > 0 ? ranks : world_->size(), first + data.size(), salt_);
         return std::ranges::equal(data, std::span(sums).subspan(first));
     }
 
@@ -104,15 +104,12 @@ private:
         if (kind == call_kind::all_to_all) return all_to_all();
         if (kind == call_kind::all_gather || kind == call_kind::gather) return collect(kind);
         if (has_blocks(kind)) return spread(kind);
+        if (kind == call_kind::reduce || is_scan(kind)) return reduce_for_some(kind);
         if (kind == call_kind::barrier) return CALL(barrier);
         const part in = fill(take(draw_count(most_elements)));
-        const bool at_root = world_->rank() == root_;
         if (kind == call_kind::broadcast) {
             CALL(broadcast, in, root_);
             EXPECT(holds(in, static_cast<std::size_t>(root_)));
-        } else if (kind == call_kind::reduce) {
-            CALL(reduce, in, tutti::sum, root_);
-            EXPECT(at_root ? holds_sum(in) : holds(in, rank_));
         } else {
             const part out = in_place_ ? in : take(in.size());
             const int from = tutti::detail::wrap(world_->rank() - root_, world_->size());
@@ -121,6 +118,20 @@ private:
             EXPECT(kind == call_kind::send ? holds(out, static_cast<std::size_t>(from)) : holds_sum(out));
             EXPECT(in_place_ || holds(in, rank_));
         }
+    }
+
+    void reduce_for_some(call_kind kind) {
+        const part in = fill(take(draw_count(most_elements)));
+        const part out = in_place_ ? in : fill(take(in.size()));
+        int summed = world_->rank() + (kind == call_kind::scan ? 1 : 0);
+        if (kind == call_kind::reduce) {
+            in_place_ ? CALL(reduce, in, tutti::sum, root_) : CALL(reduce, in, out, tutti::sum, root_);
+            summed = world_->rank() == root_ ? world_->size() : 0;
+        }
+        if (kind == call_kind::scan) CALL(scan, in, out, tutti::sum);
+        if (kind == call_kind::exclusive_scan) CALL(exclusive_scan, in, out, tutti::sum);
+        EXPECT(summed > 0 ? holds_sum(out, 0, summed) : holds(out, rank_));
+        EXPECT(in_place_ || holds(in, rank_));
     }
 
     void collect(call_kind kind) {

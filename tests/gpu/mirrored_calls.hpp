@@ -31,6 +31,12 @@ public:
     void barrier() { gpu_->barrier(); }
     tutti::request async_barrier() { return gpu_->async_barrier(); }
 
+    // Scans take only host memory.
+    void scan(auto... given) { gpu_->scan(given...); }
+    void exclusive_scan(auto... given) { gpu_->exclusive_scan(given...); }
+    tutti::request async_scan(auto... given) { return gpu_->async_scan(given...); }
+    tutti::request async_exclusive_scan(auto... given) { return gpu_->async_exclusive_scan(given...); }
+
     template <class T>
     auto allocate(std::size_t count) {
         return gpu_->template allocate<T>(count);

@@ -31,6 +31,18 @@ if [[ -e $build/bin/tutti ]]; then "$work/prefix/bin/tutti" run -n 2 "$work/from
 read -ra flags < <(PKG_CONFIG_PATH=$work/prefix/share/pkgconfig pkg-config --cflags --libs tutti)
 "$CXX" -std=c++20 -fsyntax-only "$project/second.cpp" "${flags[@]}"
 
+"$CMAKE" -S "$project/c" -B "$work/c" "${generator[@]}" -DCMAKE_PREFIX_PATH="$work/prefix"
+"$CMAKE" --build "$work/c"
+libraries=$work/prefix/$(cached CMAKE_INSTALL_LIBDIR)
+read -ra flags < <(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs tutti-c)
+cc -std=c99 -Wall -Wextra -Wpedantic -Werror "$SOURCE/examples/hello.c" -o "$work/hello" "${flags[@]}"
+for program in "$work/c/hello" "$work/hello"; do
+  "$program" | grep -x 'rank 0 of 1 starts at row 0 of 10, and rank 0 did best'
+  if [[ ! -e $build/bin/tutti ]]; then continue; fi
+  "$work/prefix/bin/tutti" run -n 3 "$program" | grep 'rank 2 of 3 starts at row 21 of 33, and rank 2 did best'
+done
+if nm -D --defined-only "$libraries/libtutti.so" | grep -v ' tutti_'; then echo "the C library exports those" && exit 1; fi
+
 git init -q -b main "$work/repository"
 cp -r "$SOURCE"/{CMakeLists.txt,LICENSE,cmake,include} "$work/repository"
 git -C "$work/repository" add .

@@ -131,7 +131,7 @@ TEST_CASE("the checker rejects a deadlock") {
                           steps.reduce_from(ranks.previous(), data);
                           steps.send(ranks.next(), data);
                       }),
-                      says("deadlock: in round 0 rank 0 waits for ever to receive from rank 3"));
+                      says("deadlock: in round 0 rank 0 waits for ever to receive the data from rank 3"));
 }
 
 TEST_CASE("the checker rejects a schedule that works only where sends are buffered") {
@@ -144,11 +144,12 @@ TEST_CASE("the checker rejects a schedule that works only where sends are buffer
 }
 
 TEST_CASE("the checker rejects messages that do not match and steps out of bounds") {
-    CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group ranks, extent data) {
-                          steps.send(ranks.next(), data.part(0, 2));
-                          steps.receive(ranks.previous(), data.part(1, 2));
-                      }),
-                      says("another extent"));
+    CHECK_THROWS_WITH(
+        prove_all_reduce([](schedule& steps, group ranks, extent data) {
+            steps.send(ranks.next(), data.part(0, 2));
+            steps.receive(ranks.previous(), data.part(1, 2));
+        }),
+        says("sends the data from 0% to 50%, which rank 0 takes for the data from 50% to 100% in round 0"));
     CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group ranks, extent) {
                           if (ranks.self() == 2)
                               for (int round = 0; round < 3; ++round) steps.next();
@@ -157,6 +158,28 @@ TEST_CASE("the checker rejects messages that do not match and steps out of bound
     CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group, extent data) { steps.send(4, data); }),
                       says("names rank 4"));
     const algorithm_entry idle = entry_with([](schedule&, group, extent) {});
-    CHECK_THROWS_WITH(prove(alone(idle, call_kind::all_gather, 2), 0), says("never reached it"));
-    CHECK_THROWS_WITH(prove(alone(idle, call_kind::all_to_all, 2), 0), says("wrong data"));
+    CHECK_THROWS_WITH(prove(alone(idle, call_kind::all_gather, 2), 0),
+                      says("in round 0 rank 0 needs block 1, which never reached it"));
+    CHECK_THROWS_WITH(
+        prove(alone(idle, call_kind::all_to_all, 2), 0),
+        says("in block 1, which it never receives, rank 0 ends with block 1 of rank 0, and not block 0 of rank 1"));
+}
+
+TEST_CASE("the checker names the block and the round of an exchange that overwrites what it has yet to send") {
+    const algorithm_entry shifted = entry_with([](schedule& steps, group ranks, extent data) {
+        for (int hop = 1; hop < 3; ++hop, steps.next()) {
+            steps.send(ranks[ranks.self() + hop], data.part(ranks.self() + hop, 3));
+            steps.receive(ranks[ranks.self() - hop], data.part(ranks.self() - hop, 3));
+        }
+    });
+    CHECK_THROWS_WITH(prove(alone(shifted, call_kind::all_to_all, 3), 0),
+                      says("in block 1, which it last receives in round 1, rank 0 ends with block 1 of rank 0, and not "
+                           "block 0 of rank 1"));
+}
+
+TEST_CASE("the checker rejects a scan over the wrong ranks") {
+    CHECK_THROWS_WITH(prove(alone(entry_with(ring::scan), call_kind::exclusive_scan, 3), 0),
+                      says("rank 1 counts the input of rank 1, which is not in its prefix"));
+    CHECK_THROWS_WITH(prove(alone(entry_with(tree::exclusive_scan), call_kind::scan, 3), 0),
+                      says("rank 1 ends without the input of rank 1"));
 }

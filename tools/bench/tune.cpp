@@ -198,7 +198,8 @@ std::vector<detail::tuning_row> tune_sizes(communicator& world, bench_backend& b
                                            call_kind kind, const bench_type& type, nlohmann::ordered_json& results) {
     // What was found for float in host memory serves the types that have no rows. NCCL is left on no such guess.
     const bool is_typed = reduces(kind) && (options.on_gpus || type.reducing.type != detail::element::float32);
-    const std::string named = backend.plans().choices().signature() + (is_typed ? type_suffix(type.reducing.type) : "");
+    const std::string named =
+        backend.plans().choices().signature() + (is_typed ? detail::type_suffix(type.reducing.type) : "");
     std::vector<detail::tuning_row> rows;
     for (const std::size_t size : sizes_to_time(options)) {
         const std::size_t count = detail::call_on(name_of(kind), size, type.size, world.size()).block_bytes / type.size;

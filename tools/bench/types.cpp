@@ -43,7 +43,7 @@ bench_type entry(std::string_view name, double precision = 0) {
             detail::typed_call<call_kind::all_reduce, automatic, T, std::remove_const_t<decltype(sum)>>(),
             [](detail::call& to, const detail::any_group& group) {
                 static auto add = sum;
-                detail::add_kernel<T>(to, add, group.processor);
+                detail::add_kernel<T>(to, add, group);
             }};
 }
 

@@ -98,7 +98,8 @@ private:
 
 template <class Wire>
 void check_wire(checklist& list, const detail::device& gpu) {
-    const std::string name = detail::concat("gradient pack, unpack, clip: ", name_of(detail::element_of<Wire>()));
+    const std::string name =
+        detail::concat("gradient pack, unpack, clip: ", detail::name_of(detail::element_of<Wire>()));
     list.run(name, "", remedy_for_kernels, [&] {
         gradient_check<Wire>(gpu, list.timeout()).run();
         return std::string();

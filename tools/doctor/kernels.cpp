@@ -114,7 +114,7 @@ std::string check_family(const kernel_family& family, const detail::device& gpu,
     for (const element type : family.types) {
         for (const operation op : family.operators) {
             if (!kernel_is_right(memory, type, op, timeout))
-                wrong.push_back(detail::concat(name_of(op), " of ", name_of(type)));
+                wrong.push_back(detail::concat(name_of(op), " of ", detail::name_of(type)));
         }
     }
     if (wrong.empty()) return {};

@@ -28,7 +28,7 @@ struct form {
 };
 
 template <class A>
-consteval form form_of(call_kind kind) {
+consteval form plain_form_of(call_kind kind) {
     using enum call_kind;
     // A barrier is an all-reduce of nothing: each rank's result still depends on every other rank.
     if constexpr (requires { form{A::all_reduce}; }) {
@@ -43,6 +43,18 @@ consteval form form_of(call_kind kind) {
     if constexpr (requires { form{A::all_to_all}; }) {
         if (kind == all_to_all) return {A::all_to_all, nullptr, true};
     }
+    if constexpr (requires { form{A::scan}; }) {
+        if (kind == scan) return {A::scan, nullptr, true};
+    }
+    if constexpr (requires { form{A::exclusive_scan}; }) {
+        if (kind == exclusive_scan) return {A::exclusive_scan, nullptr, true};
+    }
+    return {};
+}
+
+template <class A>
+consteval form rooted_form_of(call_kind kind) {
+    using enum call_kind;
     if constexpr (requires { form{nullptr, A::reduce}; }) {
         if (kind == reduce) return {nullptr, A::reduce, true};
     }
@@ -82,16 +94,31 @@ constexpr std::uint32_t bit_of(Kinds... kinds) {
 template <class Algorithm>
 consteval algorithm_entry make_entry(std::string_view name, std::uint8_t id, std::uint32_t sends_parts = 0) {
     algorithm_entry entry{name, id, {}, sends_parts, std::derived_from<Algorithm, one_step> || id == own_algorithm_id};
-    for (std::size_t kind = 0; kind < collective_kinds; ++kind)
-        entry.forms[kind] = form_of<Algorithm>(static_cast<call_kind>(kind));
+    for (std::size_t index = 0; index < collective_kinds; ++index) {
+        const auto kind = static_cast<call_kind>(index);
+        entry.forms[index] = has_root(kind) ? rooted_form_of<Algorithm>(kind) : plain_form_of<Algorithm>(kind);
+    }
     return entry;
 }
 
 inline constexpr std::uint32_t block_by_block =
     bit_of(call_kind::reduce_scatter, call_kind::all_gather, call_kind::gather);
 
+/// Its member `name`, or else that of its type, without the namespace.
 template <class Algorithm>
-inline constexpr algorithm_entry entry_of = make_entry<Algorithm>("own algorithm", own_algorithm_id);
+consteval auto name_of_algorithm() {
+    if constexpr (requires { std::string_view(Algorithm::name); }) {
+        return std::string_view(Algorithm::name);
+    } else {
+        std::string_view name = __PRETTY_FUNCTION__;  // ends with "= TYPE]"
+        name = name.substr(0, name.size() - 1).substr(name.find("= ") + 2);
+        const std::size_t scope = name.rfind("::", name.ends_with('>') ? name.find('<') : name.size());
+        return scope == std::string_view::npos ? name : name.substr(scope + 2);
+    }
+}
+
+template <class Algorithm>
+inline constexpr algorithm_entry entry_of = make_entry<Algorithm>(name_of_algorithm<Algorithm>(), own_algorithm_id);
 
 template <>
 inline constexpr algorithm_entry entry_of<one_step> = make_entry<one_step>("one_step", 1, block_by_block);
@@ -132,10 +159,6 @@ inline const algorithm_entry* find_algorithm(std::string_view name) {
         if (entry->name == name) return entry;
     }
     return nullptr;
-}
-
-inline std::string_view algorithm_name(std::size_t id) {
-    return id - 1 < builtin_algorithms.size() ? builtin_algorithms[id - 1]->name : "own algorithm";
 }
 
 }  // namespace tutti::detail

@@ -2,6 +2,7 @@
 // with one rounding.
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 #include "tutti/algorithm/group.hpp"
@@ -96,6 +97,17 @@ struct one_step : detail::direct_moves {
         for (int hop = 1; hop < ranks.size(); ++hop) {
             steps.receive(ranks[ranks.self() - hop], data.part(ranks.self() - hop, ranks.size()));
         }
+        steps.next();
+    }
+
+    static void scan(schedule& steps, group ranks, extent data) { prefix(steps, ranks, data, 1); }
+    static void exclusive_scan(schedule& steps, group ranks, extent data) { prefix(steps, ranks, data, 0); }
+
+private:
+    static void prefix(schedule& steps, group ranks, extent data, std::size_t own_values) {
+        const auto self = static_cast<std::size_t>(ranks.self());
+        steps.send(ranks.members().subspan(self + 1), data);
+        steps.reduce(ranks.members().first(self + own_values), data);
         steps.next();
     }
 };

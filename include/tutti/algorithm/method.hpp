@@ -32,6 +32,7 @@ using no_adl::library_collective;
 
 struct method {
     static constexpr std::size_t most_levels = 3;
+    static constexpr unsigned own_flag = 1U << 15;
 
     std::array<const algorithm_entry*, most_levels> levels{};  ///< from the innermost
     std::size_t depth = 0;
@@ -47,11 +48,21 @@ struct method {
         return found;
     }
 
-    /// Goes into fingerprints: four bits for each level, and then the flags.
-    [[nodiscard]] constexpr std::uint16_t id() const {
+    /// Goes into fingerprints: four bits for each level, and then the flags. With an algorithm of the user's, it is a
+    /// checksum of the names under a flag of its own.
+    [[nodiscard]] std::uint16_t id() const {
+        if (has_own_algorithm()) return static_cast<std::uint16_t>(short_digest(name()) | own_flag);
         unsigned bits = (by_leaders ? 1U << 12 : 0) | (delegated && !by_nccl ? 1U << 13 : 0) | (by_nccl ? 1U << 14 : 0);
         for (std::size_t level = 0; level < depth; ++level) bits |= unsigned{levels[level]->id} << (4 * level);
         return static_cast<std::uint16_t>(bits);
+    }
+
+    /// In the form that `find_method` reads.
+    [[nodiscard]] std::string name() const {
+        if (delegated) return by_nccl ? "nccl" : "mpi";
+        std::string names;
+        for (std::size_t level = 0; level < depth; ++level) names += concat(level == 0 ? "" : ",", levels[level]->name);
+        return depth < 2 ? names : concat(by_leaders ? "leaders<" : "hierarchical<", names, ">");
     }
 
     friend bool operator==(const method&, const method&) = default;
@@ -82,15 +93,13 @@ inline constexpr method method_of<library_collective>{.delegated = true};
 /// NCCL's own collective, which only GPU memory can have.
 inline constexpr method nccl_method{.delegated = true, .by_nccl = true};
 
-/// In the form that `find_method` reads.
+/// For an id from another rank.
 inline std::string method_name(std::uint16_t id) {
-    if (id == method_of<library_collective>.id()) return "mpi";
-    if (id == nccl_method.id()) return "nccl";
-    std::string names;
-    for (unsigned rest = id & 0xfffU; rest != 0; rest >>= 4) {
-        names += concat(names.empty() ? "" : ",", algorithm_name(rest & 0xfU));
-    }
-    return id <= 0xf ? names : concat((id & 1U << 12) != 0 ? "leaders<" : "hierarchical<", names, ">");
+    if (id >= method::own_flag) return concat("an algorithm of the program's, whose name has the checksum ", id);
+    method named{.by_leaders = (id & 1U << 12) != 0, .delegated = id >= 1U << 13, .by_nccl = id >= 1U << 14};
+    for (unsigned rest = id & 0xfffU; (rest & 0xfU) - 1 < builtin_algorithms.size(); rest >>= 4)
+        named.levels[named.depth++] = builtin_algorithms[(rest & 0xfU) - 1];
+    return named.name();
 }
 
 /// What TUTTI_ALGORITHM asks for.

@@ -7,6 +7,7 @@
 
 #include "tutti/algorithm/direct.hpp"
 #include "tutti/algorithm/group.hpp"
+#include "tutti/algorithm/scan.hpp"
 #include "tutti/algorithm/schedule.hpp"
 
 namespace tutti {
@@ -97,7 +98,7 @@ private:
 
 /// Fewest messages: an all-reduce is log p steps, each exchanging all the data. A broadcast or a reduce follows a
 /// binomial tree. Where p is not a power of two, an all-reduce takes two steps more.
-struct recursive_doubling : detail::direct_moves {
+struct recursive_doubling : detail::direct_moves, detail::doubling_scans {
     static void all_reduce(schedule& steps, group ranks, extent data) {
         const detail::hypercube cube(ranks);
         cube.reduce_extras(steps, data);

@@ -2,13 +2,14 @@
 
 #include "tutti/algorithm/direct.hpp"
 #include "tutti/algorithm/group.hpp"
+#include "tutti/algorithm/scan.hpp"
 #include "tutti/algorithm/schedule.hpp"
 
 namespace tutti {
 
 /// Least traffic, between neighbours alone: an all-reduce is 2 (p - 1) steps, each passing one p-th of the data to
-/// the next rank. A broadcast or a reduce is a chain, in which each rank passes all the data on once.
-struct ring : detail::direct_moves {
+/// the next rank. A broadcast, a reduce or a scan is a chain, in which each rank passes all the data on once.
+struct ring : detail::direct_moves, detail::chain_scans {
     static void reduce_scatter(schedule& steps, group ranks, extent data) {
         for (int hop = 1; hop < ranks.size(); ++hop) {
             steps.send(ranks.next(), data.part(ranks.self() - hop, ranks.size()));

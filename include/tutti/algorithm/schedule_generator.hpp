@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,9 @@
 #include "tutti/core/lists.hpp"
 
 namespace tutti::detail {
+
+/// "in round 2 rank 0"
+inline std::string name_step(const step& one, int rank) { return concat("in round ", one.round, " rank ", rank); }
 
 class schedule_generator {
 public:
@@ -34,8 +38,9 @@ public:
 
     schedule_generator(const method& how, call_kind kind, const rank_layout& ranks)
         : kind_(kind), order_(ranks.order), position_(order_.size()) {
-        const bool flat = how.depth == 1 || is_direct_move(kind);
-        if (flat && (how.outermost().keeps_rank_order || is_direct_move(kind))) order_ = counting(size());
+        const bool by_rank = is_direct_move(kind) || is_scan(kind);
+        const bool flat = how.depth == 1 || by_rank;
+        if (flat && (how.outermost().keeps_rank_order || by_rank)) order_ = counting(size());
         for (int at = 0; at < size(); ++at) position_[static_cast<std::size_t>(rank_at(at))] = at;
         levels_ = levels_of(flat ? method{{&how.outermost()}, 1} : how, ranks);
         by_leaders_ = (how.by_leaders || kind == call_kind::barrier) && !has_blocks(kind) && levels_.size() > 1;
@@ -113,9 +118,11 @@ private:
         if (has_blocks(pass.does)) data = {0, block_units * static_cast<std::uint64_t>(members.size())};
         step_list written = write_steps(*levels_[pass.level].algorithm, pass.does, members, data, root);
         for (const step& each : written.steps) {
-            if (!data.contains(each.data)) fail("the algorithm names an extent outside the data");
+            if (!data.contains(each.data)) fail(name_step(each, written.self), " names an extent outside the data");
             if (has_blocks(pass.does) && (each.data.begin | each.data.end) % block_units != 0) {
-                fail("the algorithm cuts a block of ", name_of(pass.does), " in two; it must move whole blocks");
+                const std::uint64_t cut = each.data.begin % block_units != 0 ? each.data.begin : each.data.end;
+                fail(name_step(each, written.self), " cuts block ", cut / block_units, " in two; ", name_of(pass.does),
+                     " must move whole blocks");
             }
         }
         return written;

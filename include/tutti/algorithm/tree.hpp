@@ -8,6 +8,7 @@
 
 #include "tutti/algorithm/direct.hpp"
 #include "tutti/algorithm/group.hpp"
+#include "tutti/algorithm/scan.hpp"
 #include "tutti/algorithm/schedule.hpp"
 
 namespace tutti {
@@ -116,7 +117,7 @@ private:
 
 /// The double binary tree of Sanders, Speck and Träff: an all-reduce is 2 log p steps, and no rank sends more than
 /// 2 n bytes. Collectives on blocks use one tree, whose subtrees hold runs of blocks.
-struct tree : detail::direct_moves {
+struct tree : detail::direct_moves, detail::doubling_scans {
     static void all_reduce(schedule& steps, group ranks, extent data) {
         const detail::double_tree trees(ranks, 0, ranks.size(), data);
         trees.reduce_up(steps);

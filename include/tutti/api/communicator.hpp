@@ -10,6 +10,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "tutti/api/shared_buffer.hpp"
 #include "tutti/api/typed_call.hpp"
@@ -31,8 +32,9 @@ inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
 /// order. Each call has an `async_` twin, which returns at once with a request; dropping that waits for the call.
 ///
-/// Data is any contiguous range. `in` and `out` are apart, or the same range, or one is this rank's own block of the
-/// other. A call that is refused for its arguments changes nothing. Any other error is final: later calls throw it too.
+/// Data is any contiguous range, one value, or an `any_span`. `in` and `out` are apart, or the same range, or one is
+/// this rank's own block of the other. A call that is refused for its arguments changes nothing. Any other error is
+/// final: later calls throw it too.
 ///
 /// `Memory` is internal: generic code deduces it, and `decltype` names any one communicator's type.
 template <transport Transport, class Memory = detail::host_memory>
@@ -40,7 +42,8 @@ class basic_communicator {
     using kind = detail::call_kind;
     using nothing = std::span<std::byte>;
     template <class Other>
-    using absent = std::span<detail::element_t<Other>>;  // what `{}` stands for
+    using absent =  // what `{}` stands for
+        std::conditional_t<detail::untyped<Other>, any_span<void>, std::span<detail::element_t<Other>>>;
     using counts_list = std::initializer_list<std::size_t>;
     static constexpr auto blocking = detail::timing::blocking;
     static constexpr auto background = detail::timing::background;
@@ -49,9 +52,10 @@ class basic_communicator {
 public:
     /// A communicator over a transport of one's own. For shared memory and TCP, call `init`.
     explicit basic_communicator(Transport own, const options& settings = {}) {
-        const auto kept = std::make_shared<Transport>(std::move(own));
-        group_ = detail::start_over_link(std::make_unique<detail::transport_link<Transport>>(kept), kept->rank(),
-                                         kept->size(), settings);
+        const int rank = own.rank();
+        const std::vector<int> hosts = detail::hosts_of(own);
+        group_ = detail::start_over_link(std::make_unique<detail::transport_link<Transport>>(std::move(own)), rank,
+                                         hosts, settings);
     }
 
     explicit basic_communicator(detail::group_ptr group) : group_(std::move(group)) {}
@@ -95,8 +99,7 @@ public:
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
     [[nodiscard]] T all_reduce(const T& value, Op op) {
-        static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
-        if constexpr (detail::device_data<T>) detail::check_range<T>();
+        detail::check_range<T>();
         T result = value;
         all_reduce<Algorithm>(std::span(std::addressof(result), 1), std::move(op));
         return result;
@@ -105,7 +108,7 @@ public:
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
     [[nodiscard]] value_request<T> async_all_reduce(const T& value, Op op) {
-        static_assert(!std::is_pointer_v<T>, "tutti: wrap a pointer to data as std::span(pointer, count)");
+        detail::check_range<T>();
         const auto kept = std::make_shared<T>(value);
         return detail::with_value<T>(async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept);
     }
@@ -119,6 +122,60 @@ public:
     template <class Algorithm = automatic, class Data, class Op>
     [[nodiscard]] request async_reduce(Data&& data, Op op, int root) {
         return enter<background, kind::reduce, Algorithm, Data, Data>(data, data, std::move(op), root);
+    }
+
+    /// The same, from `in` to the root's `out`. Elsewhere `out` is ignored, and may be `{}`.
+    template <class Algorithm = automatic, class In, class Out = absent<In>, class Op>
+        requires(!detail::device_data<In>)
+    void reduce(In&& in, Out&& out, Op op, int root) {
+        enter<blocking, kind::reduce, Algorithm, In, Out>(in, out, std::move(op), root);
+    }
+
+    template <class Algorithm = automatic, class In, class Out = absent<In>, class Op>
+    [[nodiscard]] request async_reduce(In&& in, Out&& out, Op op, int root) {
+        return enter<background, kind::reduce, Algorithm, In, Out>(in, out, std::move(op), root);
+    }
+
+    /// Rank r gets the reduction over ranks 0 to r.
+    template <class Algorithm = automatic, class Data, class Op>
+    void scan(Data&& data, Op op) {
+        enter<blocking, kind::scan, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class Data, class Op>
+    [[nodiscard]] request async_scan(Data&& data, Op op) {
+        return enter<background, kind::scan, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void scan(In&& in, Out&& out, Op op) {
+        enter<blocking, kind::scan, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    [[nodiscard]] request async_scan(In&& in, Out&& out, Op op) {
+        return enter<background, kind::scan, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    /// Rank r gets the reduction over the ranks before it. Rank 0's buffers stay as they were.
+    template <class Algorithm = automatic, class Data, class Op>
+    void exclusive_scan(Data&& data, Op op) {
+        enter<blocking, kind::exclusive_scan, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class Data, class Op>
+    [[nodiscard]] request async_exclusive_scan(Data&& data, Op op) {
+        return enter<background, kind::exclusive_scan, Algorithm, Data, Data>(data, data, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    void exclusive_scan(In&& in, Out&& out, Op op) {
+        enter<blocking, kind::exclusive_scan, Algorithm, In, Out>(in, out, std::move(op), 0);
+    }
+
+    template <class Algorithm = automatic, class In, class Out, class Op>
+    [[nodiscard]] request async_exclusive_scan(In&& in, Out&& out, Op op) {
+        return enter<background, kind::exclusive_scan, Algorithm, In, Out>(in, out, std::move(op), 0);
     }
 
     /// `in` has a block for each rank, and `out` gets the reduction of this rank's. Given one range as both, the result
@@ -298,7 +355,8 @@ public:
     /// Collective. The ranks of one colour form a group, ordered by key and then by their rank here. It starts with
     /// this communicator's timeout, and is independent of it from then on.
     [[nodiscard]] basic_communicator split(int colour, int key) {
-        static_assert(detail::splittable<Transport>, "tutti: a communicator over your own transport cannot be split");
+        static_assert(detail::splittable<Transport>,
+                      "tutti: this communicator cannot be split, since your transport has no `split`");
         return basic_communicator(detail::call_runtime(&detail::any_group::split, runtime(), colour, key));
     }
 
@@ -374,18 +432,7 @@ private:
                const Counts&... counts) {
         detail::any_group& group = runtime();
         auto made = detail::host_call<When, Kind, Algorithm, In, Out>(group, in, out, op, root, counts...);
-        if constexpr (When == blocking) {
-            detail::call_runtime(&detail::any_group::run, group, made);
-            if (made.label.digest != 0) group.next_label = {};
-        } else {
-            std::shared_ptr<Op> kept;
-            if constexpr (detail::operation_of<Op> == detail::operation::custom)
-                made.function = (kept = std::make_shared<Op>(std::move(op))).get();
-            request started({detail::call_runtime(&detail::any_group::start, group, made,
-                                                  detail::completion_handlers{std::move(kept)})});
-            if (made.label.digest != 0) group.next_label = {};
-            return started;
-        }
+        return detail::submit<When>(group, made, op);
     }
 
     template <detail::timing When, class In, class Out>

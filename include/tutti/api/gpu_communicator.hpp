@@ -75,6 +75,11 @@ public:
         enter<kind::reduce, Algorithm>(data, data, std::move(op), root, stream);
     }
 
+    template <class Algorithm = automatic, class In, class Out = std::remove_const_t<In>, class Op>
+    void reduce(device_span<In> in, device_span<Out> out, Op op, int root, stream_handle stream) {
+        enter<kind::reduce, Algorithm>(in, out, std::move(op), root, stream);
+    }
+
     template <class Algorithm = automatic, class In, class Out, class Op>
     void reduce_scatter(device_span<In> in, device_span<Out> out, Op op, stream_handle stream) {
         enter<kind::reduce_scatter, Algorithm>(in, out, std::move(op), 0, stream);
@@ -275,6 +280,8 @@ private:
     template <class T, class Op>
     static detail::device_operator operator_for([[maybe_unused]] Op op) {
         constexpr bool own = detail::operation_of<Op> == detail::operation::custom;
+        static_assert(!std::is_same_v<Op, any_operator> && !detail::on_arrays<Op> && (own || !detail::ranked<T>),
+                      "tutti: any_operator, array_operator and the min and max of with_rank need host memory");
         using launcher_type = std::conditional_t<own, detail::kernel_launcher, int>;
         constexpr bool compiles_kernels = requires { sizeof(launcher_type); };
         static_assert(compiles_kernels,

@@ -24,7 +24,8 @@ TUTTI_DECL group_ptr start_as_newcomer(const options& given);
 TUTTI_DECL group_ptr start_by_exchange(int rank, int size, exchange_function exchange, const options& given,
                                        std::string_view launcher, std::string_view named_host = {});
 TUTTI_DECL std::vector<group_ptr> start_threads(int count, const options& given);
-TUTTI_DECL group_ptr start_over_link(std::unique_ptr<link> only, int rank, int size, const options& given);
+TUTTI_DECL group_ptr start_over_link(std::unique_ptr<link> only, int rank, const std::vector<int>& hosts,
+                                     const options& given);
 
 /// In these two, `settings` include the variables. `found` keeps what start-up learns of the network, even if it
 /// throws.

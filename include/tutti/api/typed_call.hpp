@@ -1,6 +1,7 @@
 // Type erasure: turns ranges, an operator and an algorithm into an untyped call.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 #include <vector>
@@ -9,7 +10,7 @@
 #include "tutti/api/request.hpp"
 #include "tutti/api/runtime.hpp"
 #include "tutti/core/buffer.hpp"
-#include "tutti/reduce/kernels.hpp"
+#include "tutti/reduce/kernel_lookup.hpp"
 
 namespace tutti::detail {
 
@@ -39,16 +40,54 @@ call sample_call() {
     return made;
 }
 
-/// `op` must outlive the call.
+/// Gives a call the type of its `any_span`s. One that is `{}` has none.
+template <class In, class Out>
+void add_type(call& made, const any_group& group, const any_span<In>& in, const any_span<Out>& out) {
+    const bool has_in = in.element_bytes() != 0;
+    made.type = has_in ? in.type() : out.type();
+    made.element_bytes = std::max<std::size_t>(has_in ? in.element_bytes() : out.element_bytes(), 1);
+    if (out.element_bytes() == 0 || (out.type() == made.type && out.element_bytes() == made.element_bytes)) return;
+    throw refusal(group.position.rank, concat(name_of(made.kind), ": `in` and `out` must hold the same element type"));
+}
+
+/// Throws unless the call, whose type or operator was chosen at run time, can be made.
+inline void require_kernel(const call& made, const any_group& group) {
+    const auto refuse = [&](const auto&... cause) {
+        throw refusal(group.position.rank, concat(name_of(made.kind), ": ", cause...));
+    };
+    if (made.kernel == nullptr) refuse(name_of(made.op), " does not apply to elements of type ", name_of(made.type));
+    if (made.op == operation::avg && is_scan(made.kind)) refuse("a scan has no avg");
+    if (made.element_bytes > largest_reduced_element) refuse("an element to reduce is at most 64 KiB");
+}
+
+/// `T` is void for an `any_span`, whose type the call has by now. `op` must outlive the call.
 template <class T, class Op>
-void add_kernel(call& made, Op& op, instruction_set processor) {
-    if constexpr (!check_operator<T, Op>()) {
+void add_kernel(call& made, Op& op, const any_group& group) {
+    using value = std::conditional_t<std::is_void_v<T>, std::byte, T>;
+    if constexpr (on_arrays<Op>) {
+        static_assert(std::is_invocable_v<decltype(op.function)&, std::span<value>, std::span<const value>>,
+                      "tutti: an array_operator has a function (std::span<T> into, std::span<const T> from)");
+        made.kernel = portable::reduce_arrays<value, Op>;
+        made.function = std::addressof(op);
+        made.any_order = op.any_order;
+        require_kernel(made, group);
+    } else if constexpr (std::is_void_v<T>) {
+        static_assert(std::is_convertible_v<Op, any_operator>,
+                      "tutti: an any_span takes tutti::sum or its kin, an any_operator, or an array_operator");
+        made.op = static_cast<operation>(any_operator(op));
+        made.kernel = all_kernels::find(made.type, made.op, group.processor);
+        require_kernel(made, group);
+    } else if constexpr (std::is_same_v<Op, any_operator>) {
+        made.op = static_cast<operation>(op);
+        made.kernel = find_kernel<T>(made.op, group.processor);
+        require_kernel(made, group);
+    } else if constexpr (!check_operator<T, Op>()) {
         return;
     } else if constexpr (operation_of<Op> == operation::custom) {
         made.kernel = portable::reduce_with<T, Op>;
         made.function = static_cast<void*>(std::addressof(op));
     } else {
-        made.kernel = builtin_kernel<T, operation_of<Op>>(processor);
+        made.kernel = builtin_kernel<T, operation_of<Op>>(group.processor);
     }
 }
 
@@ -85,12 +124,29 @@ call host_call(any_group& group, std::remove_reference_t<In>& in, std::remove_re
     check_ranges<In, Out>();
     if constexpr (When == timing::background) check_outlives_call<In>();
     call made = typed_call<Kind, Algorithm, element_t<In>, Op>();
-    if constexpr (reduces(Kind)) add_kernel<element_t<In>>(made, op, group.processor);
+    static_assert(!is_scan(Kind) || operation_of<Op> != operation::avg, "tutti: a scan has no avg");
+    if constexpr (untyped<In> && untyped<Out>) add_type(made, group, in, out);
+    if constexpr (reduces(Kind)) add_kernel<std::conditional_t<untyped<In>, void, element_t<In>>>(made, op, group);
     made.in = input_bytes(in);
     if constexpr (Kind != call_kind::send) made.out = output_bytes<Out>(out);
     made.may_be_on_gpu = true;
     add_arguments(made, group, root, counts...);
     return made;
+}
+
+/// In the background it takes over `op`, if the call points to that, and returns the request.
+template <timing When, class Op>
+auto submit(any_group& group, call& made, Op& op) {
+    if constexpr (When == timing::blocking) {
+        call_runtime(&any_group::run, group, made);
+        if (made.label.digest != 0) group.next_label = {};
+    } else {
+        std::shared_ptr<Op> kept;
+        if (made.function != nullptr) made.function = (kept = std::make_shared<Op>(std::move(op))).get();
+        request started({call_runtime(&any_group::start, group, made, completion_handlers{std::move(kept)})});
+        if (made.label.digest != 0) group.next_label = {};
+        return started;
+    }
 }
 
 }  // namespace tutti::detail

@@ -53,6 +53,7 @@ struct call {
     /// A receive that takes the first message with its tag, and not just the next. A group's all do, or none.
     bool by_tag = false;
     bool takes_less = false;     ///< such a receive also takes a shorter message, and leaves the rest of its buffer
+    bool any_order = false;      ///< the user's own operator need not be applied in rank order
     bool may_be_on_gpu = false;  ///< the buffers come from a user, so the driver is asked, if one is loaded
     duration timeout{};          ///< 0 for the group's
     call_label label{};

@@ -22,6 +22,8 @@ enum class call_kind : std::uint8_t {
     scatter,
     all_to_all,
     barrier,
+    scan,
+    exclusive_scan,
     send,
     recv,
     split,
@@ -31,16 +33,20 @@ enum class call_kind : std::uint8_t {
 };
 
 constexpr std::string_view name_of(call_kind kind) {
-    constexpr std::array names{"all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather",
-                               "gather",     "scatter", "all_to_all",     "barrier",   "send",
-                               "recv",       "split",   "allocate",       "attach",    "grow"};
+    constexpr std::array names{"all_reduce",     "reduce",  "reduce_scatter", "broadcast", "all_gather",
+                               "gather",         "scatter", "all_to_all",     "barrier",   "scan",
+                               "exclusive_scan", "send",    "recv",           "split",     "allocate",
+                               "attach",         "grow"};
     return name_in(names, kind);
 }
 
 constexpr bool is_pair(call_kind kind) { return kind == call_kind::send || kind == call_kind::recv; }
 
+constexpr bool is_scan(call_kind kind) { return kind == call_kind::scan || kind == call_kind::exclusive_scan; }
+
 constexpr bool reduces(call_kind kind) {
-    return kind == call_kind::all_reduce || kind == call_kind::reduce || kind == call_kind::reduce_scatter;
+    using enum call_kind;
+    return kind == all_reduce || kind == reduce || kind == reduce_scatter || is_scan(kind);
 }
 
 constexpr bool has_root(call_kind kind) {
@@ -60,7 +66,7 @@ constexpr bool is_direct_move(call_kind kind) {
 }
 
 /// The user's collectives come first.
-inline constexpr std::size_t collective_kinds = static_cast<std::size_t>(call_kind::barrier) + 1;
+inline constexpr std::size_t collective_kinds = static_cast<std::size_t>(call_kind::send);
 
 /// "allreduce", "all-reduce" and "All_Reduce" are one name.
 inline std::string without_separators(std::string_view name) {

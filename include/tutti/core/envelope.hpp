@@ -15,9 +15,9 @@ namespace detail {
 /// What two ranks must agree on before one uses the other's data. The fields, not a hash, so that errors can quote it.
 struct fingerprint {
     std::uint32_t number = 0;  ///< of the collective in its group, or of the message between its pair; wraps
-    call_kind kind : 4;
-    operation op : 4;
-    element type = element::opaque;
+    call_kind kind : 5;
+    operation op : 5;
+    element type : 6;
     std::uint16_t algorithm = 0;
     std::int32_t root = 0;  ///< or the tag of a message
 
@@ -45,6 +45,8 @@ struct envelope {
 
 }  // namespace no_adl
 using no_adl::envelope;
+
+static_assert(sizeof(envelope) == 24, "it shares a cache line with small data");
 
 }  // namespace detail
 

@@ -11,7 +11,8 @@
 namespace tutti {
 namespace detail {
 
-enum class operation : std::uint8_t { none, sum, prod, min, max, avg, bit_and, bit_or, bit_xor, custom };
+// NOLINTNEXTLINE(performance-enum-size): in a fingerprint its bits span two bytes
+enum class operation : std::uint16_t { none, sum, prod, min, max, avg, bit_and, bit_or, bit_xor, custom };
 
 constexpr std::string_view name_of(operation op) {
     constexpr std::array names{"", "sum", "prod", "min", "max", "avg", "bit_and", "bit_or", "bit_xor", "own operator"};
@@ -26,6 +27,37 @@ struct builtin_operator {};
 }  // namespace no_adl
 using no_adl::builtin_operator;
 
+}  // namespace detail
+
+/// Any of `sum` and its kin, chosen at run time. A call refuses one that does not suit its type.
+class any_operator {
+public:
+    template <detail::operation Op>
+    constexpr any_operator(detail::builtin_operator<Op> /*op*/) : op_(Op) {}
+
+    explicit constexpr any_operator(detail::operation op) : op_(op) {}
+    explicit constexpr operator detail::operation() const { return op_; }
+
+private:
+    detail::operation op_;
+};
+
+/// An operator of one's own that takes many elements at a time. `function(into, from)` gets two spans of one length,
+/// aligned and apart, and makes each `into[i]` into `into[i] op from[i]`. Those of an `any_span` are spans of bytes.
+template <class Function>
+struct array_operator {
+    Function function;
+    bool any_order = false;  ///< it is commutative and associative, so any algorithm may apply it
+};
+
+template <class Function>
+array_operator(Function, bool = false) -> array_operator<Function>;
+
+namespace detail {
+
+template <class Op>
+concept on_arrays = std::same_as<Op, array_operator<decltype(Op::function)>>;
+
 template <class Op>
 inline constexpr operation operation_of = operation::custom;
 
@@ -38,6 +70,7 @@ inline constexpr std::size_t largest_reduced_element = std::size_t{64} << 10;
 /// Whether a built-in operator means anything on a type that has a tag.
 template <class T>
 consteval bool takes(operation op) {
+    if (ranked<T>) return op == operation::min || op == operation::max;
     if (op == operation::avg) return !std::integral<T>;
     if (op == operation::min || op == operation::max) return !complex_float<T>;
     return op < operation::bit_and || std::integral<T>;
@@ -57,6 +90,9 @@ consteval bool check_operator() {
                       "tutti: the built-in operators take bool, integers, float, double, their std::complex, "
                       "float16 and bfloat16; for another type pass your own function");
         return false;
+    } else if constexpr (ranked<T>) {
+        static_assert(takes<T>(op), "tutti: a value with its rank takes only min and max");
+        return takes<T>(op);
     } else {
         constexpr bool fits = takes<T>(op);
         static_assert(fits || op != operation::avg,

@@ -42,9 +42,9 @@ struct signature {
     std::uint32_t counts_digest = 0;  ///< 0 where the blocks are equal
     std::uint16_t algorithm = 0;
     call_kind kind = call_kind::barrier;
-    operation op = operation::none;
     element type = element::opaque;
-    std::array<std::uint8_t, 3> unused{};
+    operation op = operation::none;
+    std::array<std::uint8_t, 2> unused{};
     call_label label{};
 
     /// The label, and counts that all ranks share, go into the number, where they take no space.

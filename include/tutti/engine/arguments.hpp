@@ -31,6 +31,9 @@ public:
             kind == call_kind::send ? void(call_->out = {}) : void(call_->in = {});
             shape.block_bytes = call_->in.size() + call_->out.size();
         } else {
+            // Such a rank writes nothing.
+            if (kind == call_kind::reduce && rank_ != call_->root)
+                call_->out = {const_cast<std::byte*>(call_->in.data()), call_->in.size()};
             if (call_->in.size() != call_->out.size())
                 refuse("`in` has ", elements(call_->in.size()), " elements, and `out` ", elements(call_->out.size()));
             shape.block_bytes = call_->in.size();

@@ -32,14 +32,15 @@ public:
           spaces_{const_cast<std::byte*>(what.in.data()), what.out.data(), nullptr},
           kernel_(what.kernel),
           function_(what.function),
+          element_bytes_(what.element_bytes),
           call_(what.stands_for != nullptr ? *what.stands_for
                                            : signature{.block_bytes = shape.block_bytes,
                                                        .root = what.root,
                                                        .counts_digest = how.counts_digest,
                                                        .algorithm = how.algorithm,
                                                        .kind = what.kind,
-                                                       .op = what.op,
                                                        .type = what.type,
+                                                       .op = what.op,
                                                        .label = what.label}),
           lane_(is_pair(what.kind) ? lane::pair : lane::collective),
           unsent_bytes_(what.stands_for != nullptr || how.delegated ? call_.block_bytes : 0),
@@ -233,7 +234,8 @@ private:
     }
 
     void reduce(std::byte* target, std::size_t count, std::size_t bytes) {
-        reduce_job job{target, {memory_->sources.data(), count}, bytes, memory_->scales.data(), 1, function_};
+        reduce_job job{target,        {memory_->sources.data(), count}, bytes, memory_->scales.data(), 1, function_,
+                       element_bytes_};
         if (print_.op == operation::avg)
             job.divisor = weigh_mean(print_.type, {memory_->source_weights.data(), count},
                                      static_cast<std::uint32_t>(links_->size()), memory_->scales);
@@ -255,6 +257,7 @@ private:
     std::array<std::byte*, 3> spaces_;  // the input is only ever read
     reduce_kernel kernel_;
     void* function_;
+    std::size_t element_bytes_;
     signature call_;
     lane lane_;
     fingerprint print_{};

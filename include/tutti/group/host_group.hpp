@@ -295,8 +295,9 @@ private:
         try {
             return plans_.plan_for(shape, what.counts, what.prove);
         } catch (const error& failure) {
-            fail_usage("rank ", position.rank, ": the algorithm for ", name_of(what.kind), " on ", position.size,
-                       " ranks is wrong: ", cause_of(failure));
+            fail_usage("rank ", position.rank, ": the algorithm ",
+                       what.algorithm != nullptr ? what.algorithm->name() + " " : "", "for ", name_of(what.kind),
+                       " on ", position.size, " ranks is wrong: ", cause_of(failure));
         }
     }
 

@@ -66,10 +66,12 @@ TUTTI_DECL std::vector<group_ptr> start_threads(int count, const options& given)
     return connect_threads(count, effective_options(given, environment::of_this_process()), "init_threads");
 }
 
-TUTTI_DECL group_ptr start_over_link(std::unique_ptr<link> only, int rank, int size, const options& given) {
+TUTTI_DECL group_ptr start_over_link(std::unique_ptr<link> only, int rank, const std::vector<int>& hosts,
+                                     const options& given) {
+    const auto size = static_cast<int>(hosts.size());
     if (rank < 0 || rank >= size) fail_usage("the transport is rank ", rank, " of ", size);
-    return world_over(std::move(only), nullptr, std::vector<std::string>(static_cast<std::size_t>(size)),
-                      flat_shape(rank, size), effective_options(given, environment::of_this_process()));
+    return world_over(std::move(only), nullptr, std::vector<std::string>(hosts.size()), shape_on_hosts(rank, hosts),
+                      effective_options(given, environment::of_this_process()));
 }
 
 TUTTI_DECL group_ptr start_and_record(const launch_info& self, const options& settings, network_findings& found) {

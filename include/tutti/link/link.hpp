@@ -52,6 +52,7 @@ enum class link_state : std::uint8_t {
 /// What a link must know to make a link of its kind for a new group.
 struct link_setup {
     const group_members* members;  ///< of the new group
+    std::uint64_t id;              ///< likewise
     std::vector<int> old_ranks;    ///< for each of them: its rank in the link's own group, or -1
     std::vector<bool> serves;      ///< for each of them: whether the new link is to carry this rank's data to it
 
@@ -89,8 +90,9 @@ public:
 
     // ---- Waiting and failing.
 
-    /// What it rings when a watched route can move again. With none, a waiting rank polls.
-    [[nodiscard]] virtual const doorbell* bell() const { return nullptr; }
+    /// Whether it rings this bell, which outlives it, when a watched route can move again. If not, a waiting rank
+    /// polls.
+    virtual bool rings(doorbell& /*bell*/) { return false; }
 
     /// Asks for that ring, and returns the rank that the route is really waiting for.
     virtual int watch(route where, direction /*which*/) { return where.peer; }

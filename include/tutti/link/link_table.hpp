@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/control/members.hpp"
 #include "tutti/core/lists.hpp"
 #include "tutti/link/link.hpp"
 
@@ -35,7 +36,7 @@ public:
     /// as in `link_setup`.
     void inherit(const link_table& parent, const group_members& members, const std::vector<int>& old_ranks) {
         for (const std::unique_ptr<link>& each : parent.links_) {
-            link_setup setup{&members, old_ranks, {}};
+            link_setup setup{&members, members.id(), old_ranks, {}};
             for (std::size_t peer = 0; peer < by_peer_.size(); ++peer)
                 setup.serves.push_back(by_peer_[peer] == nullptr && old_ranks[peer] >= 0 &&
                                        &parent.of(old_ranks[peer]) == each.get());
@@ -87,12 +88,11 @@ public:
     }
 
     /// Returns how long the rank may sleep on `bell`.
-    std::chrono::nanoseconds progress(const doorbell& bell) {
+    std::chrono::nanoseconds progress(doorbell& bell) {
         std::chrono::nanoseconds longest = std::chrono::seconds(1);
         for (const std::unique_ptr<link>& each : links_) {
             longest = std::min(longest, each->progress());
-            if (each->bell() != &bell)
-                longest = std::min<std::chrono::nanoseconds>(longest, std::chrono::milliseconds(1));
+            if (!each->rings(bell)) longest = std::min<std::chrono::nanoseconds>(longest, std::chrono::milliseconds(1));
         }
         return longest;
     }

@@ -117,7 +117,7 @@ public:
 
     bool is_flushed(route to) override { return shm_link::has_returned(to, no_position); }
 
-    [[nodiscard]] const doorbell* bell() const override { return neighbours_[place_of(rank_)].bell.get(); }
+    bool rings(doorbell& bell) override { return &bell == neighbours_[place_of(rank_)].bell.get(); }
 
     /// Neighbours ring of their own accord. A send may be held up by any reader of the same staging space.
     int watch(route where, direction which) override {

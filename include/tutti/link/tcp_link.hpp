@@ -41,7 +41,7 @@ public:
         for (std::size_t rank = 0; rank < remaining.size(); ++rank) {
             if (setup.serves[rank]) remaining[rank] = at(setup.old_ranks[rank]).session;
         }
-        return std::make_unique<tcp_link>(setup.members->id(), remaining, notifier_, bell_);
+        return std::make_unique<tcp_link>(setup.id, remaining, notifier_, bell_);
     }
 
     bool try_send(const outgoing& piece) override {
@@ -70,7 +70,7 @@ public:
 
     std::optional<envelope> peek(route from) override { return at(from.peer).session->peek(stream(from)); }
 
-    [[nodiscard]] const doorbell* bell() const override { return bell_; }
+    bool rings(doorbell& bell) override { return &bell == bell_; }
 
     int watch(route where, direction which) override {
         at(where.peer).session->watch(stream(where), which, *notifier_);

@@ -32,8 +32,16 @@ struct arrival {
 /// `try_receive` copies the message into `buffer` and points `found.data` there; a message that does not fit is
 /// cut short, and the engine tells from its header that the ranks disagree.
 ///
-/// A call that fails is not repeated, and its buffers may be freed. So a transport that uses them between calls must
-/// have an `abandon()`, which the engine then calls, and after which it touches none of them.
+/// It may also have any of these:
+/// - `void abandon()`. A call that fails is not repeated, and its buffers may be freed. So a transport that uses them
+///   between calls must have this, which the engine then calls, and after which it touches none of them.
+/// - `void set_waker(tutti::waker)`. It calls the last one that it was given whenever a call that returned false may
+///   get further. Without this, a rank that has waited for 2 ms looks again once a millisecond.
+/// - `int host(int rank)`: any number that the ranks of one host have in common, with the same answers on every rank.
+///   Without this, each rank counts as a host.
+/// - `T split(std::span<const int> ranks, std::uint64_t id)`: the transport of those ranks, numbered in that order.
+///   Each of them calls it with the same arguments, and `id` tells the messages of this group from all others'. It must
+///   not wait for them. The result may outlive its parent, and another thread may use it meanwhile.
 template <class T>
 concept transport =
     std::move_constructible<T> && requires(T& t, route where, const envelope& header, arrival& found,
@@ -68,7 +76,12 @@ using no_adl::mpi_transport;
 using no_adl::native_transport;
 
 template <class Transport>
-inline constexpr bool splittable = std::derived_from<Transport, no_adl::builtin_transport>;
+concept has_split = requires(Transport& own, std::span<const int> ranks, std::uint64_t id) {
+    { own.split(ranks, id) } -> std::same_as<Transport>;
+};
+
+template <class Transport>
+inline constexpr bool splittable = std::derived_from<Transport, no_adl::builtin_transport> || has_split<Transport>;
 
 template <class Inner, class Outer>  // NOLINTNEXTLINE(misc-redundant-expression): the two may be one type
 inline constexpr bool splittable<composed_transport<Inner, Outer>> = splittable<Inner> && splittable<Outer>;

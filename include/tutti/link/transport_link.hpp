@@ -1,7 +1,9 @@
 // A program's own transport as a link.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,16 +12,36 @@
 
 #include "tutti/core/error.hpp"
 #include "tutti/core/lists.hpp"
+#include "tutti/core/mix_bits.hpp"
 #include "tutti/link/link.hpp"
+#include "tutti/link/waker.hpp"
 
 namespace tutti::detail {
+
+/// For each rank, a number that stands for its host.
+template <transport Transport>
+std::vector<int> hosts_of(Transport& own) {
+    std::vector<int> hosts = counting(std::max<int>(own.size(), 0));
+    if constexpr (requires { own.host(0); }) {
+        for (int& each : hosts) each = own.host(each);
+    }
+    return hosts;
+}
 
 template <transport Transport>
 class transport_link final : public link {
 public:
+    explicit transport_link(Transport own) : transport_link(std::make_shared<Transport>(std::move(own)), {}, 0) {}
+
     /// `ranks` has the transport's number for each rank of the group. It is empty where those are the same.
-    explicit transport_link(std::shared_ptr<Transport> own, std::vector<int> ranks = {})
-        : transport_(std::move(own)), ranks_(std::move(ranks)) {}
+    transport_link(std::shared_ptr<Transport> own, std::vector<int> ranks, std::uint64_t id)
+        : transport_(std::move(own)), ranks_(std::move(ranks)), id_(id) {
+        if constexpr (wakes) transport_->set_waker(waker(sleeper_));
+    }
+
+    transport_link(const transport_link&) = delete;
+    transport_link& operator=(const transport_link&) = delete;
+    ~transport_link() override { sleeper_->set(nullptr); }
 
     bool try_send(const outgoing& piece) override {
         return renumbering(
@@ -34,15 +56,34 @@ public:
         if constexpr (requires { transport_->abandon(); }) transport_->abandon();
     }
 
-    [[nodiscard]] bool can_split() const override { return false; }
+    bool rings(doorbell& bell) override {
+        if constexpr (wakes) sleeper_->set(&bell);
+        return wakes;
+    }
 
+    [[nodiscard]] bool can_split() const override { return has_split<Transport>; }
+
+    /// Where the transport has no `split`, the new link takes it over.
     [[nodiscard]] std::unique_ptr<link> split(const link_setup& setup) const override {
         std::vector<int> ranks = setup.old_ranks;
         for (int& each : ranks) each = each < 0 ? each : number_of(each);
-        return std::make_unique<transport_link>(transport_, std::move(ranks));
+        if constexpr (has_split<Transport>) {
+            std::vector<int> members;
+            for (int& each : ranks) {
+                if (each >= 0) members.push_back(std::exchange(each, static_cast<int>(members.size())));
+            }
+            // Both parts of a composed group may be of one family of transports.
+            const std::uint64_t id = mix_bits(mix_bits(id_) + setup.id);
+            auto part = std::make_shared<Transport>(transport_->split(std::span<const int>(members), id));
+            return std::make_unique<transport_link>(std::move(part), std::move(ranks), id);
+        } else {
+            return std::make_unique<transport_link>(transport_, std::move(ranks), id_);
+        }
     }
 
 private:
+    static constexpr bool wakes = requires(Transport& own) { own.set_waker(waker()); };
+
     [[nodiscard]] int number_of(int rank) const {
         return ranks_.empty() ? rank : ranks_[static_cast<std::size_t>(rank)];
     }
@@ -68,6 +109,8 @@ private:
 
     std::shared_ptr<Transport> transport_;
     std::vector<int> ranks_;
+    std::uint64_t id_;
+    std::shared_ptr<wake_target> sleeper_ = std::make_shared<wake_target>();
 };
 
 }  // namespace tutti::detail

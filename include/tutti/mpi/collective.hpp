@@ -59,6 +59,7 @@ public:
 
     /// Only the root of a gather or a scatter knows whether the blocks are equal.
     static bool can_offload(const call& what) {
+        if (is_scan(what.kind)) return false;
         if (reduces(what.kind)) return mpi_reduction::of(what.type, what.op).op != MPI_OP_NULL;
         return !is_pair(what.kind) && what.kind != call_kind::gather && what.kind != call_kind::scatter;
     }

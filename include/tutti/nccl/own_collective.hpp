@@ -74,7 +74,7 @@ inline std::optional<nccl_arithmetic> nccl_arithmetic_for(const call& what) {
 /// The direct moves are left out: NCCL makes those of sends and receives, as tutti does.
 inline bool nccl_has(const call& what, const call_shape& shape) {
     const call_kind kind = what.kind;
-    return !shape.counted && !is_direct_move(kind) && kind != call_kind::barrier && nccl_arithmetic_for(what);
+    return !shape.counted && !is_direct_move(kind) && kind < call_kind::barrier && nccl_arithmetic_for(what);
 }
 
 /// Of a call for which `nccl_has`. The kernels are enqueued on the current context, and return a `cudaError_t`.

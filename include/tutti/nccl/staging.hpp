@@ -27,8 +27,8 @@ public:
                                  .counts_digest = how.counts_digest,
                                  .algorithm = how.algorithm,
                                  .kind = what.kind,
-                                 .op = what.op,
                                  .type = what.type,
+                                 .op = what.op,
                                  .label = what.label};
         group_->post({.work = {.kind = call_kind::barrier}, .stands_for = compared, .after_signal = signals_});
     }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 
 #include "tutti/algorithm/extent.hpp"
 #include "tutti/core/call_kind.hpp"
@@ -10,6 +12,16 @@ namespace tutti::detail {
 
 constexpr std::size_t block_count(call_kind kind, int ranks) {
     return has_blocks(kind) ? static_cast<std::size_t>(ranks) : 1;
+}
+
+/// "block 2", "blocks 2-3", "the data", or "the data from 25% to 50%"
+inline std::string name_extent(call_kind kind, extent data) {
+    const std::uint64_t first = data.begin / block_units;
+    const std::uint64_t last = (data.end - 1) / block_units;
+    if (has_blocks(kind)) return first == last ? concat("block ", first) : concat("blocks ", first, "-", last);
+    const auto percent = [](std::uint64_t units) { return ((units * 100) + (block_units / 2)) / block_units; };
+    if (data == extent{0, block_units}) return "the data";
+    return concat("the data from ", percent(data.begin), "% to ", percent(data.end), "%");
 }
 
 struct buffer_extents {
@@ -29,6 +41,7 @@ constexpr buffer_extents buffer_extents_of(call_kind kind, int rank, int size, i
         case call_kind::all_gather: return {whole, own, whole};
         case call_kind::gather: return {whole, own, at_root};
         case call_kind::scatter: return {whole, at_root, own};
+        case call_kind::exclusive_scan: return {whole, whole, rank == 0 ? extent{} : whole};
         default: return {whole, whole, whole};
     }
 }

@@ -39,7 +39,7 @@ inline call_shape shape_of(const call& what) {
     if (!reduces(what.kind)) return shape;
     shape.unit = static_cast<std::uint32_t>(what.element_bytes);
     if (what.type == element::float16 || what.type == element::bfloat16) shape.order = arithmetic::narrow;
-    if (what.op == operation::custom) shape.order = arithmetic::rank_order;
+    if (what.op == operation::custom && !what.any_order) shape.order = arithmetic::rank_order;
     shape.type = what.type;
     shape.averages = what.op == operation::avg;
     return shape;

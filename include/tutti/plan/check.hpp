@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -93,8 +94,8 @@ private:
         for (auto [cell, last] = grid_.cells_of(act.data); cell < last; ++cell) {
             found.push_back(at(rank, act.reads, cell));
             if (symbols_.weight(found.back()) == symbols_.weight(found.front())) continue;
-            fail("in round ", act.round, " one step of rank ", rank,
-                 " spans data that stands for different numbers of ranks, which would spoil a mean");
+            fail(name_step(act, rank), " takes ", name_extent(kind_, act.data),
+                 " in one step, but its parts stand for different numbers of ranks, which would spoil a mean");
         }
         return found;
     }
@@ -145,8 +146,8 @@ private:
 
         const extent expected = kind_ == call_kind::all_to_all ? extents_of(rank).whole.part(rank, size_) : act.data;
         if (receive.round != act.round || receive.data != expected) {
-            fail("rank ", rank, " sends in round ", act.round, " what rank ", to, " takes for ",
-                 receive.round != act.round ? concat("round ", receive.round) : "another extent");
+            fail(name_step(act, rank), " sends ", name_extent(kind_, act.data), ", which rank ", to, " takes for ",
+                 name_extent(kind_, receive.data), " in round ", receive.round);
         }
         recv_buffer = read(rank, act);
         if (--peer.missing == 0) wake(to);
@@ -183,22 +184,43 @@ private:
         std::vector<int> peers = act.ranks;
         std::erase(peers, rank);
         std::sort(peers.begin(), peers.end());
-        fail("deadlock: in round ", act.round, " rank ", rank, " waits for ever to ",
-             act.sends ? "send to " : "receive from ", name_ranks(peers));
+        fail("deadlock: ", name_step(act, rank), " waits for ever to ", act.sends ? "send " : "receive ",
+             name_extent(kind_, act.data), act.sends ? " to " : " from ", name_ranks(peers));
     }
 
     void require_right_output(int rank) {
         for (auto [cell, last] = grid_.cells_of(extents_of(rank).output); cell < last; ++cell) {
-            const symbol result = at(rank, space::output, cell);
-            if (!reduces(kind_) && kind_ != call_kind::barrier) {
-                if (result != moved_value(rank, cell)) fail("rank ", rank, " ends with the wrong data");
-            } else if (rank == 0 || kind_ == call_kind::reduce || kind_ == call_kind::reduce_scatter) {
-                symbols_.require_each_input_once(result, cell, rank);
-            } else if (!symbols_.same(result, at(0, space::output, cell))) {
-                symbols_.require_each_input_once(result, cell, rank);
-                fail("ranks 0 and ", rank, " reduce in different orders, so their bits may differ");
+            const std::string fault = fault_in_output(rank, cell);
+            if (fault.empty()) continue;
+            const extent data = grid_.extent_of({cell, cell + 1});
+            std::string when = "which it never receives";
+            for (const action& act : state(rank).actions) {
+                const bool is_copy = act.ranks == std::vector{rank};
+                if (!act.sends && !is_copy && act.data.contains(data))
+                    when = concat("which it last receives in round ", act.round);
             }
+            fail("in ", name_extent(kind_, data), ", ", when, ", rank ", rank, " ", fault);
         }
+    }
+
+    /// Empty if there is none.
+    std::string fault_in_output(int rank, std::size_t cell) {
+        const symbol result = at(rank, space::output, cell);
+        if (!reduces(kind_) && kind_ != call_kind::barrier) {
+            const symbol wanted = moved_value(rank, cell);
+            return result == wanted ? "" : concat("ends with ", name_value(result), ", and not ", name_value(wanted));
+        }
+        if (is_scan(kind_)) return symbols_.fault_in_reduction(result, cell, rank + (kind_ == call_kind::scan ? 1 : 0));
+        const bool as_rank_0 = rank > 0 && (kind_ == call_kind::all_reduce || kind_ == call_kind::barrier);
+        if (as_rank_0 && symbols_.same(result, at(0, space::output, cell))) return "";
+        const std::string fault = symbols_.fault_in_reduction(result, cell, size_);
+        return fault.empty() && as_rank_0 ? "and rank 0 reduce in different orders, so their bits may differ" : fault;
+    }
+
+    [[nodiscard]] std::string name_value(symbol value) const {
+        if (value == no_symbol || symbols_.weight(value) > 1) return "what is no rank's input";
+        const auto [rank, cell] = symbols_.origin(value);
+        return concat(name_extent(kind_, grid_.extent_of({cell, cell + 1})), " of rank ", rank);
     }
 
     /// Where the data has blocks, a cell is a block.

@@ -74,6 +74,7 @@ public:
             layout().islands() > layout().hosts() && layout().islands() < layout().size();
         const std::array inners{&entry_of<one_step>, &entry_of<ring>};
         add_family({{}, 1});
+        if (is_scan(call.kind)) return all;
         const algorithm_entry* middle = call.order == arithmetic::narrow ? &entry_of<one_step> : &entry_of<ring>;
         for (const algorithm_entry* inner : inners) {
             if (several_hosts && several_islands) add_family({{inner, middle}, 3});
@@ -205,7 +206,9 @@ private:
     /// inside a host, or on GPUs two.
     [[nodiscard]] bool allows(const call_shape& call, const method& how) const {
         if (!reduces(call.kind)) return true;
-        const bool direct_inside = how.levels[0]->keeps_rank_order;
+        // A scan along the ring adds in rank order too, but rounds at each hop.
+        const bool in_chain = is_scan(call.kind) && how == method_of<ring> && call.order != arithmetic::narrow;
+        const bool direct_inside = how.levels[0]->keeps_rank_order || in_chain;
         if (reproducible_ || call.order == arithmetic::rank_order) return direct_inside && how.depth == 1;
         if (call.order == arithmetic::any_order || layout().hosts() == layout().size()) return true;
         const std::size_t inside_hosts = how.depth - (layout().hosts() > 1 ? 1 : 0);

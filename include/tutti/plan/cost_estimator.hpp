@@ -64,8 +64,8 @@ struct profile {
     std::uint64_t rounds = 0;
     load kernels;  ///< for each slice
 
-    /// Ranks go on before a rooted call has ended everywhere, so half of its way through is taken to overlap what
-    /// follows.
+    /// Ranks go on before a rooted call or a scan has ended everywhere, so half of its way through is taken to overlap
+    /// what follows.
     bool rooted = false;
 
     /// Of whatever has the most to do for each slice.
@@ -131,7 +131,7 @@ public:
 
     profile run() {
         profile found;
-        found.rooted = has_root(design_->kind());
+        found.rooted = has_root(design_->kind()) || is_scan(design_->kind());
         load path;
         std::uint64_t busy_rounds = 0;
         for (int round = 0; round < design_->rounds(); ++round) {

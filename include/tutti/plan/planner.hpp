@@ -17,7 +17,7 @@
 namespace tutti::detail {
 
 /// Proving takes time that grows with the square of the ranks.
-inline constexpr int most_ranks_proved = 64;
+inline constexpr int most_ranks_proved = 256;
 
 inline std::size_t longest_block(const call_shape& call, const block_counts& counts) {
     std::size_t longest = call.block_bytes;
@@ -72,7 +72,10 @@ public:
 protected:
     template <class MakeModel>
     planner(group_shape group, const options& settings, MakeModel make_model)
-        : group_(std::move(group)), costs_(make_model(group_)), choices_(group_, *costs_, settings) {}
+        : group_(std::move(group)),
+          costs_(make_model(group_)),
+          choices_(group_, *costs_, settings),
+          log_(settings.log) {}
 
     virtual plan plan_collective(const call_shape& call, const block_counts& counts) {
         return plan_of(choices_.choose(call, longest_block(call, counts)), call, counts);
@@ -94,9 +97,14 @@ private:
 
     [[gnu::noinline]] plan make_plan(const call_shape& call, const block_counts* counts, prover prove) {
         if (is_pair(call.kind)) return pair_plan(group_, call);
-        if (const proof wanted{call.algorithm, call.kind, call.root};
-            prove != nullptr && group_.size <= most_ranks_proved && !contains(proved_, wanted)) {
-            prove(choices_.design_of(*call.algorithm, call.kind), call.root);
+        if (const proof wanted{call.algorithm, call.kind, call.root}; prove != nullptr && !contains(proved_, wanted)) {
+            if (group_.size <= most_ranks_proved) {
+                prove(choices_.design_of(*call.algorithm, call.kind), call.root);
+            } else if (group_.rank == call.root) {
+                log(log_, log_level::warn,
+                    concat("the ", name_of(call.kind), " of ", call.algorithm->name(), " runs unproved on ",
+                           group_.size, " ranks, since tutti proves an algorithm on up to ", most_ranks_proved));
+            }
             proved_.push_back(wanted);
         }
         return plan_collective(call, counts != nullptr ? *counts : block_counts{});
@@ -105,6 +113,7 @@ private:
     group_shape group_;
     std::unique_ptr<const cost_model> costs_;
     chooser choices_;
+    log_level log_;
     std::vector<proof> proved_;
     plan_cache cache_;
 };

@@ -68,7 +68,7 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
                group.locality_of(0).gpu == no_part
                    ? ""
                    : concat(" in ", counted(rank_layout_of(group, true).islands(), "NVLink island")),
-               "\n\n", method_name(chosen.how.id()), ", chosen by ", name_in(sources, chosen.by));
+               "\n\n", chosen.how.name(), ", chosen by ", name_in(sources, chosen.by));
     if (chosen.how.delegated) return text + "\n";
     text += concat(": predicted ", name_time(chosen.time), "\n");
     for (std::size_t i = 0; i < design.phases().size(); ++i) {
@@ -92,7 +92,7 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
     for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
         const choice& other = shown.ranked[i];
         if (i >= most_alternatives && other.how.depth > 1 && other.how != chosen.how) continue;
-        text += concat(padded(method_name(other.how.id()), 52), name_time(other.time),
+        text += concat(padded(other.how.name(), 52), name_time(other.time),
                        other.wasteful ? "  (sends more over the network)" : "",
                        other.how == chosen.how ? "  <- chosen\n" : "\n");
     }
@@ -100,8 +100,8 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
 }
 
 inline plan_report report_on(const explanation& found, const group_shape& group, std::string_view memory) {
-    return {method_name(found.chosen.how.id()), found.chosen.piece,
-            duration(static_cast<double>(found.chosen.time) * 1e-12), describe(found, group, memory)};
+    return {found.chosen.how.name(), found.chosen.piece, duration(static_cast<double>(found.chosen.time) * 1e-12),
+            describe(found, group, memory)};
 }
 
 /// Completes the call that `plan()` describes.

@@ -19,8 +19,8 @@ namespace tutti::detail {
 /// where the output covers it, and to scratch space where not.
 class locator {
 public:
-    locator(const cell_grid& grid, buffer_extents buffers, int self, std::vector<action>& into)
-        : grid_(&grid), buffers_(buffers), self_(self), into_(&into), cells_(grid.size()) {
+    locator(call_kind kind, const cell_grid& grid, buffer_extents buffers, int self, std::vector<action>& into)
+        : kind_(kind), grid_(&grid), buffers_(buffers), self_(self), into_(&into), cells_(grid.size()) {
         mark(buffers.input, space::input, no_action);
     }
 
@@ -31,7 +31,7 @@ public:
             if (!in_one_space(cells)) move(placed.data, space_for(placed.data), placed.round);
             placed.reads = cells_[cells.first].place;
             placed.producer = cells_[cells.first].producer;
-            if (placed.reads == space::nowhere) lacks_data();
+            if (placed.reads == space::nowhere) lacks_data(placed.data, placed.round);
         }
         if (!placed.sends) {
             placed.writes = space_for(placed.data);
@@ -48,7 +48,9 @@ private:
         int producer = no_action;
     };
 
-    [[noreturn]] void lacks_data() const { fail("the algorithm has rank ", self_, " use data that never reached it"); }
+    [[noreturn]] void lacks_data(extent data, int round) const {
+        fail("in round ", round, " rank ", self_, " needs ", name_extent(kind_, data), ", which never reached it");
+    }
 
     [[nodiscard]] space space_for(extent data) const {
         return buffers_.output.contains(data) ? space::output : space::scratch;
@@ -70,13 +72,14 @@ private:
         for (auto [i, last] = grid_->cells_of(data); i < last; ++i) {
             const cell found = cells_[i];
             const extent run = grid_->extent_of({i, i + 1});
-            if (found.place == space::nowhere) lacks_data();
+            if (found.place == space::nowhere) lacks_data(run, round);
             if (found.place == to) continue;
             mark(run, to, static_cast<int>(into_->size()));
             into_->push_back({{false, round, run, {self_}}, found.place, to, found.producer});
         }
     }
 
+    call_kind kind_;
     const cell_grid* grid_;
     buffer_extents buffers_;
     int self_;
@@ -88,8 +91,9 @@ private:
 inline void check_ranks(const step_list& written, int size) {
     for (const step& each : written.steps) {
         for (const int rank : each.ranks) {
-            if (rank < 0 || rank >= size) fail("the algorithm names rank ", rank, ", in a group of ", size);
-            if (each.sends && rank == written.self) fail("the algorithm has rank ", rank, " send to itself");
+            if (rank < 0 || rank >= size)
+                fail(name_step(each, written.self), " names rank ", rank, ", in a group of ", size);
+            if (each.sends && rank == written.self) fail(name_step(each, rank), " sends to itself");
         }
     }
 }
@@ -126,7 +130,7 @@ inline action_list resolve(const schedule_generator& design, int self, int root,
     const cell_grid grid(extents);
 
     action_list resolved{std::max(written.rounds, 1), {}};
-    locator data(grid, own, self, resolved.actions);
+    locator data(design.kind(), grid, own, self, resolved.actions);
     for (step& each : written.steps) data.add(std::move(each));
     data.fill_output(resolved.actions.empty() ? 0 : resolved.actions.back().round);
     find_zero_copy(resolved.actions, grid, buffers.in_place);

@@ -145,13 +145,21 @@ inline void join_islands(std::vector<rank_locality>& localities, const std::vect
     }
 }
 
-/// Nothing is known of where these ranks run, so each counts as a host of its own that may share its core.
-inline group_shape flat_shape(int rank, int size) {
+/// For a program's own transport. All that is known is which ranks have the same number in `hosts`, so each may share
+/// its core.
+inline group_shape shape_on_hosts(int rank, const std::vector<int>& hosts) {
+    std::map<int, rank_locality> last_on_host;
     std::vector<rank_locality> localities;
-    localities.reserve(static_cast<std::size_t>(size));
-    for (int each = 0; each < size; ++each) localities.push_back({each, no_part, each, each, a_core_each + 1});
-    return {rank, localities, std::make_shared<const job_facts>(job_facts{std::vector<machine>(localities.size()), {}}),
-            "own"};
+    for (const int host : hosts) {
+        const auto self = static_cast<int>(localities.size());
+        const rank_locality first{static_cast<int>(last_on_host.size()), no_part, 0, 0, a_core_each + 1, -1};
+        rank_locality& place = last_on_host.try_emplace(host, first).first->second;
+        place.island = place.shm_domain = self;
+        ++place.local_rank;
+        localities.push_back(place);
+    }
+    const job_facts facts{std::vector<machine>(last_on_host.size()), {}};
+    return {rank, localities, std::make_shared<const job_facts>(facts), "own"};
 }
 
 /// The group of `members`, in that order. They are ranks of `whole`, and this rank is among them.

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "tutti/core/error.hpp"
@@ -53,21 +55,29 @@ public:
         return true;
     }
 
-    void require_each_input_once(symbol result, std::size_t cell, int holder) const {
-        std::vector<bool> counted(ranks_);
+    /// The rank and the cell of an input.
+    [[nodiscard]] std::pair<int, std::size_t> origin(symbol value) const {
+        return {static_cast<int>(value % ranks_), value / ranks_};
+    }
+
+    /// Empty if `result` combines the inputs in `cell` of the first `count` ranks, each once.
+    [[nodiscard]] std::string fault_in_reduction(symbol result, std::size_t cell, int count) const {
+        std::vector<bool> counted(static_cast<std::size_t>(count));
         for (std::vector<symbol> pending{result}; !pending.empty();) {
             const symbol next = take(pending);
             if (const auto parts = operands(next); !parts.empty()) {
                 pending.insert(pending.end(), parts.begin(), parts.end());
                 continue;
             }
-            if (next / ranks_ != cell) fail("rank ", holder, " ends with data from the wrong place");
-            if (counted[next % ranks_]) fail("rank ", holder, " counts the input of rank ", next % ranks_, " twice");
-            counted[next % ranks_] = true;
+            const std::size_t rank = next % ranks_;
+            if (next / ranks_ != cell) return "ends with data from the wrong place";
+            if (rank >= counted.size())
+                return concat("counts the input of rank ", rank, ", which is not in its prefix");
+            if (counted[rank]) return concat("counts the input of rank ", rank, " twice");
+            counted[rank] = true;
         }
         const auto missed = std::find(counted.begin(), counted.end(), false);
-        if (missed != counted.end())
-            fail("rank ", holder, " ends without the input of rank ", missed - counted.begin());
+        return missed == counted.end() ? "" : concat("ends without the input of rank ", missed - counted.begin());
     }
 
 private:

@@ -16,6 +16,7 @@ struct reduce_job {
     const double* scales = nullptr;  ///< avg: each source is multiplied by its scale first
     double divisor = 1;              ///< avg: and the sum is divided by this
     void* function = nullptr;        ///< the user's own operator
+    std::size_t element_bytes = 0;   ///< for that
 };
 
 using reduce_kernel = void (*)(const reduce_job&);

@@ -36,6 +36,8 @@ reduce_kernel builtin_kernel(instruction_set set) {
         constexpr bool conjunction = Op == prod || Op == min || Op == bit_and;
         constexpr operation logical = conjunction ? bit_and : bit_or;
         return vector_kernel<std::uint8_t, (Op == bit_xor ? bit_xor : logical)>(set);
+    } else if constexpr (ranked<T>) {
+        return portable::select<T, Op>;
     } else if constexpr (complex_float<T> && Op != prod) {
         return vector_kernel<typename T::value_type, Op>(set);
     } else if constexpr (complex_float<T> || sizeof(T) > sizeof(std::uint64_t)) {

@@ -1,11 +1,14 @@
 // Kernels that take one element at a time: the reference for the vector kernels, and what finishes their tails.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <functional>
+#include <span>
 
 #include "tutti/reduce/job.hpp"
 #include "tutti/reduce/scalar.hpp"
@@ -48,6 +51,26 @@ void reduce(const reduce_job& job) {
     reduce_from<T, Op>(job, 0);
 }
 
+/// Whether `min` or `max` takes `next` over `best`. Values that it cannot tell apart go by their ranks.
+template <operation Op, class T>
+bool prefers(with_rank<T> next, with_rank<T> best) {
+    const auto bits = [](T value) { return std::bit_cast<std::array<std::byte, sizeof(T)>>(canonical(value)); };
+    if (bits(next.value) == bits(best.value)) return next.rank < best.rank;
+    return bits(combine<Op>(next.value, best.value)) == bits(next.value);
+}
+
+/// The element that wins is copied whole, so that even its padding is the same on every rank.
+template <class T, operation Op>
+void select(const reduce_job& job) {
+    for (std::size_t at = 0; at < job.bytes; at += sizeof(T)) {
+        const std::byte* best = job.sources[0] + at;
+        for (const std::byte* source : job.sources.subspan(1)) {
+            if (prefers<Op>(load<T>(source + at), load<T>(best))) best = source + at;
+        }
+        std::memmove(job.target + at, best, sizeof(T));
+    }
+}
+
 /// Folds with the user's own function, which `job.function` points to.
 template <class T, class Function>
 void reduce_with(const reduce_job& job) {
@@ -62,6 +85,35 @@ void reduce_with(const reduce_job& job) {
             std::memcpy(total.data(), std::addressof(result), sizeof(T));
         }
         std::memcpy(job.target + at, total.data(), sizeof(T));
+    }
+}
+
+/// The same for an `array_operator`. Data takes a detour through the stack where it is not aligned as any type of its
+/// size may be, or where the target is still to be read.
+template <class T, class Operator>
+void reduce_arrays(const reduce_job& job) {
+    constexpr std::size_t most_alignment = std::max<std::size_t>(alignof(T), 64);
+    const std::size_t unit = job.element_bytes;
+    const std::size_t alignment = sizeof(T) == unit ? alignof(T) : std::min(unit & -unit, most_alignment);
+    const auto is_aligned = [&](const std::byte* at) {
+        return (reinterpret_cast<std::uintptr_t>(at) & (alignment - 1)) == 0;
+    };
+    const std::span later = job.sources.subspan(1);
+    const bool in_target = is_aligned(job.target) && std::find(later.begin(), later.end(), job.target) == later.end();
+    alignas(most_alignment) std::array<std::array<std::byte, largest_reduced_element>, 2> spare;
+    const std::size_t most = std::max<std::size_t>(spare[0].size() / 4 / unit, 1) * unit;  // stays in the first cache
+    for (std::size_t at = 0; at < job.bytes; at += most) {
+        const std::size_t bytes = std::min(most, job.bytes - at);
+        std::byte* const total = in_target ? job.target + at : spare[0].data();
+        if (total != job.sources[0] + at) std::memcpy(total, job.sources[0] + at, bytes);
+        for (const std::byte* source : later) {
+            const void* const next =
+                is_aligned(source) ? source + at : std::memcpy(spare[1].data(), source + at, bytes);
+            static_cast<Operator*>(job.function)
+                ->function(std::span(reinterpret_cast<T*>(total), bytes / sizeof(T)),
+                           std::span(static_cast<const T*>(next), bytes / sizeof(T)));
+        }
+        if (!in_target) std::memcpy(job.target + at, total, bytes);
     }
 }
 

@@ -1,0 +1,32 @@
+// Sets aside the macros that Qt, curses and code from Windows define under ordinary words. A public header includes
+// this before all else, and restore_macros.inc at its end.
+#pragma push_macro("bell")
+#undef bell
+#pragma push_macro("columns")
+#undef columns
+#pragma push_macro("device_type")
+#undef device_type
+#pragma push_macro("emit")
+#undef emit
+#pragma push_macro("far")
+#undef far
+#pragma push_macro("foreach")
+#undef foreach
+#pragma push_macro("forever")
+#undef forever
+#pragma push_macro("interface")
+#undef interface
+#pragma push_macro("lines")
+#undef lines
+#pragma push_macro("max")
+#undef max
+#pragma push_macro("min")
+#undef min
+#pragma push_macro("near")
+#undef near
+#pragma push_macro("signals")
+#undef signals
+#pragma push_macro("slots")
+#undef slots
+#pragma push_macro("timeout")
+#undef timeout
