@@ -11,10 +11,10 @@ endif()
 add_executable(tutti-bench-footprint footprint.cpp)
 tutti_own_target(tutti-bench-footprint)
 
-add_executable(tutti-bench-collectives collectives/main.cpp collectives/with_gloo.cpp collectives/with_mpi.cpp
-                                       collectives/with_tutti.cpp)
+add_executable(tutti-bench-collectives collectives/main.cpp collectives/with_c.cpp collectives/with_gloo.cpp
+                                       collectives/with_mpi.cpp collectives/with_tutti.cpp)
 tutti_own_target(tutti-bench-collectives)
-target_link_libraries(tutti-bench-collectives PRIVATE benchmark::benchmark CLI11::CLI11)
+target_link_libraries(tutti-bench-collectives PRIVATE tutti::c benchmark::benchmark CLI11::CLI11)
 target_compile_options(tutti-bench-collectives PRIVATE -O2) # as most programs are built
 if(TARGET tutti::mpi)
   target_link_libraries(tutti-bench-collectives PRIVATE tutti::mpi)

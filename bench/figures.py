@@ -44,6 +44,15 @@ class Figures:
             if size in bottoms
         }
 
+    def collectives(self) -> list[str]:
+        return list(dict.fromkeys(collective for collective, _ in self._rounds))
+
+    def mean_ratios(self, over: str, under: str) -> dict[int, float]:
+        """By size: the geometric mean of `ratios` over all collectives."""
+        each = [self.ratios(over, under, collective) for collective in self.collectives()]
+        sizes = {size for ratios in each for size in ratios}
+        return {size: statistics.geometric_mean(ratios[size] for ratios in each if size in ratios) for size in sizes}
+
     def bus_bandwidths(self, library: str) -> dict[int, float]:
         """Of an all-reduce, in GB/s, as nccl-tests reckons it."""
         factor = 2 * (self.ranks - 1) / self.ranks

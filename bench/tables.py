@@ -4,7 +4,7 @@ import statistics
 
 from figures import PEERS, Figures, name_size
 
-OTHER_COLLECTIVES = ("broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+INTERFACES = {"async": "with a request", "any_span": "with an `any_span`", "C": "from C"}
 
 
 def tables(layouts: list[Figures]) -> str:
@@ -24,10 +24,8 @@ def _table(figures: Figures) -> str:
         "| --- " * (len(sizes) + 2) + "|\n",
     ]
     lines += [row(f"all_reduce, {who}, µs", figures.times(who), with_mean=False) for who in ("tutti", *PEERS)]
-    lines += [
-        row(f"{name}, lead over MPI", figures.ratios("MPI", "tutti", name))
-        for name in ("all_reduce", *OTHER_COLLECTIVES)
-    ]
+    lines += [row(f"{name}, lead over MPI", figures.ratios("MPI", "tutti", name)) for name in figures.collectives()]
+    lines += [row(f"every call {how}, time over its own", figures.mean_ratios(who, "tutti")) for who, how in INTERFACES.items()]
     lines += [row("`allocate`, lead over ordinary memory", figures.ratios("tutti", "allocate"))]
     lines += [
         row(f"{who}, time over a float32 sum's", figures.ratios(who, "tutti")) for who in ("bfloat16", "float16", "avg")

@@ -13,12 +13,36 @@
 
 namespace bench {
 
-enum class collective : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter, all_to_all, barrier };
+enum class collective : std::uint8_t {
+    all_reduce,
+    broadcast,
+    all_gather,
+    all_to_all,
+    barrier,
+    reduce_scatter,
+    reduce,
+    gather,
+    scatter,
+    scan,
+    exclusive_scan,
+    send_recv,
+    min_with_rank,
+    array_operator,
+};
 
-inline constexpr std::array<std::string_view, 6> collective_names{"all_reduce",     "broadcast",  "all_gather",
-                                                                  "reduce_scatter", "all_to_all", "barrier"};
+inline constexpr std::array<std::string_view, 14> collective_names{
+    "all_reduce", "broadcast", "all_gather", "all_to_all",     "barrier",   "reduce_scatter", "reduce",
+    "gather",     "scatter",   "scan",       "exclusive_scan", "send_recv", "min_with_rank",  "array_operator"};
 
-/// A reduction is a sum, a broadcast comes from rank 0, and those two are in place, in `out`.
+/// The last two are all-reduces: of pairs of a float and a rank, and with `add_arrays`.
+constexpr bool is_in_place(collective kind) {
+    return kind <= collective::broadcast || kind >= collective::min_with_rank;
+}
+
+/// Not inlined, so that every library runs the same code.
+void add_arrays(float* into, const float* from, std::size_t count);
+
+/// A reduction is a sum, the root is rank 0, and a message goes to the next rank. A call in place has only `out`.
 struct task {
     collective kind;
     std::span<float> in;
@@ -29,14 +53,17 @@ using call = std::function<void()>;
 
 struct implementation {
     std::string name;
-    std::function<call(const task&)> prepare;  ///< collective
-    bool has_reduce_scatter = true;
-
-    [[nodiscard]] bool makes(collective kind) const { return has_reduce_scatter || kind != collective::reduce_scatter; }
+    std::function<call(const task&)> prepare;      ///< collective
+    collective last = collective::array_operator;  ///< it makes all up to this one
 };
 
 /// With the automatic choice.
 implementation with_tutti(tutti::communicator& world);
+
+/// The same through the other interfaces: with a request, with an `any_span`, and from C.
+implementation with_requests(tutti::communicator& world);
+implementation with_any_span(tutti::communicator& world);
+implementation with_c();
 
 /// All-reduces with each algorithm.
 std::vector<implementation> with_each_algorithm(tutti::communicator& world);

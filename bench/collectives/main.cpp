@@ -1,7 +1,6 @@
 // Times collectives on tutti, and in the same loop on MPI and Gloo. Start it as any job; under mpirun, MPI takes part.
 //
-//   tutti-bench-collectives [--seconds 0.1] [--largest BYTES] [--benchmark_filter=REGEX] [Google Benchmark's other
-//   flags]
+//   tutti-bench-collectives [--seconds 0.1] [--largest BYTES] [--sizes 8,1K] [Google Benchmark's flags]
 //
 // A case is named collective/bytes/implementation, where the bytes are all ranks' blocks together. Its time is that of
 // one call on the slowest rank, in the median of five batches.
@@ -24,8 +23,6 @@ namespace {
 
 constexpr std::size_t kibi = 1024;
 constexpr std::size_t mebi = kibi * kibi;
-constexpr std::array<std::size_t, 10> sizes{8,    128,      kibi,      16 * kibi,  256 * kibi,
-                                            mebi, 4 * mebi, 25 * mebi, 128 * mebi, kibi* mebi};
 
 enum class checked : bool { no, yes };
 enum class memory : bool { ordinary, allocated };
@@ -42,14 +39,13 @@ public:
     void add(collective kind, std::size_t bytes, const implementation& who, checked check = checked::yes,
              memory where = memory::ordinary) {
         const std::optional<std::size_t> count = floats_in(kind, bytes);
-        if (!count || !who.makes(kind)) return;
+        if (!count || kind > who.last) return;
         const std::string_view title = collective_names[static_cast<std::size_t>(kind)];
         const auto run = [=, this](benchmark::State& state) {
             const std::size_t block = *count / static_cast<std::size_t>(world_->size());
-            const bool in_place = kind == collective::all_reduce || kind == collective::broadcast;
-            const std::size_t out_count = kind == collective::reduce_scatter ? block : *count;
-            const std::size_t in_count = kind == collective::all_gather ? block : *count;
-            std::vector<float> in(in_place ? 0 : in_count);
+            const std::size_t out_count = has_one_block_out(kind) ? block : *count;
+            const std::size_t in_count = has_one_block_in(kind) ? block : *count;
+            std::vector<float> in(is_in_place(kind) ? 0 : in_count);
             std::vector<float> ordinary(where == memory::ordinary ? out_count : 0);
             auto allocated =
                 where == memory::allocated ? world_->allocate<float>(out_count) : tutti::shared_buffer<float>();
@@ -61,7 +57,8 @@ public:
                 throw std::runtime_error(
                     tutti::detail::concat(who.name, " got ", title, " of ", bytes, " bytes wrong"));
             for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(median_time(once));
-            if (who.name == "tutti") state.SetLabel(world_->plan(*count * sizeof(float), title).algorithm);
+            if (who.name == "tutti" && kind < collective::send_recv)
+                state.SetLabel(world_->plan(*count * sizeof(float), title).algorithm);
         };
         benchmark::RegisterBenchmark(tutti::detail::concat(title, "/", bytes, "/", who.name).c_str(), run)
             ->Iterations(1)  // so that no rank's own clock decides how many calls it makes
@@ -70,11 +67,20 @@ public:
     }
 
 private:
-    /// Nothing where the ranks' blocks would not be equal.
+    static bool has_one_block_in(collective kind) {
+        return kind == collective::all_gather || kind == collective::gather;
+    }
+    static bool has_one_block_out(collective kind) {
+        return kind == collective::reduce_scatter || kind == collective::scatter;
+    }
+
+    /// Rounded down to equal blocks, or to pairs. Nothing if that leaves none.
     [[nodiscard]] std::optional<std::size_t> floats_in(collective kind, std::size_t bytes) const {
-        const std::size_t count = bytes / sizeof(float);
-        if (kind <= collective::broadcast || count % static_cast<std::size_t>(world_->size()) == 0) return count;
-        return std::nullopt;
+        std::size_t unit = kind == collective::min_with_rank ? 2 : 1;
+        if (has_one_block_in(kind) || has_one_block_out(kind) || kind == collective::all_to_all)
+            unit = static_cast<std::size_t>(world_->size());
+        const std::size_t count = bytes / sizeof(float) / unit * unit;
+        return count > 0 || kind == collective::barrier ? std::optional(count) : std::nullopt;
     }
 
     void fill(const task& work) const {
@@ -83,12 +89,26 @@ private:
     }
 
     [[nodiscard]] bool is_right(const task& work) const {
+        using enum collective;
         const auto ranks = static_cast<std::size_t>(world_->size());
-        const bool reduces = work.kind == collective::all_reduce || work.kind == collective::reduce_scatter;
+        const auto rank = static_cast<std::size_t>(world_->rank());
+        if (rank == 0 ? work.kind == exclusive_scan : work.kind == reduce || work.kind == gather) return true;
+        const auto expected = [&](std::size_t i) -> std::size_t {
+            switch (work.kind) {
+                case broadcast:
+                case scatter:
+                case min_with_rank: return 1;
+                case all_gather:
+                case all_to_all:
+                case gather: return (i * ranks / work.out.size()) + 1;
+                case scan: return (rank + 1) * (rank + 2) / 2;
+                case exclusive_scan: return rank * (rank + 1) / 2;
+                case send_recv: return rank == 0 ? ranks : rank;
+                default: return ranks * (ranks + 1) / 2;
+            }
+        };
         for (std::size_t i = 0; i < work.out.size(); ++i) {
-            const std::size_t source = work.kind == collective::broadcast ? 0 : i * ranks / work.out.size();
-            const std::size_t expected = reduces ? ranks * (ranks + 1) / 2 : source + 1;
-            if (work.out[i] != static_cast<float>(expected)) return false;
+            if (work.out[i] != static_cast<float>(expected(i))) return false;
         }
         return true;
     }
@@ -118,15 +138,15 @@ private:
 };
 
 /// The implementations at one size run one after the other, so that the machine changes little between them.
-void run(double seconds, std::size_t largest, tutti::communicator& world) {
+void run(double seconds, const std::vector<std::size_t>& sizes, tutti::communicator& world) {
     std::vector<implementation> libraries{with_tutti(world)};
     for (const auto find : {with_mpi, with_gloo}) std::ranges::move(find(world), std::back_inserter(libraries));
+    for (const implementation& who : {with_requests(world), with_any_span(world), with_c()}) libraries.push_back(who);
     const implementation allocating{"allocate", libraries.front().prepare};
 
     suite cases(world, seconds);
     for (const implementation& who : libraries) cases.add(collective::barrier, 0, who);
     for (const std::size_t bytes : sizes) {
-        if (bytes > largest) break;
         for (const implementation& who : with_other_arithmetic(world))
             cases.add(collective::all_reduce, bytes, who, checked::no);
         for (const implementation& who : libraries) cases.add(collective::all_reduce, bytes, who);
@@ -134,9 +154,11 @@ void run(double seconds, std::size_t largest, tutti::communicator& world) {
         for (const implementation& who : with_each_wire(world))
             cases.add(collective::all_reduce, bytes, who, checked::no);
         for (const implementation& who : with_each_algorithm(world)) cases.add(collective::all_reduce, bytes, who);
-        for (const auto kind :
-             {collective::broadcast, collective::all_gather, collective::reduce_scatter, collective::all_to_all}) {
-            for (const implementation& who : libraries) cases.add(kind, bytes, who);
+        for (std::size_t index = 1; index < collective_names.size(); ++index) {
+            const auto kind = static_cast<collective>(index);
+            for (const implementation& who : libraries) {
+                if (kind != collective::barrier) cases.add(kind, bytes, who);
+            }
         }
     }
     benchmark::AddCustomContext("ranks", std::to_string(world.size()));
@@ -147,6 +169,11 @@ void run(double seconds, std::size_t largest, tutti::communicator& world) {
 }
 
 }  // namespace
+
+[[gnu::noinline]] void add_arrays(float* into, const float* from, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) into[i] += from[i];
+}
+
 }  // namespace bench
 
 int main(int argc, char** argv) try {
@@ -160,11 +187,16 @@ int main(int argc, char** argv) try {
 
     double seconds = 0.1;
     std::size_t largest = 25 * bench::mebi;
+    using bench::kibi, bench::mebi;
+    std::vector<std::size_t> sizes{8,    128,      kibi,      16 * kibi,  256 * kibi,
+                                   mebi, 4 * mebi, 25 * mebi, 128 * mebi, kibi * mebi};
     CLI::App app("Times collectives on tutti, MPI and Gloo. It also takes Google Benchmark's flags.");
     app.add_option("--seconds", seconds, "For each case")->check(CLI::Range(0.0, 100.0));
     app.add_option("--largest", largest, "The largest size, up to 1G")->transform(CLI::AsSizeValue(false));
+    app.add_option("--sizes", sizes, "In bytes, between commas")->delimiter(',')->transform(CLI::AsSizeValue(false));
     CLI11_PARSE(app, argc, arguments.data());
-    bench::run(seconds, largest, world);
+    std::erase_if(sizes, [&](std::size_t bytes) { return bytes > largest; });
+    bench::run(seconds, sizes, world);
 } catch (const std::exception& failure) {
     static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
     return 1;

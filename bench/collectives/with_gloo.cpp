@@ -122,7 +122,7 @@ std::vector<implementation> with_gloo(tutti::communicator& world) {
              [context](const task& work) -> call {
                  return [free = std::make_shared<unbound>(), once = gloo_call(context, work)] { once(); };
              },
-             false}};
+             collective::barrier}};
 }
 
 #else

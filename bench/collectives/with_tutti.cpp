@@ -26,21 +26,64 @@ implementation averager(tutti::communicator& world, const char* name, tutti::gra
             }};
 }
 
+#define CALL(name, ...)                             \
+    [=, &world] {                                   \
+        if constexpr (Async)                        \
+            world.async_##name(__VA_ARGS__).wait(); \
+        else                                        \
+            world.name(__VA_ARGS__);                \
+    }
+
+template <bool Async, class Span, class Pairs, class Sum>
+call tutti_call(tutti::communicator& world, collective kind, Span in, Span out, Pairs pairs, Sum sum) {
+    const tutti::array_operator own{[](auto into, auto from) {
+                                        add_arrays(reinterpret_cast<float*>(into.data()),
+                                                   reinterpret_cast<const float*>(from.data()),
+                                                   into.size_bytes() / sizeof(float));
+                                    },
+                                    true};
+    const int next = (world.rank() + 1) % world.size();
+    const int previous = (world.rank() + world.size() - 1) % world.size();
+    switch (kind) {
+        case collective::all_reduce: return CALL(all_reduce, out, sum);
+        case collective::broadcast: return CALL(broadcast, out, 0);
+        case collective::all_gather: return CALL(all_gather, in, out);
+        case collective::all_to_all: return CALL(all_to_all, in, out);
+        case collective::reduce_scatter: return CALL(reduce_scatter, in, out, sum);
+        case collective::reduce: return CALL(reduce, in, out, sum, 0);
+        case collective::gather: return CALL(gather, in, out, 0);
+        case collective::scatter: return CALL(scatter, in, out, 0);
+        case collective::scan: return CALL(scan, in, out, sum);
+        case collective::exclusive_scan: return CALL(exclusive_scan, in, out, sum);
+        case collective::send_recv: return CALL(send_recv, in, next, out, previous);
+        case collective::min_with_rank: return CALL(all_reduce, pairs, tutti::min);
+        case collective::array_operator: return CALL(all_reduce, out, own);
+        default: return CALL(barrier);
+    }
+}
+
+#undef CALL
+
+template <bool Async>
+implementation typed(tutti::communicator& world, const char* name) {
+    return {name, [&world](const task& work) {
+                const std::span pairs(reinterpret_cast<tutti::with_rank<float>*>(work.out.data()), work.out.size() / 2);
+                return tutti_call<Async>(world, work.kind, work.in, work.out, pairs, tutti::sum);
+            }};
+}
+
 }  // namespace
 
-implementation with_tutti(tutti::communicator& world) {
-    return {"tutti", [&world](const task& work) -> call {
-                const std::span<float> in = work.in;
-                const std::span<float> out = work.out;
-                switch (work.kind) {
-                    case collective::all_reduce: return [&world, out] { world.all_reduce(out, tutti::sum); };
-                    case collective::broadcast: return [&world, out] { world.broadcast(out, 0); };
-                    case collective::all_gather: return [&world, in, out] { world.all_gather(in, out); };
-                    case collective::reduce_scatter:
-                        return [&world, in, out] { world.reduce_scatter(in, out, tutti::sum); };
-                    case collective::all_to_all: return [&world, in, out] { world.all_to_all(in, out); };
-                    default: return [&world] { world.barrier(); };
-                }
+implementation with_tutti(tutti::communicator& world) { return typed<false>(world, "tutti"); }
+implementation with_requests(tutti::communicator& world) { return typed<true>(world, "async"); }
+
+implementation with_any_span(tutti::communicator& world) {
+    return {"any_span", [&world](const task& work) {
+                using tutti::any_span, tutti::datatype;
+                return tutti_call<false>(world, work.kind, any_span(work.in.data(), work.in.size(), datatype::float32),
+                                         any_span(work.out.data(), work.out.size(), datatype::float32),
+                                         any_span(work.out.data(), work.out.size() / 2, datatype::float32_with_rank),
+                                         tutti::any_operator(tutti::sum));
             }};
 }
 
