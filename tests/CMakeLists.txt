@@ -13,7 +13,7 @@ set(tests_on_ranks
   support/cluster.cpp support/ranks.cpp support/shell.cpp
   engine/arithmetic_test.cpp engine/background_test.cpp engine/collectives_test.cpp engine/extension_test.cpp
   engine/c_interface_test.cpp engine/groups_test.cpp engine/misuse_test.cpp engine/tags_test.cpp
-  engine/topology_test.cpp engine/values_test.cpp
+  engine/numa_test.cpp engine/topology_test.cpp engine/values_test.cpp
   control/failure_test.cpp control/kinds_test.cpp control/mismatch_test.cpp control/shrink_test.cpp control/silence_test.cpp
   control/grow_test.cpp control/random_growth_test.cpp
   bootstrap/interfaces_test.cpp bootstrap/key_test.cpp bootstrap/paths_test.cpp bootstrap/peer_failure_test.cpp

@@ -420,6 +420,7 @@ void own_parts(tutti::communicator& world) {
     const tutti::algorithm_time first = tutti::time_algorithms<named_algorithm, own_algorithm>(world, 8, "scan")[0];
     is<std::string>(first.algorithm);
     is<tutti::duration>(first.time);
+    is<int>(world.split(tutti::by_numa).split(tutti::grouping::numa).rank());
     is<int>(tutti::basic_communicator(fuller_transport{}).split(tutti::by_host).rank());
 }
 

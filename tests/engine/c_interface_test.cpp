@@ -200,9 +200,10 @@ TEST_CASE("C: threads start together or by an exchange of their own") {
         return 0;
     };
     std::array<tutti_comm*, 2> worlds{};
-    ok(tutti_init_threads(2, worlds.data()));
     on_ranks(threads(2), [&](communicator& native) {
         auto rank = static_cast<std::size_t>(native.rank());
+        if (rank == 0) ok(tutti_init_threads(2, worlds.data()));
+        native.barrier();
         tutti_comm* met = nullptr;
         ok(tutti_init_by_exchange(native.rank(), 2, exchange, &rank, &met));
         for (tutti_comm* each : {worlds[rank], met}) {

@@ -149,7 +149,7 @@ TEST_CASE("the checker rejects messages that do not match and steps out of bound
             steps.send(ranks.next(), data.part(0, 2));
             steps.receive(ranks.previous(), data.part(1, 2));
         }),
-        says("sends the data from 0% to 50%, which rank 0 takes for the data from 50% to 100% in round 0"));
+        says("sends the data from 0% to 50%, which rank 3 takes for the data from 50% to 100% in round 0"));
     CHECK_THROWS_WITH(prove_all_reduce([](schedule& steps, group ranks, extent) {
                           if (ranks.self() == 2)
                               for (int round = 0; round < 3; ++round) steps.next();

@@ -1,6 +1,7 @@
 #include <map>
 #include <random>
 #include <tutti/plan/check.hpp>
+#include <tutti/plan/explain.hpp>
 
 #include "plan/groups.hpp"
 #include "support/catch.hpp"
@@ -155,5 +156,30 @@ TEST_CASE("a method's name reads back as that method") {
     CHECK(find_method(" Ring + TREE").exact == method_of<hierarchical<ring, tree>>);
     for (const char* wrong : {"hierarchical<ring>", "leaders", "ring+ring+ring+ring", "ring+fast", "+"}) {
         CHECK_THROWS_WITH(find_method(wrong), test::says("two or three algorithms"));
+    }
+}
+
+TEST_CASE(
+    "many ranks on several caches do not each read every other's line, and keep a large call off the sockets' link") {
+    for (const int hosts : {1, 2}) {
+        group_shape group = test::on_hosts(hosts, 64);
+        for (int rank = 0; rank < group.size; ++rank)
+            group.localities[static_cast<std::size_t>(rank)].processor = {rank % 64 / 32, rank % 64 / 16,
+                                                                          rank % 64 / 8};
+        planner plans(group, {});
+        for (const char* collective : {"barrier", "all_reduce"}) {
+            const choice small = plans.choices().choose(call_on(collective, 8, 4, group.size), 8);
+            std::size_t read = 0;
+            for (int rank = 0; rank < group.size; ++rank) {
+                for (const step& each : small.design->steps_of(rank, 0).steps)
+                    read += each.sends ? each.ranks.size() : 0;
+            }
+            CHECK(read <= 12 * group.localities.size());
+        }
+        const explanation large =
+            explain(plans.choices(), plans.costs(), call_on("all_reduce", 25 * mebibyte, 4, group.size));
+        CHECK(large.chosen.design->levels().size() == 3 + static_cast<std::size_t>(hosts));
+        CHECK(large.by_link[static_cast<std::size_t>(link_kind::sockets)].on_busiest == 25 * mebibyte);
+        CHECK_NOTHROW(prove(*large.chosen.design, 0));
     }
 }

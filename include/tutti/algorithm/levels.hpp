@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "tutti/algorithm/method.hpp"
@@ -14,10 +15,11 @@ namespace tutti::detail {
 
 /// Joins units into groups, which are the units of the next level. The units of the first are the ranks.
 struct level {
-    enum class joins : std::uint8_t { island, host, everyone };
+    /// The first algorithm of a method serves for caches, NUMA nodes and sockets alike.
+    static constexpr std::size_t most = method::most_levels + 2;
 
     const algorithm_entry* algorithm = nullptr;
-    joins into = joins::everyone;
+    std::string_view into;    ///< what a group is, as "host"; empty at the top
     std::vector<int> starts;  ///< each group's first unit, and then the number of units
     std::vector<int> sizes;   ///< the distinct sizes of its groups
 
@@ -35,7 +37,7 @@ struct level {
 inline std::vector<level> levels_of(const method& how, const rank_layout& ranks) {
     std::vector<level> levels;
     std::vector<int> units = counting(ranks.size() + 1);
-    const auto add = [&](std::size_t named, level::joins into, const std::vector<int>& groups) {
+    const auto add = [&](std::size_t named, std::string_view into, const std::vector<int>& groups) {
         if (groups.size() == units.size()) return;
         level& made = levels.emplace_back(level{how.levels[named], into, {}, {}});
         for (int unit = 0; unit < std::ssize(units); ++unit) {
@@ -47,9 +49,12 @@ inline std::vector<level> levels_of(const method& how, const rank_layout& ranks)
         units = groups;
     };
     const bool at_islands = how.depth == 3 || (how.depth == 2 && ranks.hosts() == 1 && ranks.islands() < ranks.size());
-    if (at_islands) add(0, level::joins::island, ranks.island_starts);
-    if (how.depth == 3 || (how.depth == 2 && !at_islands)) add(how.depth - 2, level::joins::host, ranks.host_starts);
-    add(how.depth - 1, level::joins::everyone, {0, ranks.size()});
+    for (const rank_layout::division& each : ranks.by_processor) {
+        if (at_islands) add(0, each.name, each.starts);
+    }
+    if (at_islands) add(0, "island", ranks.island_starts);
+    if (how.depth == 3 || (how.depth == 2 && !at_islands)) add(how.depth - 2, "host", ranks.host_starts);
+    add(how.depth - 1, "", {0, ranks.size()});
     return levels;
 }
 
@@ -57,7 +62,7 @@ inline std::vector<level> levels_of(const method& how, const rank_layout& ranks)
 /// unit that lies as far along the group. So groups of different sizes agree on who talks to whom, and all have work.
 struct shard {
     extent data;
-    std::array<std::uint32_t, method::most_levels> owner{};
+    std::array<std::uint32_t, level::most> owner{};
 
     [[nodiscard]] int unit_at(std::size_t level, int units) const {
         return static_cast<int>(owner[level] * static_cast<std::uint64_t>(units) >> 32);

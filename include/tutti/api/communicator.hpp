@@ -1,6 +1,7 @@
 // The communicator: every call that a rank can make.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -24,10 +25,11 @@ struct access;
 }
 
 /// What `split` takes in place of a colour and a key.
-enum class grouping : std::uint8_t { host, island };
+enum class grouping : std::uint8_t { host, island, numa };
 
 inline constexpr grouping by_host = grouping::host;
 inline constexpr grouping by_island = grouping::island;  ///< a rank with no GPU, or no NVLink, is an island of one
+inline constexpr grouping by_numa = grouping::numa;      ///< a rank that is not bound to one NUMA node is alone
 
 /// One rank of a group. One thread at a time uses it, and every rank makes the same collective calls in the same
 /// order. Each call has an `async_` twin, which returns at once with a request; dropping that waits for the call.
@@ -360,9 +362,10 @@ public:
         return basic_communicator(detail::call_runtime(&detail::any_group::split, runtime(), colour, key));
     }
 
-    /// Collective. The ranks that share this one's host, or its NVLink island, in their order here.
+    /// Collective. The ranks that share this one's host, NVLink island or NUMA node, in their order here.
     [[nodiscard]] basic_communicator split(grouping by) {
-        return split(by == by_host ? checked_group().position.host : checked_group().position.island, rank());
+        const detail::group_position& own = checked_group().position;
+        return split(std::array{own.host, own.island, own.numa_node}.at(static_cast<std::size_t>(by)), rank());
     }
 
     /// After a failure, each rank that means to go on calls this, and gets a communicator of all who do, in their order

@@ -10,6 +10,7 @@
 #include "tutti/bootstrap/interface_choice.hpp"
 #include "tutti/core/majority_vote.hpp"
 #include "tutti/core/options.hpp"
+#include "tutti/core/processor_place.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/cores.hpp"
 #include "tutti/os/interfaces.hpp"
@@ -95,6 +96,7 @@ struct host_placement {
     int host = 0;  ///< the lowest rank on it
     int local_rank = 0;
     int oversubscription = 0;
+    processor_place processor{};
 };
 
 /// Makes a rank's `host_info::topology_report`.

@@ -35,6 +35,7 @@ struct group_position {
     // Colours for `split`.
     int host;
     int island;
+    int numa_node;
 };
 
 using group_ptr = std::shared_ptr<any_group>;

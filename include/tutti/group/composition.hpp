@@ -59,6 +59,7 @@ public:
             if (inside_hosts_) continue;
             place.host = leader == rank ? hosts++ : localities[static_cast<std::size_t>(leader)].host;
             place.gpu = no_part;
+            place.processor = {};
             place.island =
                 first_where([&](int other) { return together(rank, other) && at(other).island == at(rank).island; });
         }

@@ -1,6 +1,7 @@
 // What a group is made of. Start-up, `split`, `shrink` and `compose` each put these together.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -18,8 +19,12 @@ namespace tutti::detail {
 
 inline group_position position_in(const group_shape& shape) {
     const rank_locality& own = shape.locality_of(shape.rank);
+    const int first_on_node = *std::find_if(shape.local_ranks.begin(), shape.local_ranks.end(), [&](int rank) {
+        return rank == shape.rank || (own.processor.node != processor_place::none &&
+                                      shape.locality_of(rank).processor.node == own.processor.node);
+    });
     return {shape.rank, shape.size, shape.local_rank(), static_cast<int>(shape.local_ranks.size()),
-            own.host,   own.island};
+            own.host,   own.island, first_on_node};
 }
 
 struct group_parts {

@@ -32,7 +32,7 @@ inline group_ptr make_world(context::parts parts, group_shape shape, std::shared
     for (int rank = 0; rank < own->size(); ++rank) {
         connections.emplace_back(own, own->session(rank));
         is_near.push_back(!connections.back());
-        if (is_near.back()) neighbours.push_back({rank, own->bell(rank)});
+        if (is_near.back()) neighbours.push_back({rank, own->bell(rank), world.shape.locality_of(rank).processor.node});
     }
     world.links.add(std::make_unique<shm_link>(own->rank(), own->size(), std::move(neighbours), std::move(segment)),
                     is_near);

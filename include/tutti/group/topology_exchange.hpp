@@ -11,6 +11,7 @@
 #include "tutti/core/options.hpp"
 #include "tutti/core/record.hpp"
 #include "tutti/os/files.hpp"
+#include "tutti/os/numa.hpp"
 #include "tutti/os/process.hpp"
 #include "tutti/plan/shape.hpp"
 #include "tutti/topology/probe.hpp"
@@ -25,6 +26,7 @@ inline std::string encode_topology_report(host_placement self, std::string_view 
 
 /// What this rank tells all others. Rank 0 adds the tuning table, so that no other needs the file or can have another.
 inline std::string encode_topology_report(host_placement self, const options& settings) {
+    self.processor = own_processor_place();
     std::string tuning;
     if (self.rank == 0 && !settings.tuning.empty()) {
         tuning = read_whole_file(settings.tuning, tuning_table::longest_file);
@@ -56,8 +58,8 @@ inline group_shape shape_of_job(int rank, std::span<const std::string> records, 
         if (from.host == self) hosts.push_back({std::string(name)});
         hosts[static_cast<std::size_t>(host)].reports.emplace_back(record.get_text());
         hosts[static_cast<std::size_t>(host)].ranks.push_back(self);
-        localities.push_back(
-            {host, no_part, self, shares_memory ? from.host : self, from.oversubscription, from.local_rank});
+        localities.push_back({host, no_part, self, shares_memory ? from.host : self, from.oversubscription,
+                              from.local_rank, from.processor});
         if (const std::string_view table = record.get_text(); !table.empty())
             job.tuning = read_tuning(table, "the table");
     }

@@ -17,6 +17,7 @@
 #include "tutti/link/shm_segment.hpp"
 #include "tutti/os/cores.hpp"
 #include "tutti/os/doorbell.hpp"
+#include "tutti/os/numa.hpp"
 
 namespace tutti::detail {
 
@@ -27,6 +28,7 @@ public:
     struct neighbour {
         int rank;
         std::shared_ptr<doorbell> bell;
+        int node = processor_place::none;
     };
 
     /// `neighbours` includes this rank, and is in the same order on all of them. With no `memory`, the first of them
@@ -43,7 +45,7 @@ public:
         std::vector<neighbour> remaining;
         for (int rank = 0; rank < setup.members->size(); ++rank) {
             const int old = setup.old_ranks[static_cast<std::size_t>(rank)];
-            if (old >= 0 && place_of(old) != absent) remaining.push_back({rank, neighbours_[place_of(old)].bell});
+            if (old >= 0 && place_of(old) != absent) remaining.emplace_back(neighbours_[place_of(old)]).rank = rank;
         }
         return std::make_unique<shm_link>(setup.members->self(), setup.members->size(), std::move(remaining));
     }
@@ -164,6 +166,7 @@ private:
         const shm_segment& segment = segment_.emplace(std::move(memory), count);
         const std::size_t self = place_of(rank_);
         const std::size_t cache = private_cache_bytes();
+        place_memory(self);
         writers_.resize(lane_count * count);
         readers_.resize(lane_count * count);
         outboxes_.reserve(count + 1);
@@ -181,6 +184,19 @@ private:
                                               segment.staging(which_lane, place, self)};
             }
         }
+    }
+
+    /// A rank's region is for it to read, but for the staging of its collectives. A hierarchy has most of that read on
+    /// its own node, unless it is alone there.
+    void place_memory(std::size_t self) const {
+        const int own = neighbours_[self].node;
+        const auto on_own = std::count_if(neighbours_.begin(), neighbours_.end(),
+                                          [&](const neighbour& each) { return each.node == own; });
+        if (on_own == std::ssize(neighbours_)) return;
+        prefer_node(segment_->region(self), own);
+        if (on_own == 1)
+            prefer_node(segment_->staging(lane::collective, self, 0),
+                        neighbours_[(self + 1) % neighbours_.size()].node);
     }
 
     [[nodiscard]] std::size_t place_of(int peer) const { return place_of_[static_cast<std::size_t>(peer)]; }

@@ -33,7 +33,7 @@ static_assert(sizeof(shm_slot) == 64);
 
 /// Each rank has a region of one fixed size, so a host's memory grows in step with its ranks and not with their pairs:
 ///
-///     revoked flag | counts of messages read | slots written to it | staging for collectives | staging for pairs
+///     revoked flag | counts of messages read | slots written to it | staging for its collectives | for sends to it
 ///
 /// Ranks are numbered within the host here. Only pages that get used take up memory.
 class shm_segment {
@@ -72,9 +72,13 @@ public:
     }
 
     [[nodiscard]] std::span<std::byte> staging(lane which_lane, std::size_t writer, std::size_t reader) const {
-        const auto both = memory_->bytes().subspan((writer * region_) + slots_end(ranks_));
-        if (which_lane == lane::collective) return both.first(collective_staging);
-        return both.subspan(collective_staging + (reader * pair_staging(ranks_)), pair_staging(ranks_));
+        if (which_lane == lane::collective) return region(writer).subspan(slots_end(ranks_), collective_staging);
+        const auto pairs = region(reader).subspan(slots_end(ranks_) + collective_staging);
+        return pairs.subspan(writer * pair_staging(ranks_), pair_staging(ranks_));
+    }
+
+    [[nodiscard]] std::span<std::byte> region(std::size_t rank) const {
+        return memory_->bytes().subspan(rank * region_, region_);
     }
 
 private:

@@ -130,8 +130,9 @@ private:
             part_at(host, own).index = gpu;
             found = write_report(host, own, place == 0);
         }
-        return encode_topology_report({self(), hosts().local_ranks.front(), place, a_core_each}, host_name(), found,
-                                      "");
+        return encode_topology_report(
+            {self(), hosts().local_ranks.front(), place, a_core_each, hosts().locality_of(self()).processor},
+            host_name(), found, "");
     }
 
     void test_gpu(const device& gpu) {

@@ -17,6 +17,7 @@ namespace tutti::detail {
 
 struct choice {
     enum class source : std::uint8_t { model, table, caller };
+    enum class waste : std::uint8_t { nothing, links_between_nodes, network };
 
     method how;
     /// For a delegated call, that of the barrier that compares fingerprints.
@@ -24,7 +25,7 @@ struct choice {
     std::size_t piece = 0;
     slicing cut;
     picoseconds time = 0;
-    bool wasteful = false;  ///< of the network, which counts against it before its time does
+    waste wastes = waste::nothing;  ///< which counts against it before its time does
     source by = source::model;
 };
 
@@ -83,7 +84,10 @@ public:
             if (call.kind != call_kind::barrier && (several_hosts || (several_islands && layout().hosts() == 1)))
                 add_family({{inner}, 2});
         }
-        if (several_hosts && !has_blocks(call.kind)) add_family({{&entry_of<one_step>}, 2, true});
+        if (has_blocks(call.kind)) return all;
+        const bool by_processor = !layout().by_processor.empty();
+        if (several_hosts || (by_processor && layout().hosts() == 1)) add_family({{&entry_of<one_step>}, 2, true});
+        if (several_hosts && by_processor) add_family({{&entry_of<one_step>, &entry_of<one_step>}, 3, true});
         return all;
     }
 
@@ -97,7 +101,7 @@ public:
         for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
             const slicing cut = slice(known, call, longest_block, size);
             const choice next{
-                how, &known.design, size, cut, known.cost.time(longest_block, cut), is_wasteful(call, known.cost)};
+                how, &known.design, size, cut, known.cost.time(longest_block, cut), waste_of(call, known.cost)};
             if (best.design == nullptr || clearly_beats(next, best)) best = next;
             if (!free_size || size / 2 < least_worth_trying) return best;
         }
@@ -186,18 +190,24 @@ private:
         return best;
     }
 
-    /// A network is often slower than its cards say, and others use it too, so a large all-reduce in host memory should
-    /// send no more over it than it must.
-    [[nodiscard]] bool is_wasteful(const call_shape& call, const profile& cost) const {
-        const auto hosts = static_cast<std::uint64_t>(layout().hosts());
-        const std::uint64_t least = 2 * load::block_parts * (hosts - 1) / hosts;
-        return !costs_->on_gpus && call.kind == call_kind::all_reduce && call.block_bytes >= 256 * kibibyte &&
-               cost.off_host > least + (least / 20);
+    /// A network is often slower than its cards say, nothing says how fast the links between NUMA nodes are, and others
+    /// use both too. So a large all-reduce in host memory should send no more over them than it must.
+    [[nodiscard]] choice::waste waste_of(const call_shape& call, const profile& cost) const {
+        const auto exceeds_least = [](std::uint64_t sent, int parts) {
+            const std::uint64_t least =
+                scaled(2 * load::block_parts, static_cast<std::uint64_t>(parts - 1), static_cast<std::uint64_t>(parts));
+            return sent > least + (least / 20);
+        };
+        if (costs_->on_gpus || call.kind != call_kind::all_reduce || call.block_bytes < 256 * kibibyte)
+            return choice::waste::nothing;
+        if (exceeds_least(cost.off_host, layout().hosts())) return choice::waste::network;
+        const bool off_node = costs_->nodes > layout().hosts() && exceeds_least(cost.off_node, costs_->nodes);
+        return off_node ? choice::waste::links_between_nodes : choice::waste::nothing;
     }
 
     /// The model is not exact enough to give up an earlier method, or a larger piece, for less than three per cent.
     static bool clearly_beats(const choice& next, const choice& best) {
-        return next.wasteful != best.wasteful ? best.wasteful : next.time + (next.time / 32) < best.time;
+        return next.wastes != best.wastes ? next.wastes < best.wastes : next.time + (next.time / 32) < best.time;
     }
 
     [[nodiscard]] std::size_t blocks(call_kind kind) const { return block_count(kind, group_->size); }

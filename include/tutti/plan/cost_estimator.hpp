@@ -58,6 +58,7 @@ struct profile {
     load processor;
     load link;
     std::uint64_t off_host = 0;  ///< the most that leaves one host, in parts of a block
+    std::uint64_t off_node = 0;  ///< and one NUMA node
 
     // On a stream, where launches come one after another and overlap nothing.
     picoseconds per_launch = 0;
@@ -100,7 +101,7 @@ private:
 };
 
 /// Prices the schedules of all ranks of a small group. In a large one it takes a few hosts to stand for the rest, and
-/// for host memory, where a host's ranks share all their links, a few of its ranks.
+/// where a host's ranks share all their links, a few of its ranks.
 class cost_estimator {
 public:
     cost_estimator(const schedule_generator& design, const group_shape& group, const cost_model& costs)
@@ -109,6 +110,7 @@ public:
           costs_(&costs),
           host_taken_(group.job->hosts.size()),
           sent_off_host_(host_taken_.size()),
+          sent_off_node_(static_cast<std::size_t>(costs.nodes)),
           link_round_(costs.links.size()),
           link_total_(costs.links.size()) {
         constexpr int small_group = 32;
@@ -149,6 +151,7 @@ public:
         found.processor.fixed_by_blocks /= 2;  // in a stream, one wake-up or system call serves several messages
         for (const std::uint64_t carried : link_total_) found.link.raise_to({0, 0, carried});
         for (const std::uint64_t sent : sent_off_host_) found.off_host = std::max(found.off_host, sent);
+        for (const std::uint64_t sent : sent_off_node_) found.off_node = std::max(found.off_node, sent);
         return found;
     }
 
@@ -164,7 +167,7 @@ private:
 
     /// The first and the last rank of a host stand for themselves, as a ring leaves the host through them alone.
     void take_host(std::span<const int> ranks) {
-        const std::size_t most_between = costs_->on_gpus ? ranks.size() + 2 : 6;
+        const std::size_t most_between = costs_->on_gpus || !costs_->layout.by_processor.empty() ? ranks.size() + 2 : 6;
         for (const int rank : ranks) host_taken_[static_cast<std::size_t>(group_->locality_of(rank).host)] = true;
         const std::size_t stride = std::max<std::size_t>((ranks.size() + most_between - 3) / most_between, 1);
         for (std::size_t at = 0; at < ranks.size();) {
@@ -251,6 +254,8 @@ private:
             if (sends) sent_off_host_[static_cast<std::size_t>(source)] += amount;
             if (!sends) add_in_order(source_hosts_, source);
         }
+        if (sends && costs_->nodes > 0 && costs_->node_of(from) != costs_->node_of(to))
+            sent_off_node_[static_cast<std::size_t>(costs_->node_of(from))] += amount;
         if (!sends && host_taken_[static_cast<std::size_t>(source)]) return;
         const std::size_t known = touched_.size();
         costs_->route(from, to, touched_);
@@ -266,6 +271,7 @@ private:
     std::vector<sampled_rank> sampled_;
     std::vector<bool> host_taken_;
     std::vector<std::uint64_t> sent_off_host_;
+    std::vector<std::uint64_t> sent_off_node_;
     std::vector<std::uint64_t> link_round_;
     std::vector<std::uint64_t> link_total_;
     std::vector<int> touched_;

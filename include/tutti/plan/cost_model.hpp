@@ -3,14 +3,17 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "tutti/algorithm/schedule_generator.hpp"
-#include "tutti/plan/shape.hpp"
+#include "tutti/plan/processor_layout.hpp"
+#include "tutti/topology/speeds.hpp"
 
 namespace tutti::detail {
 
@@ -35,7 +38,7 @@ struct message_cost {
     picoseconds recv_copy_a_kibibyte = 0;  ///< for data to be reduced, where it cannot be read as it lies
 };
 
-enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, sockets, network };
+enum class link_kind : std::uint8_t { shared_memory, loopback, nvlink, pcie, caches, nodes, sockets, network };
 
 /// One direction of something that all messages on it share.
 struct physical_link {
@@ -64,7 +67,11 @@ public:
         return on_gpus ? 0 : busy / 8 * static_cast<std::uint64_t>(std::bit_width(fan_in / 8));
     }
 
+    /// From 0 up to `nodes`, over all hosts.
+    [[nodiscard]] virtual int node_of(int /*rank*/) const { return 0; }
+
     rank_layout layout;
+    int nodes = 0;           ///< of NUMA, where the model knows them
     std::string transports;  ///< as a tuning table names them
     std::vector<physical_link> links;
     bool on_gpus = false;
@@ -96,6 +103,8 @@ public:
             islands_matter = islands_matter || (place.host == before.host && place.shm_domain != before.shm_domain &&
                                                 group.largest_shm_domain > 1);
         }
+        if (!islands_matter) layout = processor_layout_of(group);
+        islands_matter = islands_matter || !layout.by_processor.empty();
         links = {{link_kind::shared_memory, 0}, {link_kind::loopback, 0}};
         for (const machine& host : group.job->hosts) {
             bandwidth fastest = 0;
@@ -106,6 +115,7 @@ public:
             const physical_link port{link_kind::network, time_per_kibibyte(fastest > 0 ? fastest : ten_gigabits)};
             links.insert(links.end(), 2, port);
         }
+        add_processor_links();
     }
 
     [[nodiscard]] const message_cost& between(int from, int to) const override {
@@ -126,11 +136,19 @@ public:
         const rank_locality& target = group_->locality_of(to);
         if (source.host == target.host) {
             taken.push_back(source.shm_domain == target.shm_domain ? 0 : 1);
+            for (std::size_t level = level_between(source.processor, target.processor); level < processor_levels.size();
+                 ++level) {
+                const int out = parts_[static_cast<std::size_t>(from)].first_link[level];
+                const int in = parts_[static_cast<std::size_t>(to)].first_link[level];
+                if (out >= 0 && in >= 0) taken.insert(taken.end(), {out, in + 1});
+            }
         } else {
             taken.push_back(2 + (2 * source.host));
             taken.push_back(3 + (2 * target.host));
         }
     }
+
+    [[nodiscard]] int node_of(int rank) const override { return parts_[static_cast<std::size_t>(rank)].node; }
 
     [[nodiscard]] rank_layout arrange(const algorithm_entry& /*innermost*/) const override { return layout; }
 
@@ -145,7 +163,36 @@ public:
     }
 
 private:
+    struct processor_parts {
+        std::array<int, processor_levels.size()> first_link{};  ///< out of each, or -1; the next leads into it
+        int node = 0;
+    };
+
+    /// A socket, a node and a cache each have one link out and one in.
+    void add_processor_links() {
+        constexpr std::array<physical_link, processor_levels.size()> by_level{
+            {{link_kind::sockets, time_per_kibibyte(between_sockets)},
+             {link_kind::nodes, time_per_kibibyte(between_nodes)},
+             {link_kind::caches, time_per_kibibyte(between_caches)}}};
+        std::map<std::vector<int>, int> link_of_part;
+        std::map<std::vector<int>, int> number_of_node;
+        for (const rank_locality& place : group_->localities) {
+            processor_parts& own = parts_.emplace_back();
+            std::vector<int> name{place.host};
+            for (std::size_t level = 0; level < by_level.size(); ++level) {
+                name.push_back(place.processor.*processor_levels[level].part);
+                const int next = name.back() == processor_place::none ? -1 : static_cast<int>(links.size());
+                own.first_link[level] = link_of_part.try_emplace(name, next).first->second;
+                if (own.first_link[level] == std::ssize(links)) links.insert(links.end(), 2, by_level[level]);
+            }
+            name.pop_back();
+            own.node = number_of_node.try_emplace(name, nodes).first->second;
+            nodes = static_cast<int>(number_of_node.size());
+        }
+    }
+
     const group_shape* group_;
+    std::vector<processor_parts> parts_;  // by rank
 };
 
 }  // namespace tutti::detail

@@ -17,7 +17,8 @@ struct traffic {
     std::uint64_t on_busiest = 0;  ///< one way
 };
 
-inline constexpr std::array link_names{"shared memory", "loopback", "NVLink", "PCIe", "between sockets", "network"};
+inline constexpr std::array link_names{"shared memory",  "loopback",      "NVLink",          "PCIe",
+                                       "between caches", "between nodes", "between sockets", "network"};
 
 struct explanation {
     call_shape call;

@@ -41,16 +41,14 @@ inline std::string name_time(picoseconds time) {
 
 /// "reduce_scatter by ring inside each island (4 groups of 2)"
 inline std::string describe_phase(const schedule_generator& design, const schedule_generator::phase& pass) {
-    using joins = level::joins;
     const level& here = design.levels()[pass.level];
-    const joins below = pass.level == 0 ? joins::everyone : design.levels()[pass.level - 1].into;
-    const std::string_view units = name_in(std::array{"islands", "hosts", "ranks"}, below);
+    const std::string_view unit = pass.level == 0 ? "rank" : design.levels()[pass.level - 1].into;
     const int least = *std::min_element(here.sizes.begin(), here.sizes.end());
     std::string text = concat(name_of(pass.does), " by ", here.algorithm->or_stand_in(pass.does).name, " among ",
-                              least < here.largest() ? concat(least, " to ") : "", here.largest(), " ", units);
-    if (here.into != joins::everyone) {
+                              least < here.largest() ? concat(least, " to ") : "", here.largest(), " ", unit, "s");
+    if (!here.into.empty()) {
         constexpr std::array which{" in each ", " in the root's ", " in each other "};
-        text += concat(name_in(which, pass.in), here.into == joins::island ? "island" : "host");
+        text += concat(name_in(which, pass.in), here.into);
     }
     if (pass.level > 0) text += design.by_leaders() ? ", through one rank of each" : ", a share through every rank";
     return text;
@@ -58,6 +56,7 @@ inline std::string describe_phase(const schedule_generator& design, const schedu
 
 inline std::string describe(const explanation& shown, const group_shape& group, std::string_view memory) {
     constexpr std::array sources{"the cost model", "the tuning table", "name"};
+    constexpr std::array wastes{"", "  (sends more between NUMA nodes)", "  (sends more over the network)"};
     constexpr std::size_t most_alternatives = 8;
     const choice& chosen = shown.chosen;
     const schedule_generator& design = *chosen.design;
@@ -92,8 +91,7 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
     for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
         const choice& other = shown.ranked[i];
         if (i >= most_alternatives && other.how.depth > 1 && other.how != chosen.how) continue;
-        text += concat(padded(other.how.name(), 52), name_time(other.time),
-                       other.wasteful ? "  (sends more over the network)" : "",
+        text += concat(padded(other.how.name(), 52), name_time(other.time), name_in(wastes, other.wastes),
                        other.how == chosen.how ? "  <- chosen\n" : "\n");
     }
     return text;

@@ -14,6 +14,7 @@
 
 #include "tutti/algorithm/rank_layout.hpp"
 #include "tutti/core/lists.hpp"
+#include "tutti/core/processor_place.hpp"
 #include "tutti/plan/tuning.hpp"
 #include "tutti/topology/machine.hpp"
 
@@ -40,6 +41,7 @@ struct rank_locality {
     int shm_domain = 0;  ///< the ranks that it shares memory with
     int oversubscription = a_core_each;
     int local_rank = 0;  ///< in the job, whatever the group
+    processor_place processor{};
 };
 
 /// What all groups of a job have in common.

@@ -15,6 +15,10 @@ inline constexpr bandwidth pcie5_x16 = 64'000;
 /// Two UPI links, or their like. No source tells the true figure.
 inline constexpr bandwidth between_sockets = 40'000;
 
+/// Into or out of a NUMA node, and a chiplet with its cache. These are assumed too.
+inline constexpr bandwidth between_nodes = 80'000;
+inline constexpr bandwidth between_caches = 60'000;
+
 inline constexpr int most_nvlinks = 36;
 
 /// From a rate such as "16.0 GT/s PCIe"; 0 if it is unknown. An unknown width counts as 16 lanes.
