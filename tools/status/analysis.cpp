@@ -103,9 +103,9 @@ void describe_links(const job_answers& answers, job_status& job) {
         const auto name_of = [&](int host) { return job.ranks.at(static_cast<std::size_t>(host)).host; };
         const auto& [lost, damaged, bytes, microseconds, full, letters] = traffic.sending;
         if (traffic.received + lost + damaged + bytes + full == 0) continue;
-        job_status::link& one = job.links.emplace_back(job_status::link{
-            name_of(hosts.first), name_of(hosts.second),
-            printable({letters.data(), strnlen(letters.data(), letters.size())}), traffic.received, lost, damaged});
+        job_status::link& one = job.links.emplace_back(job_status::link{name_of(hosts.first), name_of(hosts.second),
+                                                                        printable(detail::text_of_field(letters)),
+                                                                        traffic.received, lost, damaged});
         if (bytes < enough_bytes || hosts.first == hosts.second) continue;
         const double seconds = static_cast<double>(std::max(microseconds, kernels_tick)) / 1e6;
         one.recent_bytes = static_cast<double>(bytes);

@@ -10,10 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include <sys/eventfd.h>
-
 #include "tutti/bootstrap/newcomer.hpp"
 #include "tutti/os/fork.hpp"
+#include "tutti/os/poll_loop.hpp"
 #include "tutti/os/thread.hpp"
 
 namespace tutti::detail {
@@ -30,8 +29,7 @@ public:
     join_listener& operator=(const join_listener&) = delete;
 
     ~join_listener() {
-        stopping_ = true;
-        eventfd_write(woken_.get(), 1);
+        loop_.stop();
         thread_.join();
     }
 
@@ -43,7 +41,7 @@ public:
         std::list<join_connection> taken;
         while (taken.size() < most && !newcomers_.empty()) taken.splice(taken.end(), newcomers_, newcomers_.begin());
         waiting_ = newcomers_.size();
-        eventfd_write(woken_.get(), 1);  // a socket that is being polled would not close
+        loop_.wake();  // a socket that is being polled would not close
         return taken;
     }
 
@@ -70,12 +68,10 @@ private:
     };
 
     void run() {
-        for (deadline next_check = deadline::at_once(); !stopping_;) {
-            eventfd_t count = 0;
-            eventfd_read(woken_.get(), &count);
+        for (deadline next_check = deadline::at_once(); loop_.goes_on();) {
             const bool checks = next_check.passed();
             if (checks) next_check = deadline(join_connection::ping_period);
-            std::vector<pollfd> sockets{{woken_.get(), POLLIN, 0}};
+            std::vector<pollfd> sockets;
             try {
                 if (checks) keep_open();
                 if (open_) admit(*open_, sockets);
@@ -85,9 +81,7 @@ private:
                     log(settings_.log, log_level::warn, "for now, no newcomer can join: " + last_failure_);
             }
             look_after_newcomers(checks, sockets);
-            const auto time =
-                std::chrono::ceil<std::chrono::milliseconds>(next_check.left(join_connection::ping_period));
-            if (!stopping_) poll(sockets.data(), sockets.size(), static_cast<int>(time.count()));
+            loop_.wait(sockets, next_check.left(join_connection::ping_period));
         }
     }
 
@@ -122,11 +116,10 @@ private:
     options settings_;
     std::optional<open_rendezvous> open_;
     std::string last_failure_;
-    descriptor woken_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"};
+    poll_loop loop_;
     std::mutex mutex_;
     std::list<join_connection> newcomers_;
     std::atomic<std::size_t> waiting_ = 0;
-    std::atomic<bool> stopping_ = false;
     quiet_thread thread_;
 };
 

@@ -142,8 +142,7 @@ public:
 
     invitation await_invitation() {
         for (;; poll(nullptr, 0, pause_in_milliseconds)) {
-            credentials own{digest(place_->job), random_token() | 1, settings_->secret,
-                            concat(host_name(), ", pid ", getpid())};
+            credentials own{digest(place_->job), random_token() | 1, settings_->secret, own_process_name()};
             connection_.emplace(rendezvous(*place_, *settings_, own, nullptr).find_root(warning_, time_));
             if (std::optional<invitation> found = listen_to_member(*connection_)) return *found;
         }

@@ -27,7 +27,7 @@ struct peer_info {
     std::string key_share{};  ///< rank 0's is random, and goes into the job's key
 
     static peer_info of_this_rank(const options& chosen) {
-        return {random_token() | 1, concat(host_name(), ", pid ", getpid()),
+        return {random_token() | 1, own_process_name(),
                 concat("TUTTI_ALGORITHM=", normalise(chosen.algorithm),
                        " TUTTI_TRANSPORT=", transport_names[static_cast<std::size_t>(chosen.transport)],
                        " TUTTI_REPRODUCIBLE=", chosen.reproducible ? 1 : 0, " TUTTI_NCCL=",

@@ -104,8 +104,7 @@ inline fault blame_the_wait(const group_state& state, const std::vector<rank_sta
     found.link = "all are in the call, and their data does not arrive";
     if (link.peer < 0) return found;
     found.ranks = members.to_world({waiter, link.peer});
-    found.link = concat(std::string_view(link.interface.data(), strnlen(link.interface.data(), link.interface.size())),
-                        " has moved ", link.bytes / 1000, " kB in the last ",
+    found.link = concat(text_of_field(link.interface), " has moved ", link.bytes / 1000, " kB in the last ",
                         name_duration(std::chrono::milliseconds(link.milliseconds)), ", at ",
                         link.bytes_a_second() / 1000, " kB/s");
     return found;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <concepts>
 #include <cstdint>
@@ -175,6 +176,13 @@ inline std::uint64_t digest(std::string_view text) {
 inline std::uint32_t short_digest(std::string_view text) {
     const std::uint64_t hash = digest(text);
     return std::max(static_cast<std::uint32_t>(hash ^ (hash >> 32)), 1U);
+}
+
+/// The text in a field of fixed size, which has a zero at its end unless it is full.
+template <std::size_t Size>
+std::string_view text_of_field(const std::array<char, Size>& field) {
+    const std::string_view all(field.data(), Size);
+    return all.substr(0, all.find('\0'));
 }
 
 }  // namespace tutti::detail

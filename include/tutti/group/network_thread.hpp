@@ -23,6 +23,7 @@
 #include "tutti/control/socket_control.hpp"
 #include "tutti/core/log.hpp"
 #include "tutti/group/redialer.hpp"
+#include "tutti/os/poll_loop.hpp"
 
 namespace tutti::detail {
 
@@ -80,8 +81,7 @@ public:
 
     /// Before the control transport goes.
     void stop() {
-        stopping_ = true;
-        wake();
+        loop_.stop();
         thread_.join();
     }
 
@@ -129,7 +129,7 @@ public:
         wake();
     }
 
-    void wake() override { eventfd_write(woken_.get(), 1); }
+    void wake() override { loop_.wake(); }
 
 private:
     struct kept_session {
@@ -205,15 +205,13 @@ private:
     void run() {
         std::vector<pollfd> sockets;
         std::vector<pollfd> polled;
-        for (deadline next_check = deadline::at_once(); !stopping_;) {
+        for (deadline next_check = deadline::at_once(); loop_.goes_on();) {
             const instant now = clock::now();
             const bool checks = next_check.passed(now);
             if (checks) next_check = deadline(redialer::check_period, now);
             deadline wake_by = next_check;
-            eventfd_t count = 0;
-            eventfd_read(woken_.get(), &count);
             polled.swap(sockets);
-            sockets.assign(1, {woken_.get(), POLLIN, 0});
+            sockets.clear();
             attempt([&] { read_neighbours(); });
             attempt([&] { answer_port(sockets); });
             for (int rank = 0; rank < std::ssize(peers_); ++rank) {
@@ -226,8 +224,7 @@ private:
                 with->sockets.second = sockets.size();
             }
             report_ended_neighbours();
-            const auto time = std::chrono::ceil<std::chrono::milliseconds>(wake_by.left(redialer::check_period));
-            poll(sockets.data(), sockets.size(), static_cast<int>(time.count()));
+            loop_.wait(sockets, wake_by.left(redialer::check_period));
         }
     }
 
@@ -406,7 +403,7 @@ private:
     control_dispatcher* dispatcher_;
     control_transport* control_ = nullptr;
     credentials own_;
-    descriptor woken_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"};
+    poll_loop loop_;
     acceptor port_;
     kept_from_children port_kept_;
     std::map<int, host_paths> hosts_;
@@ -416,7 +413,6 @@ private:
     std::mutex mutex_;
     std::vector<std::pair<control_message, descriptor>> from_neighbours_;
     std::atomic<bool> leaving_ = false;
-    std::atomic<bool> stopping_ = false;
     quiet_thread thread_;
 };
 

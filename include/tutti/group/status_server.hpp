@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +11,7 @@
 
 #include "tutti/group/rank_reporter.hpp"
 #include "tutti/group/status_protocol.hpp"
+#include "tutti/os/poll_loop.hpp"
 
 namespace tutti::detail {
 
@@ -27,7 +27,7 @@ public:
         control.dispatcher().pass_reports_to([this](const control_message& message) {
             const std::lock_guard lock(mutex_);
             messages_.push_back(message);
-            eventfd_write(woken_.get(), 1);
+            loop_.wake();
         });
     }
 
@@ -36,8 +36,7 @@ public:
 
     ~status_server() {
         control_->dispatcher().pass_reports_to(nullptr);
-        stopping_ = true;
-        eventfd_write(woken_.get(), 1);
+        loop_.stop();
         thread_.join();
     }
 
@@ -52,13 +51,12 @@ private:
     }
 
     void run() {
-        while (!stopping_) {
+        while (loop_.goes_on()) {
             const deadline next = reporter_.forget_the_distant_past();
-            std::vector<pollfd> sockets{{woken_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
+            std::vector<pollfd> sockets{{listener_.get(), POLLIN, 0}};
             for (const auto& [number, caller] : callers_) sockets.push_back(caller.interest());
-            const auto time = std::chrono::ceil<std::chrono::milliseconds>(next.left(rank_reporter::period));
-            poll(sockets.data(), sockets.size(), static_cast<int>(time.count()));
-            if (sockets[1].revents != 0) admit();
+            loop_.wait(sockets, next.left(rank_reporter::period));
+            if (sockets[0].revents != 0) admit();
             read_callers();
             read_ranks();
         }
@@ -91,8 +89,6 @@ private:
     }
 
     void read_ranks() {
-        eventfd_t count = 0;
-        eventfd_read(woken_.get(), &count);
         std::unique_lock lock(mutex_);
         const std::vector<control_message> all = std::exchange(messages_, {});
         lock.unlock();
@@ -117,12 +113,11 @@ private:
     rank_reporter reporter_;
     descriptor listener_;
     kept_from_children listener_kept_{{listener_.get()}};
-    descriptor woken_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"};
+    poll_loop loop_;
     std::map<std::uint64_t, channel> callers_;
     std::uint64_t last_caller_ = 0;
     std::mutex mutex_;
     std::vector<control_message> messages_;
-    std::atomic<bool> stopping_ = false;
     quiet_thread thread_;
 };
 

@@ -23,7 +23,7 @@ struct interface_address {
     std::uint32_t megabits = 0;  ///< a second; 0 where the driver does not say, and for a tunnel, which cannot know
     std::array<char, IFNAMSIZ> letters{};
 
-    [[nodiscard]] std::string_view interface() const { return {letters.data(), strnlen(letters.data(), IFNAMSIZ)}; }
+    [[nodiscard]] std::string_view interface() const { return text_of_field(letters); }
 };
 
 /// Asks the driver, since /sys may show another network namespace. The answer is all zeros if there is none.

@@ -61,4 +61,7 @@ inline std::vector<environment> ancestor_environments() {
     return found;
 }
 
+/// "h1, pid 7", as messages name a rank.
+inline std::string own_process_name() { return concat(host_name(), ", pid ", getpid()); }
+
 }  // namespace tutti::detail
