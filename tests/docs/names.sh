@@ -27,7 +27,7 @@ expect() {
 
 for page in "${pages[@]}"; do
   expect "$page" "$work/help" -w "any --help" < <(quoted "$page" flag | cut -d ' ' -f 1)
-  expect "$page" "$work/source" -w "the source" < <(grep -noE 'TUTTI_[A-Z_]+' "$page")
+  expect "$page" "$work/source" -w "the source" < <(grep -noE 'TUTTI_[A-Z_0-9]+' "$page")
   expect "$page" "$work/source" -s "the source" < <(quoted "$page" message)
 done
 options=$(grep -rl '{"TUTTI_TIMEOUT"' include)

@@ -38,6 +38,26 @@ TEST_CASE("an asynchronous call finishes while its caller does something else") 
     });
 }
 
+TEST_CASE("a small asynchronous call that nothing waits for holds up no other rank") {
+    std::atomic<int> finished = 0;
+    on_ranks(threads(2), [&](communicator& world) {
+        auto data = world.allocate<std::uint32_t>(2000);
+        for (int call = 1; call <= 40; ++call) {
+            std::ranges::copy(words_of(world.rank(), data.size(), call), data.begin());
+            words sums(data.size());
+            // With a message under way, rank 1's call takes the long way, which may lend its buffer.
+            int last = 0;
+            tutti::request pending =
+                world.rank() == 0 ? world.async_all_reduce(data, sums, tutti::sum) : world.async_recv(last, 0);
+            if (world.rank() == 1) world.all_reduce(data, sums, tutti::sum), ++finished;
+            while (finished < call) std::this_thread::yield();
+            if (world.rank() == 0) world.send(call, 1);
+            pending.wait();
+            EXPECT(sums == sum_over(2, sums.size(), call));
+        }
+    });
+}
+
 TEST_CASE("a request that is not done says so and can still finish") {
     on_ranks(GENERATE(threads(2), tcp(2)), [](communicator& world) {
         std::array go{0};

@@ -62,7 +62,7 @@ TEST_CASE("the user's own algorithm is refused if it is wrong") {
     on_ranks(threads(3), [](communicator& world) {
         expect_error([&] { static_cast<void>(world.all_reduce<forgetful>(1, tutti::sum)); },
                      "the algorithm half a ring for all_reduce on 3 ranks is wrong: in the data from 33% to 67%, which "
-                     "it never receives, rank 0 ends without the input of rank 1",
+                     "it last receives in round 0, rank 0 ends without the input of rank 1",
                      {});
         EXPECT(world.all_reduce<resending_algorithm>(1, tutti::sum) == 3);
     });

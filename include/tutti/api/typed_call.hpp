@@ -143,7 +143,9 @@ auto submit(any_group& group, call& made, Op& op) {
     } else {
         std::shared_ptr<Op> kept;
         if (made.function != nullptr) made.function = (kept = std::make_shared<Op>(std::move(op))).get();
-        request started({call_runtime(&any_group::start, group, made, completion_handlers{std::move(kept)})});
+        // What the user's operator throws is for the request to report, so that call does not begin here.
+        completion_handlers with{.kept_alive = std::move(kept), .is_waited_for = made.function == nullptr};
+        request started({call_runtime(&any_group::start, group, made, std::move(with))});
         if (made.label.digest != 0) group.next_label = {};
         return started;
     }

@@ -13,11 +13,15 @@ namespace tutti::detail {
 struct async_call : completion {
     explicit async_call(completion_handlers with) : handlers(std::move(with)) {}
 
-    /// As the constructor of `execution`.
+    /// Gives the call its number, so it must then be made.
     void prepare(link_table& links, group_state& state, const call& what, const call_shape& shape, const plan& how) {
+        prepare(links, state, what, how, issued_call(state, what, shape, how));
+    }
+
+    void prepare(link_table& links, group_state& state, const call& what, const plan& how, const issued_call& issued) {
         steps = how.steps;
         peer = what.root;
-        run.emplace(links, state, what, shape, how);
+        run.emplace(links, state, what, how, issued);
     }
 
     completion_handlers handlers;

@@ -39,6 +39,7 @@ struct completion_handlers {
     /// nor throw.
     std::function<void(const completion&)> on_finish{};
     bool awaited_at_once = false;  ///< so it needs no worker
+    bool is_waited_for = false;    ///< through `wait_until`, so it needs none once no other rank needs more of it
     /// If given, a receive by tag has no timeout until this is set, which counts from the next wait.
     const std::atomic<bool>* is_awaited = nullptr;
 };

@@ -16,6 +16,7 @@
 
 #include "tutti/control/failure_detector.hpp"
 #include "tutti/engine/execution.hpp"
+#include "tutti/engine/single_round.hpp"
 #include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
@@ -47,9 +48,20 @@ public:
         state_->throw_if_failed();
         if (detector_.has_goodbyes()) require_possible(call.id());
         call.begin(own_memory != nullptr ? *own_memory : memory_);
-        state_->record(call.id());
-        // A rank that is always the last to come never waits, and a link may take in control messages only then.
-        if (call.id().number % 64 == 0) links_->progress(state_->bell());
+        record(call.id());
+    }
+
+    /// Takes a call as far as `single_round` gets it, which may be nowhere. Returns whether it has ended.
+    bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
+        link* const via = links_->shared_memory_alone();
+        if (via == nullptr || how.delegated || !how.steps->is_single_round() || detector_.has_goodbyes()) return false;
+        single_round round(*via, what, *how.steps, issued);
+        if (!round.send()) return false;
+        record(issued.id);
+        memory_.fit(*how.steps, false);
+        if (!round.receive(*state_, memory_, spins ? most_spins : 0)) return false;
+        state_->finish(issued.id);
+        return true;
     }
 
     /// Tries each call once, and waits a little if none moves. Returns whether any did.
@@ -105,6 +117,12 @@ private:
     static constexpr int most_spins = 512;
     static constexpr std::chrono::milliseconds longest_yield{2};
     static constexpr std::chrono::milliseconds first_sleep{1};  // see `doorbell`
+
+    void record(const signature& call) {
+        state_->record(call);
+        // A rank that is always the last to come never waits, and a link may take in control messages only then.
+        if (call.number % 64 == 0) links_->progress(state_->bell());
+    }
 
     [[gnu::noinline]] void require_possible(const signature& call) {
         const std::optional<fault> found = detector_.check_goodbyes(call);

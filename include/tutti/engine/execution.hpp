@@ -10,11 +10,9 @@
 #include "tutti/core/call.hpp"
 #include "tutti/core/copy.hpp"
 #include "tutti/engine/cursor.hpp"
+#include "tutti/engine/issued_call.hpp"
 #include "tutti/engine/workspace.hpp"
 #include "tutti/link/link_table.hpp"
-#include "tutti/plan/plan_cache.hpp"
-#include "tutti/reduce/job.hpp"
-#include "tutti/reduce/mean.hpp"
 
 namespace tutti::detail {
 
@@ -22,32 +20,20 @@ namespace tutti::detail {
 /// that is nothing. Sends run in their order and receives in theirs, each waiting only for what it conflicts with.
 class execution {
 public:
-    /// Gives the call its number, so it must then be made. The plan's program must outlive the execution.
-    execution(link_table& links, group_state& state, const call& what, const call_shape& shape, const plan& how)
+    /// The plan's program must outlive the execution.
+    execution(link_table& links, group_state& state, const call& what, const plan& how, const issued_call& issued)
         : links_(&links),
           state_(&state),
           steps_(how.steps.get()),
           sends_(steps_->sends()),
           receives_(steps_->receives()),
           spaces_{const_cast<std::byte*>(what.in.data()), what.out.data(), nullptr},
-          kernel_(what.kernel),
-          function_(what.function),
-          element_bytes_(what.element_bytes),
-          call_(what.stands_for != nullptr ? *what.stands_for
-                                           : signature{.block_bytes = shape.block_bytes,
-                                                       .root = what.root,
-                                                       .counts_digest = how.counts_digest,
-                                                       .algorithm = how.algorithm,
-                                                       .kind = what.kind,
-                                                       .type = what.type,
-                                                       .op = what.op,
-                                                       .label = what.label}),
-          lane_(is_pair(what.kind) ? lane::pair : lane::collective),
-          unsent_bytes_(what.stands_for != nullptr || how.delegated ? call_.block_bytes : 0),
+          reducer_(reducer_of(what)),
+          call_(issued),
           timer_{what.timeout} {
-        state.issue(call_);
-        print_ = call_.fingerprint_with(what.tag);
         if (how.delegated) offloaded_ = std::make_unique<call>(what);
+        for (std::size_t i = 0; i < issued.sends_done; ++i) sends_.next();
+        for (std::size_t i = 0; i < issued.receives_done; ++i) receives_.next();
     }
 
     /// For a receive into the buffer that `sender` sends from: it overwrites only what that is done with.
@@ -55,7 +41,7 @@ public:
 
     /// Takes over the workspace, and sends what it can.
     void begin(workspace& memory) {
-        memory.fit(*steps_, lane_ == lane::collective || followed_ != nullptr);
+        memory.fit(*steps_, call_.way == lane::collective || followed_ != nullptr);
         memory_ = &memory;
         spaces_[index_of(space::scratch)] = memory.scratch.data();
         advance_sends();
@@ -68,7 +54,7 @@ public:
         if (!receives_.done() && try_receive()) moved = true;
         if (!sends_.done() || !receives_.done() || unflushed() != nullptr) return moved;
         in_library_ = offloaded_ != nullptr;
-        done_ = !in_library_ || links_->offloader_of(*offloaded_)->try_offload(*offloaded_, call_.block_bytes);
+        done_ = !in_library_ || links_->offloader_of(*offloaded_)->try_offload(*offloaded_, call_.id.block_bytes);
         return moved || done_;
     }
 
@@ -95,21 +81,18 @@ public:
         const auto watch_route = [&](route where, direction which) {
             visit(links_->of(where.peer).watch(where, which));
         };
-        if (may_send()) watch_route({lane_, sends_.current().ranks[served_]}, direction::out);
+        if (may_send()) watch_route({call_.way, sends_.current().ranks[served_]}, direction::out);
         if (link* const via = unflushed()) visit(via->watch(own_route(), direction::out));
         for (std::size_t i = 0; gathering_ && i < receives_.current().ranks.size(); ++i) {
             if (memory_->states[i] == source_state::awaited) watch_route(source_route(i), direction::in);
         }
     }
 
-    [[nodiscard]] const signature& id() const { return call_; }
+    [[nodiscard]] const signature& id() const { return call_.id; }
     wait_timer& timer() { return timer_; }
 
 private:
     using source_state = workspace::source_state;
-
-    /// Steps that stand for work done elsewhere move no data, and yet must show a difference in length.
-    [[nodiscard]] std::size_t declared_bytes(const task& step) const { return step.block_bytes + unsent_bytes_; }
 
     [[nodiscard]] std::byte* address(const cursor& at, space place) const {
         return spaces_[index_of(place)] + steps_->start_of(at.current(), place, at.slice()) + at.part().offset;
@@ -119,15 +102,17 @@ private:
         return reader.producer == no_action ? 1 : memory_->result_weights[static_cast<std::size_t>(reader.producer)];
     }
 
-    [[nodiscard]] route source_route(std::size_t i) const { return {lane_, receives_.current().ranks[i]}; }
+    [[nodiscard]] route source_route(std::size_t i) const { return {call_.way, receives_.current().ranks[i]}; }
 
     /// A receive shares its route with the sends to that peer, which are other calls.
     [[nodiscard]] link* unflushed() const {
-        return call_.kind == call_kind::recv ? nullptr : links_->unflushed(own_route());
+        return call_.id.kind == call_kind::recv ? nullptr : links_->unflushed(own_route());
     }
 
     /// Stands for all its sends.
-    [[nodiscard]] route own_route() const { return {lane_, lane_ == lane::pair ? call_.root : links_->rank()}; }
+    [[nodiscard]] route own_route() const {
+        return {call_.way, call_.way == lane::pair ? call_.id.root : links_->rank()};
+    }
 
     [[nodiscard]] std::byte* recv_buffer(std::size_t i) const {
         return memory_->recv_buffer.data() + (i * program::recv_buffer_stride(receives_.current()));
@@ -145,13 +130,18 @@ private:
         return moved;
     }
 
+    /// A receiver whose call is a `single_round` may leave a piece unread until its program waits for it.
+    [[nodiscard]] bool lends(const task& send) const {
+        return send.zero_copy && (send.slices > 1 || links_->shared_memory_alone() == nullptr);
+    }
+
     bool try_send() {
         const task& next = sends_.current();
-        const outgoing piece{lane_,
+        const outgoing piece{call_.way,
                              next.ranks,
-                             {print_, weight_read_by(next), declared_bytes(next)},
+                             call_.header_of(next, weight_read_by(next)),
                              {address(sends_, next.reads), sends_.part().bytes},
-                             next.zero_copy ? sends_.position() : no_position};
+                             lends(next) ? sends_.position() : no_position};
         if (!links_->try_send(piece, served_)) return false;
         served_ = 0;
         bytes_sent_ += piece.data.size();
@@ -182,8 +172,8 @@ private:
 
         if (count == 1) {
             copy_source(0, target);
-        } else if (bytes > 0) {
-            reduce(target, count, bytes);
+        } else {
+            memory_->reduce(reducer_, call_.print, links_->size(), target, count, bytes);
         }
         std::uint32_t weight = 0;
         for (std::size_t i = 0; i < count; ++i) {
@@ -215,9 +205,8 @@ private:
         const route from = source_route(i);
         arrival found;
         if (!links_->of(from.peer).try_receive(from, buffer, found)) return;
-        const std::size_t block_bytes = declared_bytes(receives_.current());
-        if (found.label.call != print_ || found.label.block_bytes != block_bytes || found.data.size() != buffer.size())
-            throw header_mismatch{call_, {print_, 0, block_bytes}, from.peer, found.label};
+        if (!call_.matches(receives_.current(), buffer.size(), found))
+            throw header_mismatch{call_.id, call_.header_of(receives_.current(), 0), from.peer, found.label};
         state_->count_received(from.peer, buffer.size());
         memory_->states[i] = source_state::borrowed;
         memory_->sources[i] = found.data.data();
@@ -233,15 +222,6 @@ private:
                                                      : copy_bytes(to, from, bytes);
     }
 
-    void reduce(std::byte* target, std::size_t count, std::size_t bytes) {
-        reduce_job job{target,        {memory_->sources.data(), count}, bytes, memory_->scales.data(), 1, function_,
-                       element_bytes_};
-        if (print_.op == operation::avg)
-            job.divisor = weigh_mean(print_.type, {memory_->source_weights.data(), count},
-                                     static_cast<std::uint32_t>(links_->size()), memory_->scales);
-        kernel_(job);
-    }
-
     void release(std::size_t i) {
         const route from = source_route(i);
         links_->of(from.peer).release(from);
@@ -255,13 +235,8 @@ private:
     cursor sends_;
     cursor receives_;
     std::array<std::byte*, 3> spaces_;  // the input is only ever read
-    reduce_kernel kernel_;
-    void* function_;
-    std::size_t element_bytes_;
-    signature call_;
-    lane lane_;
-    fingerprint print_{};
-    std::size_t unsent_bytes_;
+    reducer reducer_;
+    issued_call call_;
     wait_timer timer_;
     std::unique_ptr<call> offloaded_;
     const execution* followed_ = nullptr;

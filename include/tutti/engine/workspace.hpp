@@ -5,10 +5,22 @@
 #include <cstdint>
 #include <vector>
 
+#include "tutti/core/call.hpp"
 #include "tutti/core/raw_buffer.hpp"
 #include "tutti/plan/program.hpp"
+#include "tutti/reduce/job.hpp"
+#include "tutti/reduce/mean.hpp"
 
 namespace tutti::detail {
+
+/// What a call reduces with.
+struct reducer {
+    reduce_kernel kernel;
+    void* function;
+    std::size_t element_bytes;
+};
+
+inline reducer reducer_of(const call& what) { return {what.kernel, what.function, what.element_bytes}; }
 
 /// The memory that running a program takes, kept from call to call. It is sized by pieces, never by the message.
 struct workspace {
@@ -28,6 +40,17 @@ struct workspace {
         if (steps.most_sources() > states.size() || steps.task_count() > result_weights.size()) grow(steps);
         if (needs_recv_buffer) recv_buffer.reserve(steps.recv_buffer_bytes());
         scratch.reserve(steps.scratch_bytes());
+    }
+
+    /// Combines the first `count` sources, in a group of so many ranks.
+    void reduce(const reducer& with, const fingerprint& call, int ranks, std::byte* target, std::size_t count,
+                std::size_t bytes) {
+        if (bytes == 0) return;
+        reduce_job job{target, {sources.data(), count}, bytes, scales.data(), 1, with.function, with.element_bytes};
+        if (call.op == operation::avg)
+            job.divisor =
+                weigh_mean(call.type, {source_weights.data(), count}, static_cast<std::uint32_t>(ranks), scales);
+        with.kernel(job);
     }
 
 private:

@@ -69,15 +69,23 @@ public:
     void run(call& what) override {
         if (!engine_.idle() || what.by_tag) return finish({start(what, {.awaited_at_once = true})});
         const call_shape shape = check(what);
-        execution only(parts_.links, state(), what, shape, plan_for(what, shape));
-        drive(std::array{&only});
+        const plan& how = plan_for(what, shape);
+        issued_call issued(state(), what, shape, how);
+        if (!try_single_round(what, how, issued, blocking_.spins)) run_rest(what, how, issued);
     }
 
     void run_pair(call& send, call& receive) override {
         if (!engine_.idle()) return finish(start_pair(send, receive));
         const planned_pair both = plan_pair(send, receive);
-        execution out(parts_.links, state(), send, both.send_shape, both.send_plan);
-        execution in(parts_.links, state(), receive, both.receive_shape, both.receive_plan);
+        issued_call sent(state(), send, both.send_shape, both.send_plan);
+        issued_call received(state(), receive, both.receive_shape, both.receive_plan);
+        if (try_single_round(send, both.send_plan, sent, false)) {
+            if (!try_single_round(receive, both.receive_plan, received, blocking_.spins))
+                run_rest(receive, both.receive_plan, received);
+            return;
+        }
+        execution out(parts_.links, state(), send, both.send_plan, sent);
+        execution in(parts_.links, state(), receive, both.receive_plan, received);
         if (both.send_shape.in_place) in.follow(out);
         drive(std::array{&out, &in});
     }
@@ -85,8 +93,18 @@ public:
     std::shared_ptr<completion> start(call& what, completion_handlers with) override {
         const call_shape shape = check(what);
         const auto next = make_async_call(std::move(with));
-        what.by_tag ? void(next->wanted = what)
-                    : next->prepare(parts_.links, state(), what, shape, plan_for(what, shape));
+        if (what.by_tag) {
+            next->wanted = what;
+        } else {
+            const plan& how = plan_for(what, shape);
+            issued_call issued(state(), what, shape, how);
+            if (next->handlers.is_waited_for && engine_.idle() && what.kind != call_kind::recv) {
+                next->done = try_single_round(what, how, issued, false);
+                if (next->done) return next;
+                next->handlers.awaited_at_once = issued.has_sent_all;
+            }
+            next->prepare(parts_.links, state(), what, how, issued);
+        }
         engine_.submit(next);
         return next;
     }
@@ -94,8 +112,11 @@ public:
     std::shared_ptr<completion> run_or_start(call& what, completion_handlers with) override {
         if (!engine_.idle() || is_pair(what.kind)) return start(what, std::move(with));
         const call_shape shape = check(what);
+        const plan& how = plan_for(what, shape);
+        issued_call issued(state(), what, shape, how);
+        if (try_single_round(what, how, issued, blocking_.spins)) return nullptr;
         if (!spare_call_) spare_call_ = make_async_call({});
-        spare_call_->prepare(parts_.links, state(), what, shape, plan_for(what, shape));
+        spare_call_->prepare(parts_.links, state(), what, how, issued);
         execution& only = *spare_call_->run;
         try {
             driver_.begin(only);
@@ -322,6 +343,19 @@ private:
         for (const auto& each : calls) {
             if (each) each->throw_if_failed();
         }
+    }
+
+    bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
+        try {
+            return driver_.try_single_round(what, how, issued, spins);
+        } catch (...) {
+            std::rethrow_exception(driver_.give_up());
+        }
+    }
+
+    [[gnu::noinline]] void run_rest(const call& what, const plan& how, const issued_call& issued) {
+        execution only(parts_.links, state(), what, how, issued);
+        drive(std::array{&only});
     }
 
     template <std::size_t Count>

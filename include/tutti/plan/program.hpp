@@ -103,6 +103,11 @@ public:
             most_sources_ = std::max(most_sources_, receive.ranks.size());
             recv_buffer_bytes_ = std::max(recv_buffer_bytes_, receive.ranks.size() * recv_buffer_stride(receive));
         }
+        const auto needs_only_input = [](const action& act) {
+            return act.producer == no_action && (!act.sends || act.after == no_action);
+        };
+        is_single_round_ = sends_.turns <= 1 && receives_.turns <= 1 && scratch_stride_ == 0 &&
+                           std::all_of(actions_.begin(), actions_.end(), needs_only_input);
     }
 
     program(const program&) = delete;
@@ -116,6 +121,8 @@ public:
     [[nodiscard]] std::size_t most_sources() const { return most_sources_; }
     [[nodiscard]] std::size_t recv_buffer_bytes() const { return recv_buffer_bytes_; }
     [[nodiscard]] std::size_t scratch_bytes() const { return scratch_stride_ * static_cast<std::size_t>(cut_.window); }
+    /// Whether there is one slice, and no task uses what another has received.
+    [[nodiscard]] bool is_single_round() const { return is_single_round_; }
     [[nodiscard]] int window() const { return cut_.window; }
 
     /// How far into a space a task's block lies, for one slice. Scratch space holds one window of slices, and is then
@@ -224,6 +231,7 @@ private:
     std::size_t most_sources_ = 0;
     std::size_t recv_buffer_bytes_ = 0;
     std::size_t scratch_stride_ = 0;
+    bool is_single_round_ = false;
 };
 
 }  // namespace tutti::detail

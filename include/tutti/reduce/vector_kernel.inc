@@ -150,8 +150,9 @@ template <std::size_t Bytes>
     }
 }
 
-/// Reduces two or four registers at a time from `at` on, and returns where it stopped. Several independent chains
-/// of additions hide each other's latency. `job` is a copy, which tells the compiler that no store changes it.
+/// Reduces four registers at a time from `at` on, and returns where it stopped. Several independent chains of additions
+/// hide each other's latency. With two at a time it goes to the end, and pads the last on the stack.
+/// `job` is a copy, which tells the compiler that no store changes it.
 template <class T, operation Op, std::size_t Vectors>
 TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t at) {
     using real = accumulator_t<T>;
@@ -162,13 +163,20 @@ TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t
     };
     const std::byte* const first = job.sources[0];
     const real first_scale = scale_of(0);
-    for (; at + (Vectors * stride) <= job.bytes; at += Vectors * stride) {
-        if (at + prefetch_distance + (Vectors * stride) <= job.bytes)
+    std::array<std::byte, Vectors * stride> padded{};
+    for (; at + (Vectors > 2 ? padded.size() : 1) <= job.bytes; at += padded.size()) {
+        if (Vectors > 2 && at + prefetch_distance + padded.size() <= job.bytes)
             prefetch_sources<Vectors * stride>(job, at + prefetch_distance);
+        const bool is_short = Vectors == 2 && job.bytes - at < padded.size();
+        const auto whole = [&](const std::byte* source) {
+            return is_short ? static_cast<const std::byte*>(std::memcpy(padded.data(), source + at, job.bytes - at))
+                            : source + at;
+        };
         wide<T> totals[Vectors];  // NOLINT(*-avoid-c-arrays): std::array would drop the vector attribute
-        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(first + at, v, first_scale);
+        const std::byte* from = whole(first);
+        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(from, v, first_scale);
         for (std::size_t source = 1; source < job.sources.size(); ++source) {
-            const std::byte* from = job.sources[source] + at;
+            from = whole(job.sources[source]);
             const real scale = scale_of(source);
             TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
                 totals[v] = combine<T, Op>(totals[v], operand<T, Op>(from, v, scale));
@@ -180,13 +188,15 @@ TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t
                     divide(total, wide<T>{} + static_cast<real>(job.divisor));
             }
         }
-        store_totals<T, Vectors>(job.target + at, totals);
+        store_totals<T, Vectors>(is_short ? padded.data() : job.target + at, totals);
+        if (is_short) std::memcpy(job.target + at, padded.data(), job.bytes - at);
     }
     return at;
 }
 
 template <class T, operation Op>
 TUTTI_TARGET void reduce(const reduce_job& job) {
-    const std::size_t done = reduce_vectors<T, Op, 2>(job, reduce_vectors<T, Op, 4>(job, 0));
-    if (done < job.bytes) portable::reduce_from<T, Op>(job, done);
+    constexpr std::size_t few = 4 * sizeof(T);  // for which padding takes longer than one element at a time
+    const std::size_t done = job.bytes <= few ? 0 : reduce_vectors<T, Op, 4>(job, 0);
+    job.bytes - done <= few ? portable::reduce_from<T, Op>(job, done) : void(reduce_vectors<T, Op, 2>(job, done));
 }
