@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <filesystem>
+#include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "bench/bench.hpp"
-#include "bench/tune.hpp"
 #include "doctor/doctor.hpp"
 #include "plan/plan.hpp"
 #include "run/job.hpp"
@@ -57,56 +57,91 @@ CLI::App* add_run(CLI::App& app, job_options& job) {
     return run;
 }
 
+/// The flags of nccl-tests that ask for what tutti does not do, unless they are at their defaults.
+void add_unsupported(CLI::App& command) {
+    const auto add = [&](const std::string& names, int usual, const std::string& remedy) {
+        const std::string name = names.substr(0, 2);
+        const std::string rule = "Only " + std::to_string(usual) + ". " + remedy;
+        const auto check = [=](int value) {
+            if (value != usual) throw CLI::ValidationError(name + " " + std::to_string(value), rule);
+        };
+        command.add_option_function<int>(names, check, rule);
+    };
+    add("-G,--cudagraph", 0, "Graphs are not timed; leave it out, and -C 1 shows what launching the calls costs");
+    add("-y,--stream_null", 0, "The calls go on a stream of their own; leave it out");
+    add("-I,--per_iter_timing", 0, "For a row for each iteration, give -n 1 and their number to -N");
+    add("-K,--per_iter_skip", 0, "To leave the first calls untimed, give their number to -w");
+    add("-M,--memory", 0, "Memory is not reported; watch it with nvidia-smi or top");
+    add("-x,--cta_policy", 0, "Set NCCL_CTA_POLICY, which NCCL reads itself");
+    add("-D,--device_implementation", 0, "NCCL's device API is not used; choose with --algorithm");
+    add("-V,--device_cta_count", 16, "NCCL's device API is not used; leave it out");
+}
+
+/// CLI11 applies options in the order that they are added here, so one may set the default of a later one.
 void add_bench(CLI::App& app, bench_options& bench) {
     CLI::App* command = app.add_subcommand("bench", "Time a collective, with the flags and columns of nccl-tests");
-    const auto add_size = [&](const std::string& names, std::size_t& into, const std::string& help) {
-        return command->add_option_function<std::string>(
-            names, [&into](const std::string& text) { into = parse_size(text); }, help);
-    };
+    command->option_defaults()->take_last();
+    const auto add_text = [&](const std::string& names, const std::function<void(const std::string&)>& take,
+                              const std::string& help) { return command->add_option_function(names, take, help); };
     const auto add_count = [&](const std::string& names, int& into, int least, int most, const std::string& help) {
         return command->add_option(names, into, help)->check(CLI::Range(least, most))->capture_default_str();
     };
     constexpr int many = 1'000'000'000;
-    command->add_option("collective", bench.collective, collective_names())->capture_default_str();
-    add_size("-b,--minbytes", bench.first, "First size; K, M and G are powers of 1024 (8)");
-    add_size("-e,--maxbytes", bench.last, "Last size (32M)");
-    add_size("-i,--stepbytes", bench.step, "Add this between sizes");
-    add_count("-f,--stepfactor", bench.factor, 1, many, "Multiply by this, where no step is given");
-    add_count("-n,--iters", bench.iterations, 1, many, "Timed calls at each size");
+    add_text(
+        "collective", [&bench](const std::string& name) { set_collective(bench, name); },
+        collective_names() + "; all_reduce_perf and the like also take the defaults of nccl-tests")
+        ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+    add_text(
+        "-b,--minbytes", [&bench](const std::string& text) { bench.first = parse_size(text); },
+        "First size; K, M and G are powers of 1024 (8)");
+    add_text("-e,--maxbytes", [&bench](const std::string& text) { bench.last = parse_size(text); }, "Last size (32M)");
+    add_text(
+        "-i,--stepbytes", [&bench](const std::string& text) { bench.step = parse_size(text), bench.factor = 1; },
+        "Add this between sizes, unless -f is given and above 1 (1M)");
+    add_count("-f,--stepfactor", bench.factor, 0, many, "Multiply by this between sizes; 1 adds the step");
+    add_count("-n,--iters", bench.iterations, 1, many, "Timed iterations at each size");
     add_count("-w,--warmup_iters", bench.warm_ups, 0, many, "Calls before those");
-    add_count("-m,--agg_iters", bench.grouped, 1, 1024, "Calls in each iteration");
-    add_count("-N,--run_cycles", bench.cycles, 1, many, "Repeats of the whole sweep");
+    add_count("-m,--agg_iters", bench.grouped, 1, many, "Calls in each iteration");
+    add_count("-N,--run_cycles", bench.cycles, 0, many, "Repeats of the sizes; 0 never ends");
     add_count("-c,--check", bench.checks, 0, many, "Calls whose results are checked");
-    const CLI::Option* average =
-        add_count("-a,--average", bench.average, 0, 3,
-                  "Time over ranks: 0 rank 0's, 1 mean, 2 least, 3 greatest (the default on GPUs)");
-    add_count("-u,--unalign", bench.unalign, 0, 4096, "Start the buffers this many elements in");
-    add_count("-R,--local_register", bench.allocate, 0, 1, "1 takes the buffers from allocate()");
+    add_text(
+        "--device",
+        [&bench](const std::string& where) {
+            bench.on_gpus = where == "cuda";
+            bench.seeks_gpu = false;
+            if (bench.on_gpus && !bench.as_nccl_tests) bench.average = 3;
+        },
+        "Where the data lies: cpu (the default), or cuda for each rank's GPU")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
+    add_count("-a,--average", bench.average, 0, 3,
+              "Time over ranks: 0 rank 0's, 1 mean, 2 least, 3 greatest (the default on GPUs)");
+    add_count("-z,--blocking", bench.blocking, 0, 3,
+              "2 waits for each call, 1 adds a barrier, 3 does both for each iteration and does not time the barrier");
+    add_count("-C,--report_cputime", bench.cpu_time, 0, 1, "1 prints the time that a call takes to return");
+    add_count("-S,--report_timestamps", bench.timestamps, 0, 1, "1 ends each row with the date and the time");
+    add_count("-u,--unalign", bench.unalign, 0, 1 << 20, "Start the buffers this many elements in");
+    command->add_option("-R,--local_register", bench.allocate, "1 takes the buffers from allocate()")
+        ->check([](const std::string& text) {
+            return text == "0" || text == "1" ? "" : "Only 0 or 1. There is no symmetric registration; leave it out";
+        });
     add_count("-T,--timeout", bench.timeout, 0, many, "Seconds that a call may wait; 0 keeps the default");
     command->add_option("-d,--datatype", bench.type, "A type, or all")->capture_default_str();
     command->add_option("-o,--op", bench.op, "sum, prod, min, max, avg, or all")->capture_default_str();
     command->add_option("-r,--root", bench.root, "A rank, or all")->capture_default_str();
+    add_count("-g,--ngpus", bench.gpus, 1, 128, "With no launcher, start this many ranks on this host");
+    add_count("-t,--nthreads", bench.threads, 1, most_local_ranks / 128, "Multiplies -g; each rank is a process");
+    command->add_option("-p,--parallel_init", "0 or 1: ranks always start side by side")
+        ->check(CLI::IsMember({"0", "1"}));
     command->add_option("--algorithm", bench.algorithm, "Overrides TUTTI_ALGORITHM");
-    command
-        ->add_option_function<std::string>(
-            "--device",
-            [&bench, average](const std::string& where) {
-                bench.on_gpus = where == "cuda";
-                if (bench.on_gpus && average->empty()) bench.average = 3;
-            },
-            "Where the data lies: cpu (the default), or cuda for each rank's GPU")
-        ->check(CLI::IsMember({"cpu", "cuda"}));
+    command->add_flag("--mpi", bench.over_mpi, "MPI carries the data between hosts; start it with MPI's launcher");
     command->add_option("-J,--output_file", bench.json_file, "Also write the results to this file as JSON");
     command->add_flag("--json", bench.json, "Print JSON instead of the table");
     CLI::Option* tune =
         command->add_flag("--tune", bench.tune, "Time every algorithm, and save the fastest for each size");
-    tune->excludes("--algorithm", "-o", "-r", "-R", "-J", "-n", "-w", "-m", "-N", "-c", "-a", "-u");
+    tune->excludes("--algorithm", "-o", "-r", "-R", "-J", "-n", "-w", "-m", "-N", "-c", "-a", "-u", "-z", "-C", "-S");
     command->add_option("--table", bench.table, "Where to save them (TUTTI_TUNING, or tutti-tuning.txt)")->needs(tune);
     add_count("--passes", bench.passes, 1, 1000, "Timings of each finalist, of which the median counts")->needs(tune);
-    command->add_option("-g,--ngpus", "Only 1: a process is one rank")->check(CLI::IsMember({"1"}));
-    command->add_option("-t,--nthreads", "Only 1")->check(CLI::IsMember({"1"}));
-    command->add_option("-z,--blocking", "No effect: calls on host memory block, and on GPUs both ways are timed")
-        ->check(CLI::IsMember({"0", "1"}));
+    add_unsupported(*command);
     command->footer("Start it as any job: tutti run -n 2 tutti bench all_reduce -b 8 -e 128M -f 2");
 }
 
@@ -142,6 +177,7 @@ CLI::App* add_plan(CLI::App& app, plan_options& plan) {
     command->add_option("-d,--type", plan.type, "As for tutti bench")->capture_default_str();
     command->add_option("-o,--op", plan.op, "sum, prod, min, max or avg")->capture_default_str();
     command->add_flag("--host-memory", plan.host_memory, "The data is not in the GPUs' memory");
+    command->add_flag("--mpi", plan.over_mpi, "MPI carries host memory between hosts");
     command->add_option("--algorithm", plan.algorithm, "Overrides TUTTI_ALGORITHM");
     CLI::Option* steps = command->add_option("--steps", plan.steps_of, "Also list the steps of this rank")
                              ->check(CLI::NonNegativeNumber);
@@ -182,7 +218,15 @@ std::vector<std::string> program_of(std::vector<std::string> words, const std::v
     return words;
 }
 
-int dispatch(int argc, char** argv) {
+/// A link named after a program of nccl-tests' stands for `tutti bench` and that name.
+std::vector<std::string> arguments_of(int argc, char** argv) {
+    std::vector<std::string> words(argv + 1, argv + argc);
+    const std::string program = std::filesystem::path(argv[0]).filename();
+    if (!collective_of_program(program).empty()) words.insert(words.begin(), {"bench", program});
+    return words;
+}
+
+int dispatch(const std::vector<std::string>& words) {
     CLI::App app("Collectives for processes, threads and hosts", "tutti");
     app.set_version_flag("--version", "tutti " TUTTI_VERSION);
     app.require_subcommand(1);
@@ -205,10 +249,10 @@ int dispatch(int argc, char** argv) {
     }
     try {
         // CLI11 is not shown what follows "--": a subcommand would hand it back to its parent.
-        char** const end = argv + argc;
-        char** const mark = argc > 1 && argv[1] == run->get_name() ? std::find(argv, end, std::string_view("--")) : end;
-        app.parse(static_cast<int>(mark - argv), argv);
-        if (run->parsed()) job.command = program_of(run->remaining(), {mark, end});
+        const bool runs = !words.empty() && words[0] == run->get_name();
+        const auto mark = runs ? std::ranges::find(words, "--") : words.end();
+        app.parse(std::vector(std::make_reverse_iterator(mark), words.rend()));
+        if (run->parsed()) job.command = program_of(run->remaining(), {mark, words.end()});
     } catch (const CLI::ParseError& problem) {
         return app.exit(problem) == 0 ? 0 : bad_usage;
     }
@@ -217,14 +261,17 @@ int dispatch(int argc, char** argv) {
     if (explain->parsed()) return run_plan(plan);
     if (examine->parsed()) return run_doctor(doctor);
     if (look->parsed()) return run_status(status);
-    return bench.tune ? run_tuning(bench) : run_bench(bench);
+    std::error_code no_proc;  // matters only to a command that starts itself again, which then says so
+    bench.command = words;
+    bench.command.insert(bench.command.begin(), std::filesystem::read_symlink("/proc/self/exe", no_proc));
+    return run_bench(bench);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
     try {
-        return dispatch(argc, argv);
+        return dispatch(arguments_of(argc, argv));
     } catch (const std::exception& failure) {
         static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
         return 1;

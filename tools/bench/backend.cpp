@@ -26,7 +26,10 @@ public:
         const byte_span in = current.in();
         const byte_span out = current.out();
         switch (asked.collective) {
-            case kind::broadcast: return world_->broadcast(out, asked.root);
+            case kind::broadcast:
+                world_->broadcast(current.copies_at_root() ? in : out, asked.root);
+                if (current.copies_at_root()) std::ranges::copy(in, out.begin());
+                return;
             case kind::all_gather: return world_->all_gather(in, out);
             case kind::gather: return world_->gather(in, out, asked.root);
             case kind::scatter: return world_->scatter(in, out, asked.root);

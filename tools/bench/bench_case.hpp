@@ -63,6 +63,10 @@ public:
 
     [[nodiscard]] byte_span in() const { return in_; }
     [[nodiscard]] byte_span out() const { return out_; }
+    /// Whether this is the root of a broadcast out of place, whose `out` no call of tutti's writes.
+    [[nodiscard]] bool copies_at_root() const {
+        return asked_.collective == kind::broadcast && world_->rank() == asked_.root && in_.data() != out_.data();
+    }
     [[nodiscard]] int next() const { return (world_->rank() + 1) % world_->size(); }
     [[nodiscard]] int previous() const { return (world_->rank() + world_->size() - 1) % world_->size(); }
 

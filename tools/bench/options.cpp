@@ -8,6 +8,21 @@ namespace tutti::tools {
 
 using detail::fail;
 
+std::string_view collective_of_program(std::string_view name) {
+    const std::size_t end = name.find("_perf");
+    return name.substr(0, end == std::string_view::npos ? 0 : end);
+}
+
+void set_collective(bench_options& options, std::string_view name) {
+    options.as_nccl_tests = !collective_of_program(name).empty();
+    options.collective = options.as_nccl_tests ? collective_of_program(name) : name;
+    if (!options.as_nccl_tests) return;
+    options.first = options.last = 32 << 20;
+    options.factor = 1;
+    options.warm_ups = 1;
+    options.seeks_gpu = true;
+}
+
 std::size_t parse_size(std::string_view text) {
     constexpr double largest = 0x1p40;
     const std::string folded = detail::normalise(text);
@@ -30,13 +45,13 @@ std::vector<std::size_t> sizes_to_time(const bench_options& options) {
     const std::size_t last = options.last != unset ? options.last : std::max<std::size_t>(first, 32 << 20);
     const auto factor = static_cast<std::size_t>(options.factor);
     if (first > last) fail("the first size, ", first, ", is above the last, ", last);
-    if (options.step == 0 || (options.step == unset && factor == 1)) fail("the step between sizes must be above 0");
+    if (factor <= 1 && options.step == 0) fail("the step between sizes must be above 0");
     std::vector<std::size_t> sizes;
     for (std::size_t size = first; size <= last;) {
         if (sizes.size() == most_sizes) fail("that is more than ", most_sizes, " sizes; take a larger step");
         sizes.push_back(size);
-        if (options.step == unset && size > last / factor) break;
-        size = options.step != unset ? size + options.step : std::max<std::size_t>(size * factor, 1);
+        if (factor > 1 && size > last / factor) break;
+        size = factor > 1 ? std::max<std::size_t>(size * factor, 1) : size + options.step;
     }
     return sizes;
 }

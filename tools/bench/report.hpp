@@ -8,17 +8,23 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/options.hpp"
+
 namespace tutti::tools {
+
+inline constexpr const char* lone_rank_hint =
+    "# This rank is alone, so no data leaves it. Start several, as in: tutti run -n 2 tutti bench\n";
+
+/// Throws if any of the output has been lost.
+void flush_results();
 
 struct measurement {
     double microseconds = 0;
+    double host_time = 0;            ///< microseconds for a call to return
     double algorithm_bandwidth = 0;  ///< GB/s
     double bus_bandwidth = 0;
     std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
-
-    // Microseconds, and only in place on GPUs.
-    std::optional<double> latency;    ///< for one call and the wait for it
-    std::optional<double> host_time;  ///< for a call to return
+    std::optional<double> latency;       ///< microseconds for one call and the wait for it; only in place on GPUs
 };
 
 struct result_row {
@@ -27,25 +33,27 @@ struct result_row {
     std::string_view type;
     std::string_view op;
     int root = -1;
-    std::optional<measurement> out_of_place;  ///< nothing for a call that takes one buffer
+    measurement out_of_place;
     measurement in_place;
     std::optional<measurement> plain_nccl{};  ///< in place; its wrong elements are not counted as tutti's
 };
 
 struct bench_report {
+    const bench_options* options;
     std::string collective;
-    int ranks = 1;
+    int ranks = 1;  ///< in rank 0's group
     int hosts = 1;
-    int iterations = 0;
     std::string algorithm;
-    std::vector<result_row> rows;
-    std::string data_path{};   ///< what carries data between the GPUs; empty for host memory
+    std::string data_path;             ///< what carries the data
+    std::vector<std::string> members;  ///< a line for each rank of the job
+    std::optional<double> least_bandwidth;
+    std::vector<result_row> rows{};
     bool beside_nccl = false;  ///< whether there are columns for plain ncclAllReduce
     std::string no_nccl{};     ///< why those are empty
 
-    [[nodiscard]] bool on_gpus() const { return !data_path.empty(); }
     [[nodiscard]] std::uint64_t wrong() const;
     [[nodiscard]] double mean_bus_bandwidth() const;
+    [[nodiscard]] bool too_slow() const;
 
     void print_heading() const;
     void print_last_row() const;

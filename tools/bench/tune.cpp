@@ -12,7 +12,8 @@
 #include <tutti/nccl/planner.hpp>
 #include <tutti/tutti.hpp>
 
-#include "bench/bench.hpp"
+#include "bench/launch.hpp"
+#include "bench/report.hpp"
 #include "bench/table_file.hpp"
 #include "gpu/gpu_backend.hpp"
 
@@ -38,8 +39,8 @@ struct candidate {
 };
 
 /// All methods are timed in a first round, with the piece that the model gives each. The best few, with three sizes of
-/// piece, the model's own choice and NCCL's own collective are then timed afresh, so that one lucky timing decides
-/// nothing. Every time is the same on all ranks, so all take the same turns.
+/// piece, the model's own choice and NCCL's or MPI's own collective are then timed afresh, so that one lucky timing
+/// decides nothing. Every time is the same on all ranks, so all take the same turns.
 class tuner {
 public:
     tuner(communicator& world, bench_backend& backend, const bench_case::what& asked)
@@ -71,8 +72,12 @@ public:
                     final_round.push_back(next);
             }
         }
-        call.delegable = nccl_has(sample, call);
-        if (auto* for_gpus = dynamic_cast<detail::device_planner*>(&backend_->plans())) add_nccl(*for_gpus, call);
+        if (auto* for_gpus = dynamic_cast<detail::device_planner*>(&backend_->plans())) {
+            call.delegable = nccl_has(sample, call);
+            add_nccl(*for_gpus, call);
+        } else {
+            add_mpi();
+        }
         time_all(final_round, passes);
         require_right(winner());
     }
@@ -106,6 +111,17 @@ private:
         final_round.push_back(
             {{detail::nccl_method, nullptr, detail::tuning_table::smallest_piece, {}, plans.nccl_time(call)}});
         if (by_default) automatic_ = final_round.back().plan;
+    }
+
+    /// Not where all ranks share memory: a job without MPI has that layout too, and could not use the row.
+    void add_mpi() {
+        const detail::method& own = detail::method_of<detail::library_collective>;
+        detail::any_group& group = *detail::access::group_of(*world_);
+        if (group.shape().all_share_memory()) return;
+        const plan_report runs =
+            group.describe_plan(case_.untyped_call(&own), bytes(), name_of(case_.asked().collective));
+        if (runs.algorithm == detail::method_name(own.id()))
+            final_round.push_back({{own, nullptr, detail::tuning_table::smallest_piece, {}}});
     }
 
     void require_right(const candidate& each) {
@@ -218,7 +234,7 @@ std::vector<detail::tuning_row> tune_sizes(communicator& world, bench_backend& b
 
 }  // namespace
 
-int run_tuning(const bench_options& options) {
+int run_tuning(const bench_options& options, std::optional<int> device) {
     const std::vector<call_kind> kinds = collectives_to_tune(options.collective, options.on_gpus);
     const std::vector<bench_type> types = find_types(options.type);
     const std::vector<std::size_t> sizes = sizes_to_time(options);
@@ -227,16 +243,17 @@ int run_tuning(const bench_options& options) {
     if (path.empty()) path = "tutti-tuning.txt";
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread yet
     for (const char* variable : {"TUTTI_TUNING", "TUTTI_ALGORITHM", "TUTTI_REPRODUCIBLE"}) unsetenv(variable);
-    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     communicator world = join_bench(options, sizes.back());
     std::optional<table_file> file;
     if (world.rank() == 0) file.emplace(path);
-    const std::unique_ptr<bench_backend> backend = options.on_gpus ? std::make_unique<gpu_backend>(world, sizes.back())
-                                                                   : make_host_backend(world, sizes.back(), false);
+    const std::unique_ptr<bench_backend> backend = options.on_gpus
+                                                       ? std::make_unique<gpu_backend>(world, sizes.back(), device)
+                                                       : make_host_backend(world, sizes.back(), false);
 
     const bool prints = world.rank() == 0 && !options.json;
     const std::string layout = backend->plans().choices().signature();
     if (prints) {
+        if (world.size() == 1) std::printf("%s", lone_rank_hint);
         std::printf("# tutti bench --tune on %s; times in microseconds\n%-14s %-8s %10s  %-42s %10s  %-42s %10s %10s\n",
                     layout.c_str(), "# collective", "type", "size", "fastest", "time", "the model's choice", "time",
                     "predicted");
@@ -253,7 +270,7 @@ int run_tuning(const bench_options& options) {
         std::printf("%s\n",
                     nlohmann::ordered_json{{"format", 1}, {"layout", layout}, {"results", results}}.dump(2).c_str());
     }
-    if (std::fflush(stdout) != 0) detail::fail_system("write the results");
+    flush_results();
     return 0;
 }
 

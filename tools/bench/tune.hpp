@@ -1,10 +1,13 @@
 // tutti bench --tune: times every method that the model weighs, and saves the fastest for each size.
 #pragma once
 
+#include <optional>
+
 #include "bench/options.hpp"
 
 namespace tutti::tools {
 
-int run_tuning(const bench_options& options);
+/// `device` is as for `gpu_backend`.
+int run_tuning(const bench_options& options, std::optional<int> device);
 
 }  // namespace tutti::tools

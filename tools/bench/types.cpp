@@ -16,7 +16,12 @@ void reduce_as(communicator& world, call_kind kind, operation op, byte_span in, 
     const auto call = [&](auto with) {
         if (kind == call_kind::all_reduce) world.all_reduce(source, target, with);
         if (kind == call_kind::reduce_scatter) world.reduce_scatter(source, target, with);
-        if (kind == call_kind::reduce) world.reduce(target, with, root);
+        if (kind != call_kind::reduce) return;
+        detail::any_group& group = *detail::access::group_of(world);
+        using range = decltype(target);
+        detail::call made = detail::host_call<detail::timing::blocking, call_kind::reduce, automatic, range, range>(
+            group, source, target, with, root);
+        group.run(made);
     };
     if (op == operation::sum) call(sum);
     if (op == operation::prod) call(prod);
@@ -70,7 +75,7 @@ void require_fit(const bench_type& type, operation op) {
 }
 
 std::vector<operation> find_operators(std::string_view name) {
-    std::vector all{operation::sum, operation::prod, operation::min, operation::max, operation::avg};
+    std::vector all{operation::sum, operation::prod, operation::max, operation::min, operation::avg};
     std::vector<std::string_view> names{"all"};
     for (const operation op : all) names.push_back(detail::name_of(op));
     const std::size_t found = detail::one_of("--op", name, names);

@@ -11,10 +11,13 @@
 
 namespace tutti::tools {
 
+/// False also in a build without CUDA.
+bool has_gpu();
+
 class gpu_backend final : public bench_backend {
 public:
-    /// Collective. Each buffer has `capacity` bytes.
-    gpu_backend(communicator& world, std::size_t capacity);
+    /// Collective. Each buffer has `capacity` bytes. With no `device`, the rank takes that of its local rank.
+    gpu_backend(communicator& world, std::size_t capacity, std::optional<int> device = std::nullopt);
 
     std::array<byte_span, 2> buffers() override;
     void fill(bench_case& current) override;
@@ -26,6 +29,8 @@ public:
 
     [[nodiscard]] const nccl::communicator& gpu() const { return gpu_; }
     [[nodiscard]] const mirror& memory() const { return *memory_; }
+    /// Its number, address and model, as in "0 [0000:04:00] NVIDIA H100".
+    [[nodiscard]] std::string device_name() const;
 
     /// As a call's template argument would: one of tutti's algorithms, or NCCL's own collective, or neither.
     const detail::method* algorithm = nullptr;

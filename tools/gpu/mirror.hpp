@@ -29,6 +29,9 @@ public:
     void upload(std::span<std::byte> part) const { copy(on_device(part).data(), part.data(), part.size()); }
     void download(std::span<std::byte> part) const { fetch(part, on_device(part).data()); }
     void fetch(std::span<std::byte> into, const void* from) const { copy(into.data(), from, into.size()); }
+    void copy_on_device(std::span<std::byte> to, std::span<std::byte> from) const {
+        copy(on_device(to).data(), on_device(from).data(), to.size());
+    }
 
 private:
     void copy(void* to, const void* from, std::size_t bytes) const {

@@ -227,9 +227,9 @@ int run_plan(const plan_options& options) {
     if (!settings.tuning.empty())
         table = detail::read_tuning(detail::read_whole_file(settings.tuning, detail::tuning_table::longest_file),
                                     settings.tuning);
-    const detail::group_shape world =
-        synthetic_job(host, ranks_on_hosts(options, gpus, on_gpus),
-                      on_gpus || settings.transport == transport_choice::automatic, table);
+    detail::group_shape world = synthetic_job(host, ranks_on_hosts(options, gpus, on_gpus),
+                                              on_gpus || settings.transport == transport_choice::automatic, table);
+    if (options.over_mpi || settings.transport == transport_choice::mpi) world.network = "mpi";
     if (options.steps_of >= world.size)
         fail("--steps is ", options.steps_of, ", but ranks go from 0 to ", world.size - 1);
 

@@ -21,6 +21,7 @@ struct plan_options {
     std::string type = "float32";
     std::string op = "sum";
     bool host_memory = false;
+    bool over_mpi = false;
     std::string algorithm;
     int steps_of = -1;  ///< a rank whose steps are listed
     bool json = false;
