@@ -12,4 +12,4 @@ def main() -> None:
         sys.exit("tutti: `pip install .` leaves out the command. Install the wheel from scripts/build-wheel.")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(program, [str(program), *sys.argv[1:]])
+    os.execv(program, sys.argv)  # with its own name, which may be that of a program of nccl-tests

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Starts a program under mpirun, on this host or on hosts that are namespaces with no way out.
 #
-#   run.sh RANKS [--ends-with TEXT] [NAME=VALUE...] PROGRAM [ARGUMENTS...]
+#   run.sh RANKS [--ucx] [--ends-with TEXT] [NAME=VALUE...] PROGRAM [ARGUMENTS...]
 #
 # RANKS is a count, or one for each host as in 2+1, or "unmatched": two ranks from a launcher that is not MPI's.
 # The job must succeed, or with --ends-with print TEXT and end in time, with any status.
+# With --ucx, Open MPI's messages go through UCX.
 # MPIRUN names the launcher, which is Open MPI's or Hydra's.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -26,8 +27,9 @@ if [[ $1 == *+* && $$ != 1 ]]; then
   exec "${apart[@]}" bash "$0" "$@"
 fi
 
-ranks=$1 words=
+ranks=$1 words='' ucx=''
 shift
+if [[ $1 == --ucx ]]; then ucx=1 && shift; fi
 if [[ $1 == --ends-with ]]; then words=$2 && shift 2; fi
 unset "${!TUTTI_@}" "${!SLURM_@}" "${!MASTER_@}" "${!LOCAL_@}" RANK WORLD_SIZE NODE_RANK
 self=$(realpath "$0")
@@ -35,12 +37,19 @@ self=$(realpath "$0")
 if "$mpirun" --version 2>&1 | grep -q HYDRA; then
   launch=("$mpirun") across=(-launcher ssh -launcher-exec "$self" -hosts)
   if [[ $ranks == *+* && $* =~ native_around_mpi ]]; then skip "MPI_Finalize may close Hydra's socket"; fi
+  if [[ $ucx ]]; then skip "this is not Open MPI"; fi
 else
   launch=("$mpirun" --allow-run-as-root --oversubscribe --bind-to none) across=(--host)
   export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_odls_base_sigkill_timeout=0
   export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self
   # Open MPI's progress thread can crash in the dynamic linker, when it binds its first call during MPI_Init.
   export LD_BIND_NOW=1
+  if [[ $ucx ]]; then
+    [[ $("$(dirname "$(command -v "$mpirun")")/ompi_info") == *"pml: ucx"* ]] || skip "this Open MPI has no UCX"
+    # Open MPI would keep UCX to InfiniBand cards, and UCX would share memory between the namespaces.
+    export OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any UCX_TLS=self,sm
+    if [[ $ranks == *+* ]]; then export UCX_TLS=self,tcp UCX_NET_DEVICES=eth0; fi
+  fi
 fi
 
 # Everything in these namespaces ends with this script, which is their first process.

@@ -153,6 +153,20 @@ TEST_CASE("a large job of cube meshes keeps to NVLink inside each host") {
     CHECK(chosen.how.levels[0]->name == "ring");
 }
 
+TEST_CASE("MPI is priced by what carries it: a host's memory, RDMA or TCP") {
+    const auto small_call = [](std::string_view network, const std::vector<int>& ranks, bandwidth port) {
+        machine host;
+        host.parts.push_back({.kind = part_kind::network_card, .parent = 0, .port = port});
+        group_shape world = synthetic_job(host, ranks, false);
+        world.network = network;
+        return planner(world, {}).choices().choose(call_on("all_reduce", 8, 4, world.size), 8).time;
+    };
+    CHECK(10 * small_call("mpi", {2}, 1250) < small_call("tcp", {2}, 1250));
+    CHECK(4 * small_call("mpi", {1, 1}, 12'500) < small_call("tcp", {1, 1}, 12'500));
+    CHECK(small_call("mpi", {1, 1}, 12'500) > small_call("mpi", {2}, 12'500));
+    CHECK(small_call("mpi", {1, 1}, 1250) > small_call("tcp", {1, 1}, 1250));
+}
+
 TEST_CASE("a time too long to count is not taken for a short one") {
     CHECK(scaled(std::uint64_t{1} << 40, std::uint64_t{1} << 40, 2) > scaled(1'000'000, microsecond * 1000, 1));
 }

@@ -14,9 +14,12 @@ TEST_CASE("the command keeps every flag that it has had") {
          "-b --minbytes -e --maxbytes -i --stepbytes -f --stepfactor -n --iters -w --warmup_iters -m "
          "--agg_iters -N --run_cycles -c --check -a --average -u --unalign -R --local_register -T --timeout -d "
          "--datatype -o --op -r --root --algorithm --device -J --output_file --json --tune --table --passes -g "
-         "--ngpus -t --nthreads -z --blocking"},
+         "--ngpus -t --nthreads -z --blocking --mpi -p --parallel_init -y --stream_null -G --cudagraph -C "
+         "--report_cputime -S --report_timestamps -x --cta_policy -D --device_implementation -V --device_cta_count -M "
+         "--memory -I --per_iter_timing -K --per_iter_skip"},
         {"topo", "--dot --json --matrix"},
-        {"plan", "-b --bytes --topology --hosts --ranks --gpus --network --host-memory --algorithm --steps --json"},
+        {"plan",
+         "-b --bytes --topology --hosts --ranks --gpus --network --host-memory --algorithm --steps --json --mpi"},
         {"doctor", "--gpu -T --timeout"},
     }));
     std::string help = shell("tutti " + command + " --help").output;

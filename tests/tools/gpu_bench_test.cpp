@@ -18,6 +18,7 @@ nlohmann::json checked_report(const finished& done) {
     REQUIRE(done.status == 0);
     nlohmann::json report = nlohmann::json::parse(done.output);
     for (const auto& row : report["results"]) {
+        REQUIRE(row["out_of_place"]["wrong"] == 0);
         REQUIRE(row["in_place"]["wrong"] == 0);
         REQUIRE(row["in_place"]["latency_us"] > 0);
         REQUIRE(row["in_place"]["host_us"] > 0);
@@ -46,13 +47,21 @@ TEST_CASE("tutti bench takes every type and operator on GPU memory beside plain 
     for (const auto& row : report["results"]) REQUIRE(row["plain_nccl"]["wrong"] == 0);
 }
 
-TEST_CASE("tutti bench prints its GPU columns after those of nccl-tests") {
-    const std::string columns = "-b 1K -e 1K | awk '/^#/ {print; next} {print NF, $1, $9, $13, $19}'";
+TEST_CASE("tutti bench prints its GPU columns apart from those of nccl-tests") {
+    const std::string columns = "-b 1K -e 1K | awk '$2 == 1024 || !/^#/ {print NF, $1, $9, $13; next} 1'";
     CHECK_THAT(bench_on_doubles("", 2, columns).output,
-               says("# in GPU memory: NCCL between all GPUs") && says("\n21 1024 0 0 0\n"));
+               says("# in GPU memory: NCCL between all GPUs") && says("\n13 1024 0 0\n") && says("\n12 # "));
     CHECK_THAT(bench_on_doubles("TUTTI_NCCL=off", 2, columns).output,
                says("# in GPU memory: host memory between all GPUs") && says("ncclAllReduce is not timed") &&
-                   says("\n21 1024 0 0 N/A\n"));
+                   says("\n13 1024 0 0\n") && says("\n7 # "));
+}
+
+TEST_CASE("under a name of nccl-tests', tutti bench takes the GPUs if there are any") {
+    const std::string bench = " tutti-on-doubles bench reduce_perf -b 8 -e 8 -n 1";
+    CHECK_THAT(shell(bench + " -g 2").output, says("# in GPU memory") && says(" device 0 [") && says(" device 1 ["));
+    CHECK_THAT(shell("NCCL_TESTS_DEVICE=1" + bench).output, says(" device 1 ["));
+    CHECK_THAT(shell(bench + " --device cpu").output, says("# in host memory"));
+    CHECK_THAT(shell("GPU_DOUBLE_CUDA=no_driver" + bench).output, says("# in host memory"));
 }
 
 TEST_CASE("tutti bench --tune times NCCL's own collective too, and saves a row for each type") {

@@ -227,6 +227,14 @@ TEST_CASE("a row for a type raises an older table's format, and keeps all that i
                says("tutti-tuning 2 # ours\n2/shm all_reduce 64 ring 4096 1\n2/shm/float16 "));
 }
 
+TEST_CASE("tutti plan --mpi takes the rows of an older table for MPI") {
+    const work_folder here;
+    std::ofstream(here.folder / "table") << "tutti-tuning 1\n2x2/shm+mpi all_reduce 64 ring 4096 1\n";
+    const std::string plan = "TUTTI_TUNING=table TUTTI_TOPOLOGY=none tutti plan --ranks 2+2 -b 64";
+    CHECK_THAT(here.run(plan + " --mpi").output, says("ring, chosen by the tuning table"));
+    CHECK_THAT(here.run(plan).output, says("chosen by the cost model"));
+}
+
 TEST_CASE("a row for GPUs serves only between the sizes that were timed") {
     const work_folder here;
     std::ofstream(here.folder / "table") << "tutti-tuning 2\n4/nvlink2/float all_reduce 1024 ring 4096 1\n"

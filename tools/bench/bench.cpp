@@ -96,12 +96,13 @@ public:
           job_(&job),
           world_(variables.splits() ? job.split(variables.group_of(job.rank()), job.rank())
                                     : communicator(detail::access::group_of(job))),
+          smallest_group_(variables.splits() ? job.all_reduce(world_.size(), min) : job.size()),
           prints_(job.rank() == 0 && !options.json),
           backend_(make_backend(variables.device)),
           report_{&options,
                   std::string(find_collective(options.collective).name),
                   world_.size(),
-                  world_.all_reduce(world_.local_rank() == 0 ? 1 : 0, sum),
+                  rank_layout_of(detail::access::group_of(world_)->shape()).hosts(),
                   detail::normalise(detail::access::group_of(job)->settings().algorithm),
                   gpus_ != nullptr ? gpus_->gpu().ways() : backend_->plans().costs().transports,
                   gather_lines(job, describe_rank(variables.group_of(job.rank()))),
@@ -151,12 +152,11 @@ private:
 
     /// Groups that run side by side take the same turns, so a root must be in the smallest.
     [[nodiscard]] std::vector<int> roots() const {
-        const int ranks = job_->all_reduce(world_.size(), min);
-        const int one = options_->root == "all" ? -1 : detail::parse_number<int>(options_->root).value_or(ranks);
-        if (one < -1 || one >= ranks)
-            fail("--root is \"", options_->root, "\", but must be all, or a rank from 0 to ", ranks - 1);
+        const int one = options_->root == "all" ? -1 : detail::parse_number<int>(options_->root).value_or(-2);
+        if (one < -1 || one >= smallest_group_)
+            fail("--root is \"", options_->root, "\", but must be all, or a rank from 0 to ", smallest_group_ - 1);
         if (!detail::has_root(plan_->collective)) return {-1};
-        return one < 0 ? detail::counting(ranks) : std::vector{one};
+        return one < 0 ? detail::counting(smallest_group_) : std::vector{one};
     }
 
     void time_cycles(const bench_type& type, operation op, int root) {
@@ -200,6 +200,7 @@ private:
     const sweep* plan_;
     communicator* job_;
     communicator world_;  ///< the part of the job that this rank runs the collective with
+    int smallest_group_;
     bool prints_;
     gpu_backend* gpus_ = nullptr;  ///< the backend, if that is for GPUs
     std::unique_ptr<bench_backend> backend_;

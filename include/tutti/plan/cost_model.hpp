@@ -88,8 +88,9 @@ public:
 class host_cost_model final : public cost_model {
 public:
     /// `group` must outlive the model.
-    explicit host_cost_model(const group_shape& group) : group_(&group) {
+    explicit host_cost_model(const group_shape& group) : group_(&group), over_mpi_(group.network == "mpi") {
         constexpr bandwidth ten_gigabits = 1250;
+        constexpr bandwidth least_with_rdma = 4 * ten_gigabits;
         constexpr picoseconds process_switch = 3 * microsecond;
         layout = rank_layout_of(group);
         transports = group.transports();
@@ -114,6 +115,7 @@ public:
                 fastest = group.job->path_speeds[index];
             const physical_link port{link_kind::network, time_per_kibibyte(fastest > 0 ? fastest : ten_gigabits)};
             links.insert(links.end(), 2, port);
+            has_rdma_ = has_rdma_ && fastest >= least_with_rdma;
         }
         add_processor_links();
     }
@@ -128,7 +130,26 @@ public:
                                               {4 * microsecond, time_per_kibibyte(4'000)},
                                               false,
                                               time_per_kibibyte(8'000)};
-        return group_->locality_of(from).shm_domain == group_->locality_of(to).shm_domain ? shared_memory : sockets;
+        // MPI gets one copy of a piece for all its readers, and makes another where it arrives.
+        static constexpr message_cost mpi_in_host{250 * nanosecond,
+                                                  {150 * nanosecond, time_per_kibibyte(25'000)},
+                                                  {100 * nanosecond, time_per_kibibyte(10'000)},
+                                                  true,
+                                                  time_per_kibibyte(20'000)};
+        static constexpr message_cost mpi_by_rdma{2 * microsecond, mpi_in_host.sending, mpi_in_host.receiving, true,
+                                                  mpi_in_host.recv_copy_a_kibibyte};
+        static constexpr message_cost mpi_by_tcp{
+            sockets.latency + (3 * microsecond),
+            {sockets.sending.per_message, sockets.sending.per_kibibyte + mpi_in_host.sending.per_kibibyte},
+            sockets.receiving,
+            false,
+            sockets.recv_copy_a_kibibyte};
+        const rank_locality& source = group_->locality_of(from);
+        const rank_locality& target = group_->locality_of(to);
+        if (source.shm_domain == target.shm_domain) return shared_memory;
+        if (!over_mpi_) return sockets;
+        if (source.host == target.host) return mpi_in_host;
+        return has_rdma_ ? mpi_by_rdma : mpi_by_tcp;
     }
 
     void route(int from, int to, std::vector<int>& taken) const override {
@@ -193,6 +214,8 @@ private:
 
     const group_shape* group_;
     std::vector<processor_parts> parts_;  // by rank
+    bool over_mpi_;
+    bool has_rdma_ = true;  ///< a guess from the speed of every host's cards: MPI does not tell what it uses
 };
 
 }  // namespace tutti::detail
