@@ -59,22 +59,21 @@ CLI::App* add_run(CLI::App& app, job_options& job) {
 
 /// The flags of nccl-tests that ask for what tutti does not do, unless they are at their defaults.
 void add_unsupported(CLI::App& command) {
-    const auto add = [&](const std::string& names, int usual, const std::string& remedy) {
-        const std::string name = names.substr(0, 2);
-        const std::string rule = "Only " + std::to_string(usual) + ". " + remedy;
-        const auto check = [=](int value) {
-            if (value != usual) throw CLI::ValidationError(name + " " + std::to_string(value), rule);
-        };
-        command.add_option_function<int>(names, check, rule);
+    const auto add = [&](const char* names, const char* usual, const char* remedy) {
+        command.add_option(names)
+            ->description(std::string("Only ") + usual)
+            ->check([usual, remedy](const std::string& text) {
+                return text == usual ? "" : "it can only be " + std::string(usual) + ". " + remedy;
+            });
     };
-    add("-G,--cudagraph", 0, "Graphs are not timed; leave it out, and -C 1 shows what launching the calls costs");
-    add("-y,--stream_null", 0, "The calls go on a stream of their own; leave it out");
-    add("-I,--per_iter_timing", 0, "For a row for each iteration, give -n 1 and their number to -N");
-    add("-K,--per_iter_skip", 0, "To leave the first calls untimed, give their number to -w");
-    add("-M,--memory", 0, "Memory is not reported; watch it with nvidia-smi or top");
-    add("-x,--cta_policy", 0, "Set NCCL_CTA_POLICY, which NCCL reads itself");
-    add("-D,--device_implementation", 0, "NCCL's device API is not used; choose with --algorithm");
-    add("-V,--device_cta_count", 16, "NCCL's device API is not used; leave it out");
+    add("-G,--cudagraph", "0", "Graphs are not timed; leave it out, and -C 1 shows what launching the calls costs");
+    add("-y,--stream_null", "0", "The calls go on a stream of their own; leave it out");
+    add("-I,--per_iter_timing", "0", "For a row for each iteration, give -n 1 and their number to -N");
+    add("-K,--per_iter_skip", "0", "To leave the first calls untimed, give their number to -w");
+    add("-M,--memory", "0", "Memory is not reported; watch it with nvidia-smi or top");
+    add("-x,--cta_policy", "0", "Set NCCL_CTA_POLICY, which NCCL reads itself");
+    add("-D,--device_implementation", "0", "NCCL's device API is not used; choose with --algorithm");
+    add("-V,--device_cta_count", "16", "NCCL's device API is not used; leave it out");
 }
 
 /// CLI11 applies options in the order that they are added here, so one may set the default of a later one.
@@ -122,7 +121,9 @@ void add_bench(CLI::App& app, bench_options& bench) {
     add_count("-u,--unalign", bench.unalign, 0, 1 << 20, "Start the buffers this many elements in");
     command->add_option("-R,--local_register", bench.allocate, "1 takes the buffers from allocate()")
         ->check([](const std::string& text) {
-            return text == "0" || text == "1" ? "" : "Only 0 or 1. There is no symmetric registration; leave it out";
+            return text == "0" || text == "1"
+                       ? ""
+                       : "it can only be 0 or 1. There is no symmetric registration; leave it out";
         });
     add_count("-T,--timeout", bench.timeout, 0, many, "Seconds that a call may wait; 0 keeps the default");
     command->add_option("-d,--datatype", bench.type, "A type, or all")->capture_default_str();

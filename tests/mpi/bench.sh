@@ -17,7 +17,7 @@ expect "in host memory: mpi" 2 TUTTI_TRANSPORT=mpi "$tutti" bench reduce "${few[
 expect "algorithm mpi" 2 "$tutti" bench broadcast --algorithm mpi "${few[@]}"
 expect "in host memory: shm+mpi" 2+1 "$tutti" bench --mpi "${few[@]}"
 
-expect '"algorithm": "mpi"' 1+1 "$tutti" bench --mpi --tune -b 64 -e 64 --passes 1 --table "$work/table" --json
+expect '"algorithm": "mpi"' 1+1 "$tutti" bench --mpi -b 64 -e 64 --passes 1 --table "$work/table" --json --tune
 expect "the tuning table has 1 rows for 2x1/mpi" 1+1 TUTTI_TUNING="$work/table" TUTTI_LOG=info "$tutti" bench --mpi "${few[@]}"
 
 [[ $(ldd "$tutti") != *libmpi* ]] || { echo "$tutti links MPI" && exit 1; }

@@ -49,7 +49,7 @@ void nccl_tests_variables::read_split(std::string_view text) {
     const bool divides = rule[0] == '%' || rule[0] == '/';
     if (!operand || (divides ? *operand == 0 : rule[0] != '&' && rule[0] != '|')) {
         detail::fail("NCCL_TESTS_SPLIT is \"", text,
-                     "\", but must be AND or OR and a mask, or MOD or DIV and a number above 0, as in \"MOD 8\"");
+                     "\", but must be AND or OR and a mask, or MOD or DIV and a number above 0, as in MOD 8");
     }
     operator_ = rule[0];
     operand_ = *operand;
