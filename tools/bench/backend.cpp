@@ -36,21 +36,24 @@ public:
             case kind::all_to_all: return world_->all_to_all(in, out);
             case kind::barrier: return world_->barrier();
             case kind::send: return world_->send_recv(in, current.next(), out, current.previous());
-            default: return asked.type->reduce(*world_, asked.collective, asked.op, in, out, asked.root);
+            default: return run(current, current.untyped_call(nullptr));
         }
     }
 
     void call_by(const bench_case& current, const detail::method& how, std::size_t piece) override {
-        detail::call what = current.untyped_call(&how, piece);
-        what.in = current.in();
-        what.out = current.out();
-        if (reduces(what.kind)) current.asked().type->add_kernel(what, group());
-        group().run(what);
+        run(current, current.untyped_call(&how, piece));
     }
 
     detail::planner& plans() override { return group().plans(); }
 
 private:
+    void run(const bench_case& current, detail::call what) {
+        what.in = current.in();
+        what.out = current.out();
+        if (any_operator op(what.op); reduces(what.kind)) detail::add_kernel<void>(what, op, group());
+        group().run(what);
+    }
+
     [[nodiscard]] detail::any_group& group() const { return *detail::access::group_of(*world_); }
 
     communicator* world_;

@@ -62,8 +62,8 @@ void table_file::save(const std::vector<detail::tuning_row>& rows) const {
         if (is_row) ++next;
     }
     for (const detail::tuning_row& row : rows) {
-        text += line_of({row.layout, std::string(name_of(row.kind)), concat(row.bytes),
-                         detail::method_name(row.how.id()), concat(row.piece), row.microseconds});
+        text += line_of({row.layout, std::string(name_of(row.kind)), concat(row.bytes), row.how.name(),
+                         concat(row.piece), row.microseconds});
     }
     if (text.size() > tuning_table::longest_file) {
         detail::fail(path_.native(), " would be larger than the limit of ", tuning_table::longest_file, " bytes");

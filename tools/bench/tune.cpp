@@ -34,7 +34,7 @@ struct candidate {
         return sorted[sorted.size() / 2];
     }
 
-    [[nodiscard]] std::string name() const { return detail::method_name(plan.how.id()); }
+    [[nodiscard]] std::string name() const { return plan.how.name(); }
     [[nodiscard]] double predicted() const { return static_cast<double>(plan.time) / detail::microsecond; }
 };
 

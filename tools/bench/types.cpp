@@ -10,29 +10,6 @@ using detail::call_kind;
 using detail::operation;
 
 template <class T>
-void reduce_as(communicator& world, call_kind kind, operation op, byte_span in, byte_span out, int root) {
-    const std::span source(reinterpret_cast<T*>(in.data()), in.size() / sizeof(T));
-    const std::span target(reinterpret_cast<T*>(out.data()), out.size() / sizeof(T));
-    const auto call = [&](auto with) {
-        if (kind == call_kind::all_reduce) world.all_reduce(source, target, with);
-        if (kind == call_kind::reduce_scatter) world.reduce_scatter(source, target, with);
-        if (kind != call_kind::reduce) return;
-        detail::any_group& group = *detail::access::group_of(world);
-        using range = decltype(target);
-        detail::call made = detail::host_call<detail::timing::blocking, call_kind::reduce, automatic, range, range>(
-            group, source, target, with, root);
-        group.run(made);
-    };
-    if (op == operation::sum) call(sum);
-    if (op == operation::prod) call(prod);
-    if (op == operation::min) call(min);
-    if (op == operation::max) call(max);
-    if constexpr (!std::integral<T>) {
-        if (op == operation::avg) call(avg);
-    }
-}
-
-template <class T>
 bench_type entry(std::string_view name, double precision = 0) {
     using wide = detail::accumulator_t<T>;
     return {name,
@@ -44,12 +21,7 @@ bench_type entry(std::string_view name, double precision = 0) {
                 std::memcpy(to, &narrow, sizeof narrow);
             },
             [](const std::byte* from) { return static_cast<double>(wide{detail::portable::load<T>(from)}); },
-            reduce_as<T>,
-            detail::typed_call<call_kind::all_reduce, automatic, T, std::remove_const_t<decltype(sum)>>(),
-            [](detail::call& to, const detail::any_group& group) {
-                static auto add = sum;
-                detail::add_kernel<T>(to, add, group);
-            }};
+            detail::typed_call<call_kind::all_reduce, automatic, T, std::remove_const_t<decltype(sum)>>()};
 }
 
 }  // namespace

@@ -18,12 +18,7 @@ struct bench_type {
     double precision;  ///< relative; 0 for integers
     void (*store)(std::byte* to, double value);
     double (*load)(const std::byte* from);
-    /// Makes a reducing call, with this type.
-    void (*reduce)(communicator& world, detail::call_kind kind, detail::operation op, byte_span in, byte_span out,
-                   int root);
-    detail::call reducing;  ///< what the type decides about such a call
-    /// Gives such a call the kernel for a sum in host memory.
-    void (*add_kernel)(detail::call& to, const detail::any_group& group);
+    detail::call reducing;  ///< what the type decides about a reducing call
 };
 
 /// One type, or every type for "all".

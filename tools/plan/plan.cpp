@@ -191,8 +191,7 @@ std::string plan_as_json(const planned_call& runs, const detail::group_shape& wo
     }
     json others = json::array();
     for (const detail::choice& other : shown.ranked) {
-        others.push_back(
-            {{"algorithm", detail::method_name(other.how.id())}, {"predicted_us", microseconds(other.time)}});
+        others.push_back({{"algorithm", other.how.name()}, {"predicted_us", microseconds(other.time)}});
     }
     return json{{"format", 1},
                 {"collective", name_of(shown.call.kind)},
@@ -200,7 +199,7 @@ std::string plan_as_json(const planned_call& runs, const detail::group_shape& wo
                 {"ranks", world.size},
                 {"hosts", world.job->hosts.size()},
                 {"runs", runs.nccl ? "nccl" : "tutti"},
-                {"algorithm", detail::method_name(shown.chosen.how.id())},
+                {"algorithm", shown.chosen.how.name()},
                 {"piece", shown.chosen.piece},
                 {"predicted_us", microseconds(runs.nccl ? runs.nccl_time.value_or(0) : shown.chosen.time)},
                 {"tutti_predicted_us", microseconds(shown.chosen.time)},
@@ -222,7 +221,7 @@ int run_plan(const plan_options& options) {
         detail::find_method(settings.algorithm, options.algorithm.empty() ? "TUTTI_ALGORITHM" : "--algorithm");
     if (requested.exact.delegated) fail("the MPI library's own collective has no plan to show");
     const auto [host, gpus] = host_of(options, settings);
-    const bool on_gpus = gpus > 0 && !options.host_memory;
+    const bool on_gpus = gpus > 0 && !options.host_memory && !is_scan(detail::find_collective(options.collective));
     detail::tuning_table table;
     if (!settings.tuning.empty())
         table = detail::read_tuning(detail::read_whole_file(settings.tuning, detail::tuning_table::longest_file),
