@@ -20,7 +20,7 @@ set(tests_on_ranks
   bootstrap/secret_test.cpp bootstrap/start_up_test.cpp
   link/network_test.cpp)
 set(tests_of_training training/fixture.cpp training/gradients_test.cpp training/misuse_test.cpp
-                      training/one_process_test.cpp
+                      training/one_process_test.cpp training/types_test.cpp
                       training/parameters_test.cpp training/shards_test.cpp training/unmarked_test.cpp)
 list(APPEND tests_on_ranks ${tests_of_training})
 set(tests_of_programs tools/bench_test.cpp tools/doctor_hosts_test.cpp tools/examples_test.cpp tools/flags_test.cpp

@@ -9,6 +9,7 @@ cat >"$work/prelude.hpp" <<'END'
 #include <string>
 #include <tutti/tutti.hpp>
 #include <tutti/nccl.hpp>
+#include <tutti/training.hpp>
 struct point { float x, y; };
 struct no_forms {};
 struct wire {
@@ -73,6 +74,11 @@ refused 'nvcc must compile this file' 'gpu.all_reduce(on_gpu, std::plus<float>()
 refused 'cannot be split' '(void)own.split(0, 0)'
 refused 'needs a static function' 'world.all_reduce<no_forms>(floats, tutti::sum)'
 refused 'three levels at most' 'using two = tutti::hierarchical<tutti::ring, tutti::tree>; (void)world.plan<tutti::hierarchical<two, two>>(8)'
+refused 'an averager takes tensors of float' 'tutti::gradient_averager(world, {floats, integers})'
+refused 'must not be const' 'tutti::broadcast_state(world, {integers, constants})'
+refused 'tensors come as a list' 'tutti::broadcast_state(world, floats)'
+refused 'are temporaries' 'tutti::parameter_averager(world, {std::vector<double>(3)}, {})'
+refused 'a tensor is a contiguous range' 'std::list<int> data; tutti::check_replicas(world, {floats, data})'
 
 # One compilation serves all. g++ says which line led to an error before it, and clang after it.
 clang=$("$CXX" --version | grep -c clang || true)

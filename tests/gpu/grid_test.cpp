@@ -56,9 +56,16 @@ TEST_CASE("loading the GPU kernels leaves none out") {
     using tutti::detail::element;
     const auto kernels = tutti::detail::kernels_through<requires_loading>();
     REQUIRE(kernels.load() == 0);
-    int failed = kernels.clip({}, 1, nullptr) + kernels.digest({}, nullptr);
-    for (const element wire : {element::float32, element::float16, element::bfloat16})
-        failed += kernels.pack({wire}, 1, nullptr) + kernels.unpack({wire}, 1, nullptr, nullptr);
+    int failed = kernels.relocate({}, nullptr) + kernels.compare({}, nullptr);
+    for (const element type : {element::opaque, element::int16, element::float32})
+        failed += kernels.digest({.tensor = {.type = type}}, nullptr);
+    for (const element tensor : {element::float32, element::float16, element::bfloat16, element::float64}) {
+        for (const element wire : {element::float32, element::float16, element::bfloat16}) {
+            const tutti::detail::gradient_job job{.wire = wire, .tensor = tensor};
+            failed += kernels.pack(job, 1, nullptr) + kernels.unpack(job, 1, nullptr, nullptr) +
+                      kernels.clip(job, 1, nullptr);
+        }
+    }
     for_each_kernel([&]<class T, operation Op>() {
         failed += kernels.reducer(tutti::detail::element_of<T>(), Op)({.sources = 1, .bytes = sizeof(T)}, nullptr);
     });

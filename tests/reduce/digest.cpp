@@ -24,9 +24,15 @@ int main(int argc, char** /*argv*/) {
         print(concat(name_of(element_of<T>()), " ", name_of(Op)),
               [&](instruction_set set) { return test::results_of<T>(builtin_kernel<T, Op>(set), argc > 1); });
     });
-    print("packing float32", [&](instruction_set set) { return test::round_trips_of<float>(set, argc > 1); });
-    print("packing float16", [&](instruction_set set) { return test::round_trips_of<tutti::float16>(set, argc > 1); });
-    print("packing bfloat16",
-          [&](instruction_set set) { return test::round_trips_of<tutti::bfloat16>(set, argc > 1); });
+    const auto print_packing = [&]<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
+        print(concat("packing ", name_of(element_of<Tensor>()), " as ", name_of(element_of<Wire>())),
+              [&](instruction_set set) { return test::round_trips_of<Wire, Tensor>(set, argc > 1); });
+    };
+    print_packing(float{}, float{});
+    print_packing(float{}, tutti::float16{});
+    print_packing(float{}, tutti::bfloat16{});
+    print_packing(tutti::float16{}, float{});
+    print_packing(tutti::bfloat16{}, tutti::float16{});
+    print_packing(double{}, double{});
     return agree ? 0 : 1;
 }

@@ -66,18 +66,18 @@ std::vector<std::byte> results_of(tutti::detail::reduce_kernel kernel, bool any_
     return results;
 }
 
-/// The bits of floats that are packed as `Wire`, of what is unpacked again, and of the sum of its squares.
-template <class Wire>
+/// The bits of values that are packed as `Wire`, of what is unpacked again, and of the sum of its squares.
+template <class Wire, class Tensor = float>
 std::vector<std::byte> round_trips_of(instruction_set set, bool any_bits) {
     std::mt19937_64 random(sizeof(Wire));
     std::vector<std::byte> results;
     for (int round = 0; round < 40; ++round) {
-        std::vector<float> values(random() % 200);
-        for (float& value : values) {
+        std::vector<Tensor> values(random() % 200);
+        for (Tensor& value : values) {
             // One special value hides the order of additions, so most rounds have none.
             do {
-                value = random_element<float>(random, any_bits);
-            } while (round % 4 != 0 && !tutti::detail::is_finite(value));
+                value = random_element<Tensor>(random, any_bits);
+            } while (round % 4 != 0 && !tutti::detail::is_finite<tutti::detail::accumulator_t<Tensor>>(value));
         }
         std::vector<std::byte> wire(1 + (values.size() * sizeof(Wire)));
         tutti::detail::pack_values<Wire>(set, wire.data() + 1, values.data(), values.size(), 0.3F);

@@ -227,8 +227,8 @@ TEST_CASE("a failure in one of training's own groups is the communicator's too",
         tutti::detail::group_set ranks({*at.gpu, at.stream});
         const tutti::detail::training_group& part = ranks.split(0);
         const auto sum = [&](int count) {
-            const tutti::detail::wire_span data{reinterpret_cast<std::byte*>(gradients.start_of(0)),
-                                                static_cast<std::size_t>(count)};
+            const tutti::detail::typed_span data{reinterpret_cast<std::byte*>(gradients.start_of(0)),
+                                                 static_cast<std::size_t>(count)};
             part.gpu()->enqueue(call_on_wire(tutti::detail::call_kind::all_reduce, data), at.stream, {});
         };
         sum(1);

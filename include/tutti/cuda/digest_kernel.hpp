@@ -10,25 +10,26 @@ namespace tutti::detail::simt {
 
 /// A summing body. Each thread's sum wraps at 32 bits, so the total is exact in a double. A change to one value always
 /// changes it.
+template <class Word>
 struct digest_values {
-    using share = thread_share<float>;
+    using share = thread_share<Word>;
     static_assert(std::uint64_t{most_blocks} * block_threads <= std::uint64_t{1} << (53 - 32));
 
     digest_job job;
+    std::size_t count;  ///< of words
 
     TUTTI_HOST_DEVICE double operator()(thread_place place) const {
         constexpr std::size_t most = gradient_piece::most_values;
         std::uint32_t sum = 0;
-        TUTTI_ROLLED for (std::size_t first = place.block * most; first < job.count; first += place.blocks * most) {
-            const std::size_t left = job.count - first;
-            const share mine({const_cast<float*>(job.values) + first, left < most ? left : most, 0}, place.thread);
-            row<share::floats, share::runs> values;
+        TUTTI_ROLLED for (std::size_t first = place.block * most; first < count; first += place.blocks * most) {
+            const std::size_t left = count - first;
+            const share mine({job.tensor.data + (first * sizeof(Word)), left < most ? left : most, 0}, place.thread);
+            row<typename share::tensor_run, share::runs> values;
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
             // No two values of a tensor share a salt, so that an exchange of values shows too.
             auto salt = static_cast<std::uint32_t>(first + (place.thread * share::runs * share::lanes));
-            TUTTI_UNROLLED for (const share::floats& run : values.at) {
-                TUTTI_UNROLLED for (const float value : run.at) {
-                    const auto bits = same_bits<std::uint32_t>(value);
+            TUTTI_UNROLLED for (const typename share::tensor_run& run : values.at) {
+                TUTTI_UNROLLED for (const std::uint32_t bits : run.at) {
                     const std::uint32_t offset = salt++ * 0x9e3779b9;
                     sum += bits == 0 ? 0 : mix_bits(bits + offset);
                 }

@@ -10,15 +10,18 @@
 
 namespace tutti::detail::simt {
 
-/// The values of a piece that fall to one thread, in runs that each fill a packet of `Wire`. Which they are does not
-/// depend on the tensor's address, so ranks whose tensors lie differently still come to the same norm.
-template <class Wire>
+/// The values of a piece that fall to one thread, in runs that each fill a packet of the narrower type. Which they are
+/// does not depend on the tensor's address, so ranks whose tensors lie differently still come to the same norm.
+template <class Tensor, class Wire = Tensor>
 class thread_share {
+    using value = typename format<Tensor>::stored;
+    using sent = typename format<Wire>::stored;
+
 public:
-    static constexpr std::size_t lanes = packet_bytes / sizeof(Wire);
+    static constexpr std::size_t lanes = packet_bytes / (sizeof(Tensor) < sizeof(Wire) ? sizeof(Tensor) : sizeof(Wire));
     static constexpr std::size_t runs = gradient_piece::most_values / lanes / block_threads;
-    using floats = row<float, lanes>;
-    using packet = row<typename format<Wire>::stored, lanes>;
+    using tensor_run = row<value, lanes>;
+    using wire_run = row<sent, lanes>;
 
     TUTTI_HOST_DEVICE thread_share(const gradient_job& job, std::size_t index, unsigned thread)
         : piece_(job.pieces[index]), packets_(job.bucket + piece_.start), thread_(thread) {}
@@ -31,45 +34,63 @@ public:
     }
 
     /// Zero past the tensor's end.
-    [[nodiscard]] TUTTI_HOST_DEVICE floats read_tensor(std::size_t run) const {
-        floats values;
+    [[nodiscard]] TUTTI_HOST_DEVICE tensor_run read_tensor(std::size_t run) const {
+        tensor_run values;
         if (wide(run)) {
-            row<quad, lanes / 4> quads;
-            TUTTI_UNROLLED for (std::size_t i = 0; i < lanes / 4; ++i) {
-                quads.at[i] = load<quad, packet_bytes>(piece_.values + first(run) + (4 * i));
-            }
-            values = same_bits<floats>(quads);
+            values = load_packets(in_tensor(run));
         } else {
             TUTTI_UNROLLED for (std::size_t i = 0; i < lanes; ++i) {
-                values.at[i] = has(run, i) ? piece_.values[first(run) + i] : 0;
+                values.at[i] = has(run, i) ? in_tensor(run)[i] : value{};
             }
         }
         return values;
     }
 
-    TUTTI_HOST_DEVICE void write_tensor(std::size_t run, const floats& values) const {
+    TUTTI_HOST_DEVICE void write_tensor(std::size_t run, const tensor_run& values) const {
         if (wide(run)) {
-            const auto quads = same_bits<row<quad, lanes / 4>>(values);
-            TUTTI_UNROLLED for (std::size_t i = 0; i < lanes / 4; ++i) {
-                store<quad, packet_bytes>(piece_.values + first(run) + (4 * i), quads.at[i]);
-            }
+            store_packets(in_tensor(run), values);
         } else {
             TUTTI_UNROLLED for (std::size_t i = 0; i < lanes; ++i) {
-                if (has(run, i)) piece_.values[first(run) + i] = values.at[i];
+                if (has(run, i)) in_tensor(run)[i] = values.at[i];
             }
         }
     }
 
-    [[nodiscard]] TUTTI_HOST_DEVICE packet read_bucket(std::size_t run) const {
-        return has(run) ? load<packet, packet_bytes>(packets_ + (first(run) * sizeof(Wire))) : packet{};
+    [[nodiscard]] TUTTI_HOST_DEVICE wire_run read_bucket(std::size_t run) const {
+        return has(run) ? load_packets(in_bucket(run)) : wire_run{};
     }
 
-    TUTTI_HOST_DEVICE void write_bucket(std::size_t run, const packet& values) const {
-        if (has(run)) store<packet, packet_bytes>(packets_ + (first(run) * sizeof(Wire)), values);
+    TUTTI_HOST_DEVICE void write_bucket(std::size_t run, const wire_run& values) const {
+        if (has(run)) store_packets(in_bucket(run), values);
     }
 
 private:
-    using quad = row<float, 4>;
+    template <class T>
+    TUTTI_HOST_DEVICE static row<T, lanes> load_packets(const T* from) {
+        constexpr std::size_t each = packet_bytes / sizeof(T);
+        row<row<T, each>, lanes / each> packets;
+        TUTTI_UNROLLED for (std::size_t i = 0; i < lanes / each; ++i) {
+            packets.at[i] = load<row<T, each>, packet_bytes>(from + (each * i));
+        }
+        return same_bits<row<T, lanes>>(packets);
+    }
+
+    template <class T>
+    TUTTI_HOST_DEVICE static void store_packets(T* to, const row<T, lanes>& values) {
+        constexpr std::size_t each = packet_bytes / sizeof(T);
+        const auto packets = same_bits<row<row<T, each>, lanes / each>>(values);
+        TUTTI_UNROLLED for (std::size_t i = 0; i < lanes / each; ++i) {
+            store<row<T, each>, packet_bytes>(to + (each * i), packets.at[i]);
+        }
+    }
+
+    [[nodiscard]] TUTTI_HOST_DEVICE value* in_tensor(std::size_t run) const {
+        return static_cast<value*>(piece_.values) + first(run);
+    }
+
+    [[nodiscard]] TUTTI_HOST_DEVICE sent* in_bucket(std::size_t run) const {
+        return reinterpret_cast<sent*>(packets_) + first(run);
+    }
 
     [[nodiscard]] TUTTI_HOST_DEVICE unsigned first(std::size_t run) const {
         return static_cast<unsigned>(((run * block_threads) + thread_) * lanes);
@@ -84,55 +105,69 @@ private:
     unsigned thread_;
 };
 
-template <class Wire>
+/// With a weight of 0 it does not read the tensors, which may be gone.
+template <class Tensor, class Wire>
 struct pack {
-    using share = thread_share<Wire>;
+    using share = thread_share<Tensor, Wire>;
+    using real = accumulator_t<Tensor>;
 
     gradient_job job;
-    float weight;
+    real weight;
 
     TUTTI_HOST_DEVICE void operator()(thread_place place) const {
-        const float factor = job.largest_weight != nullptr ? over(weight, *job.largest_weight) : weight;
+        if (weight == 0) return write_zeros(place);
+        const real factor = job.largest_weight != nullptr ? over(weight, real{*job.largest_weight}) : weight;
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
             const share mine(job, piece, place.thread);
-            row<typename share::floats, share::runs> values;
+            row<typename share::tensor_run, share::runs> values;
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
-                typename share::packet narrowed;
+                typename share::wire_run narrowed;
                 TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
-                    narrowed.at[i] = format<Wire>::narrow(weight == 0 ? 0 : times(values.at[run].at[i], factor));
+                    narrowed.at[i] = format<Wire>::narrow(times(format<Tensor>::widen(values.at[run].at[i]), factor));
                 }
                 mine.write_bucket(run, narrowed);
             }
         }
     }
+
+    TUTTI_HOST_DEVICE void write_zeros(thread_place place) const {
+        TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
+            const share mine(job, piece, place.thread);
+            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) mine.write_bucket(run, {});
+        }
+    }
 };
 
-/// A summing body: its sum is the squared norm.
-template <class Wire>
+/// A float's square is exact in a double, so fusing it with the addition changes nothing.
+TUTTI_HOST_DEVICE double plus_square(double sum, float value) { return sum + (double{value} * value); }
+TUTTI_HOST_DEVICE double plus_square(double sum, double value) { return plus(sum, times(value, value)); }
+
+/// A summing body: its sum is the squared norm of the values as it stores them.
+template <class Tensor, class Wire>
 struct unpack {
-    using share = thread_share<Wire>;
+    using share = thread_share<Tensor, Wire>;
+    using real = accumulator_t<Tensor>;
 
     gradient_job job;
-    float divisor;
+    real divisor;
     const float* loss_scale;  ///< may be null
 
     TUTTI_HOST_DEVICE double operator()(thread_place place) const {
-        float whole_divisor = job.largest_weight != nullptr ? over(divisor, *job.largest_weight) : divisor;
-        if (loss_scale != nullptr) whole_divisor = times(whole_divisor, *loss_scale);
+        real whole_divisor = job.largest_weight != nullptr ? over(divisor, real{*job.largest_weight}) : divisor;
+        if (loss_scale != nullptr) whole_divisor = times(whole_divisor, real{*loss_scale});
         double squares = 0;
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
             const share mine(job, piece, place.thread);
-            row<typename share::packet, share::runs> packets;
+            row<typename share::wire_run, share::runs> packets;
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) packets.at[run] = mine.read_bucket(run);
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
                 if (!mine.has(run)) break;
-                typename share::floats values;
+                typename share::tensor_run values;
                 TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
-                    values.at[i] = over(format<Wire>::widen(packets.at[run].at[i]), whole_divisor);
-                    // A float's square is exact in a double, so fusing it with the addition changes nothing.
-                    const double counted = mine.has(run, i) ? values.at[i] : 0;
-                    squares += counted * counted;
+                    values.at[i] =
+                        format<Tensor>::narrow(over(format<Wire>::widen(packets.at[run].at[i]), whole_divisor));
+                    squares = plus_square(squares, mine.has(run, i) ? format<Tensor>::widen(values.at[i]) : real{});
                 }
                 mine.write_tensor(run, values);
             }
@@ -165,25 +200,46 @@ struct compare_scales {
     }
 };
 
+struct relocate_pieces {
+    relocation_job job;
+
+    TUTTI_HOST_DEVICE void operator()(thread_place place) const {
+        TUTTI_ROLLED for (std::size_t piece = place.thread; piece < job.piece_count; piece += block_threads) {
+            job.pieces[piece].values = job.values + (piece * gradient_piece::most_values * job.value_bytes);
+        }
+    }
+};
+
+template <class Tensor>
 struct clip {
-    using share = thread_share<float>;
+    using share = thread_share<Tensor>;
 
     gradient_job job;
     float max_norm;
 
     TUTTI_HOST_DEVICE void operator()(thread_place place) const {
         if (!job.summary->finite || job.summary->norm <= max_norm) return;
-        const auto factor = static_cast<float>(over(static_cast<double>(max_norm), job.summary->norm));
+        const auto factor = static_cast<accumulator_t<Tensor>>(over(static_cast<double>(max_norm), job.summary->norm));
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
             const share mine(job, piece, place.thread);
-            row<share::floats, share::runs> values;
+            row<typename share::tensor_run, share::runs> values;
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
-                TUTTI_UNROLLED for (float& value : values.at[run].at) value = times(value, factor);
+                TUTTI_UNROLLED for (auto& value : values.at[run].at) {
+                    value = format<Tensor>::narrow(times(format<Tensor>::widen(value), factor));
+                }
                 mine.write_tensor(run, values.at[run]);
             }
         }
     }
 };
+
+// A thread's doubles take twice the registers.
+template <>
+inline constexpr unsigned resident_blocks<pack<double, double>> = 2;
+template <>
+inline constexpr unsigned resident_blocks<unpack<double, double>> = 2;
+template <>
+inline constexpr unsigned resident_blocks<clip<double>> = 2;
 
 }  // namespace tutti::detail::simt

@@ -87,10 +87,14 @@ private:
         return chosen;
     }
 
+    static typed_span erased(device_span<float> tensor) {
+        return {reinterpret_cast<std::byte*>(tensor.data()), tensor.size()};
+    }
+
     static device checked(const device& gpu, std::span<const device_span<float>> tensors) {
-        std::vector<std::span<float>> places;
+        tensor_spans places;
         for (std::size_t i = 0; i < tensors.size(); ++i) {
-            places.emplace_back(tensors[i].data(), tensors[i].size());
+            places.push_back(erased(tensors[i]));
             if (tensors[i].empty()) continue;
             if (const std::string problem = gpu.why_unusable(tensors[i].data()); !problem.empty())
                 fail("tensor ", i, " of a gradient bucket is ", problem);
@@ -106,7 +110,7 @@ private:
     static layout cut(element wire, std::span<const device_span<float>> tensors) {
         layout plan;
         for (const device_span<float>& tensor : tensors) {
-            cut_into_pieces(plan.pieces, tensor.data(), tensor.size(), plan.bytes, wire);
+            cut_into_pieces(plan.pieces, erased(tensor), plan.bytes, wire);
             plan.bytes += simt::pieces_of(tensor.size() * size_of(wire), simt::packet_bytes) * simt::packet_bytes;
         }
         return plan;

@@ -43,10 +43,11 @@ struct kernel_table {
     device_kernel (*reducer)(element, operation) = nullptr;
 
     // As `gradient_bucket`'s functions of these names. Each enqueues one kernel on the current context.
-    int (*pack)(const gradient_job&, float weight, stream_handle) = nullptr;
-    int (*unpack)(const gradient_job&, float divisor, const float* loss_scale, stream_handle) = nullptr;
+    int (*pack)(const gradient_job&, double weight, stream_handle) = nullptr;
+    int (*unpack)(const gradient_job&, double divisor, const float* loss_scale, stream_handle) = nullptr;
     int (*clip)(const gradient_job&, float max_norm, stream_handle) = nullptr;
 
+    int (*relocate)(const relocation_job&, stream_handle) = nullptr;
     int (*digest)(const digest_job&, stream_handle) = nullptr;
     int (*compare)(const comparison_job&, stream_handle) = nullptr;
 };

@@ -1,6 +1,9 @@
 // Fills the `kernel_table`, for a GPU or for whatever else can run a grid.
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
+
 #include "tutti/cuda/digest_kernel.hpp"
 #include "tutti/cuda/gradient_kernels.hpp"
 #include "tutti/cuda/kernel_table.hpp"
@@ -11,26 +14,39 @@ namespace simt {
 
 template <class Launcher>
 struct gradient_launches {
-    static int start_pack(const gradient_job& job, float weight, stream_handle stream) {
-        return on_wire(job.wire, [&]<class Wire>(Wire /*tag*/) {
-            return Launcher::launch(pack<Wire>{job, weight}, blocks_for(job.piece_count), stream);
+    static int start_pack(const gradient_job& job, double weight, stream_handle stream) {
+        return with_types(job.tensor, job.wire, [&]<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
+            const pack<Tensor, Wire> body{job, static_cast<accumulator_t<Tensor>>(weight)};
+            return Launcher::launch(body, blocks_for(job.piece_count), stream);
         });
     }
 
-    static int start_unpack(const gradient_job& job, float divisor, const float* loss_scale, stream_handle stream) {
-        return on_wire(job.wire, [&]<class Wire>(Wire /*tag*/) {
-            return Launcher::launch_summing(unpack<Wire>{job, divisor, loss_scale}, blocks_for(job.piece_count),
-                                            stream);
+    static int start_unpack(const gradient_job& job, double divisor, const float* loss_scale, stream_handle stream) {
+        return with_types(job.tensor, job.wire, [&]<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
+            const unpack<Tensor, Wire> body{job, static_cast<accumulator_t<Tensor>>(divisor), loss_scale};
+            return Launcher::launch_summing(body, blocks_for(job.piece_count), stream);
         });
     }
 
     static int start_clip(const gradient_job& job, float max_norm, stream_handle stream) {
-        return Launcher::launch(clip{job, max_norm}, blocks_for(job.piece_count), stream);
+        return with_types(job.tensor, job.wire, [&]<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
+            return Launcher::launch(clip<Tensor>{job, max_norm}, blocks_for(job.piece_count), stream);
+        });
     }
 
+    static int start_relocate(const relocation_job& job, stream_handle stream) {
+        return Launcher::launch(relocate_pieces{job}, 1, stream);
+    }
+
+    /// In words of up to 32 bits, to which the type is aligned wherever the tensor lies.
     static int start_digest(const digest_job& job, stream_handle stream) {
-        const std::size_t pieces = pieces_of(job.count, gradient_piece::most_values);
-        return Launcher::launch_summing(digest_values{job}, blocks_for(pieces), stream);
+        const auto in_words = [&]<class Word>(Word /*tag*/) {
+            const digest_values<Word> body{job, job.tensor.size_bytes() / sizeof(Word)};
+            return Launcher::launch_summing(body, blocks_for(pieces_of(body.count, gradient_piece::most_values)),
+                                            stream);
+        };
+        if (size_of(job.tensor.type) == 1) return in_words(std::uint8_t{});
+        return size_of(job.tensor.type) == 2 ? in_words(std::uint16_t{}) : in_words(std::uint32_t{});
     }
 
     static int start_compare(const comparison_job& job, stream_handle stream) {
@@ -38,23 +54,28 @@ struct gradient_launches {
     }
 
     static int load() {
-        for (const element wire : {element::float32, element::float16, element::bfloat16}) {
-            const int code = on_wire(wire, []<class Wire>(Wire /*tag*/) {
-                const int first = Launcher::template load<pack<Wire>>();
-                return first != cuda_table::success ? first : Launcher::template load_summing<unpack<Wire>>();
-            });
-            if (code != cuda_table::success) return code;
+        int code = first_failure({Launcher::template load<compare_scales>(), Launcher::template load<relocate_pieces>(),
+                                  Launcher::template load_summing<digest_values<std::uint8_t>>(),
+                                  Launcher::template load_summing<digest_values<std::uint16_t>>(),
+                                  Launcher::template load_summing<digest_values<std::uint32_t>>()});
+        const auto load_for = []<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
+            return first_failure({Launcher::template load<pack<Tensor, Wire>>(),
+                                  Launcher::template load<clip<Tensor>>(),
+                                  Launcher::template load_summing<unpack<Tensor, Wire>>()});
+        };
+        for (const element tensor : {element::float32, element::float16, element::bfloat16, element::float64}) {
+            for (const element wire : {element::float32, element::float16, element::bfloat16})
+                code = first_failure({code, with_types(tensor, wire, load_for)});
         }
-        int code = Launcher::template load<clip>();
-        if (code == cuda_table::success) code = Launcher::template load<compare_scales>();
-        return code != cuda_table::success ? code : Launcher::template load_summing<digest_values>();
+        return code;
     }
 
 private:
-    template <class Visit>
-    static int on_wire(element wire, Visit visit) {
-        if (wire == element::float16) return visit(float16{});
-        return wire == element::bfloat16 ? visit(bfloat16{}) : visit(float{});
+    static int first_failure(std::initializer_list<int> codes) {
+        for (const int code : codes) {
+            if (code != cuda_table::success) return code;
+        }
+        return cuda_table::success;
     }
 };
 
@@ -72,6 +93,7 @@ kernel_table kernels_through() {
     table.pack = gradients::start_pack;
     table.unpack = gradients::start_unpack;
     table.clip = gradients::start_clip;
+    table.relocate = gradients::start_relocate;
     table.digest = gradients::start_digest;
     table.compare = gradients::start_compare;
     return table;

@@ -9,15 +9,15 @@
 #include <vector>
 
 #include "tutti/cuda/device.hpp"
+#include "tutti/cuda/typed_span.hpp"
 
 namespace tutti::detail {
 
-/// Adds the pieces of `count` values that lie in a bucket from byte `start` on.
-inline void cut_into_pieces(std::vector<gradient_piece>& pieces, float* values, std::size_t count, std::size_t start,
-                            element wire) {
-    for (std::size_t done = 0; done < count; done += gradient_piece::most_values) {
-        pieces.push_back(
-            {values + done, std::min(gradient_piece::most_values, count - done), start + (done * size_of(wire))});
+/// Adds the pieces of a tensor that lies in a bucket from byte `start` on.
+inline void cut_into_pieces(std::vector<gradient_piece>& pieces, typed_span tensor, std::size_t start, element wire) {
+    for (std::size_t done = 0; done < tensor.count; done += gradient_piece::most_values) {
+        const typed_span piece = tensor.subspan(done, std::min(gradient_piece::most_values, tensor.count - done));
+        pieces.push_back({piece.data, piece.count, start + (done * size_of(wire))});
     }
 }
 

@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <utility>
 #include <vector>
 
+#include "tutti/cuda/typed_span.hpp"
 #include "tutti/reduce/scalar.hpp"
 
 namespace tutti::detail {
@@ -22,10 +22,10 @@ inline bool not_negative(float value) {
 inline bool finite_and_not_negative(float value) { return is_finite(value) && not_negative(value); }
 
 /// Two tensors that share memory, the one that starts first before the other.
-inline std::optional<std::pair<std::size_t, std::size_t>> first_overlap(std::span<const std::span<float>> tensors) {
+inline std::optional<std::pair<std::size_t, std::size_t>> first_overlap(const tensor_spans& tensors) {
     std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (!tensors[i].empty()) by_address.emplace_back(reinterpret_cast<std::uintptr_t>(tensors[i].data()), i);
+        if (tensors[i].count > 0) by_address.emplace_back(reinterpret_cast<std::uintptr_t>(tensors[i].data), i);
     }
     std::sort(by_address.begin(), by_address.end());
     for (std::size_t i = 1; i < by_address.size(); ++i) {

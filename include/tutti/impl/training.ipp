@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,10 +27,8 @@ TUTTI_DECL void broadcast_tensors(const training_target& on, const tensor_spans&
     std::vector<request> calls;
     ranks.as_one([&] {
         ranks.work().follow_caller();
-        for (const std::span<float> tensor : tensors) {
-            const wire_span values{std::as_writable_bytes(tensor).data(), tensor.size()};
-            calls.push_back(ranks.start(world, call_on_wire(call_kind::broadcast, values, root), "broadcast_state"));
-        }
+        for (const typed_span& tensor : tensors)
+            calls.push_back(ranks.start(world, call_on_wire(call_kind::broadcast, tensor, root), "broadcast_state"));
         for (request& call : calls) ranks.await(call);
         ranks.synchronize();
     });
@@ -48,7 +45,7 @@ TUTTI_DECL void compare_replicas(const training_target& on, const tensor_spans& 
 
 }  // namespace detail
 
-TUTTI_DECL gradient_averager::gradient_averager(const detail::training_target& on, const detail::tensor_spans& tensors,
+TUTTI_DECL gradient_averager::gradient_averager(const detail::training_target& on, const detail::tensor_set& tensors,
                                                 const gradient_options& options)
     : steps_(std::make_unique<detail::gradient_steps>(on, tensors, options)) {}
 
@@ -74,11 +71,8 @@ TUTTI_DECL queued_step gradient_averager::enqueue_finish(const step_options& opt
 
 TUTTI_DECL tensor_shard gradient_averager::shard(std::size_t tensor) const { return steps().shard_of(tensor); }
 
-TUTTI_DECL void gradient_averager::gather_parameters(const detail::host_tensors& parameters) {
-    steps().gather(parameters.spans);
-}
-
-TUTTI_DECL void gradient_averager::gather_parameters(const detail::device_tensors& parameters) {
+TUTTI_DECL void gradient_averager::gather_parameters(
+    const detail::tensor_list<detail::lies_on::either, use>& parameters) {
     steps().gather(parameters.spans);
 }
 
@@ -87,9 +81,8 @@ TUTTI_DECL detail::gradient_steps& gradient_averager::steps() const {
     return *steps_;
 }
 
-TUTTI_DECL parameter_averager::parameter_averager(const detail::training_target& on,
-                                                  const detail::tensor_spans& tensors, const averaging_periods& periods,
-                                                  std::string_view saved)
+TUTTI_DECL parameter_averager::parameter_averager(const detail::training_target& on, const detail::tensor_set& tensors,
+                                                  const averaging_periods& periods, std::string_view saved)
     : rounds_(std::make_unique<detail::parameter_rounds>(on, tensors, periods, saved)) {}
 
 TUTTI_DECL parameter_averager::parameter_averager(parameter_averager&& other) noexcept = default;

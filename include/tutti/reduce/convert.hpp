@@ -1,4 +1,5 @@
-// Between floats and the type that they travel as, in one pass each way. Every instruction set gives the same bits.
+// Between a tensor's values and the type that they travel as, in one pass each way. Every instruction set gives the
+// same bits.
 #pragma once
 
 #include <cstddef>
@@ -8,10 +9,10 @@
 
 namespace tutti::detail {
 
-/// `wire` becomes `values` times `weight`, as `Wire`. For floats the two may be the same.
-template <class Wire>
-void pack_values([[maybe_unused]] instruction_set set, std::byte* wire, const float* values, std::size_t count,
-                 float weight) {
+/// `wire` becomes `values` times `weight`, as `Wire`. If the types are alike, the two may be the same.
+template <class Wire, class Tensor>
+void pack_values([[maybe_unused]] instruction_set set, std::byte* wire, const Tensor* values, std::size_t count,
+                 accumulator_t<Tensor> weight) {
     std::size_t at = 0;
 #if defined(__x86_64__)
     if (set == instruction_set::avx512) at = avx512::pack<Wire>(wire, values, count, weight);
@@ -25,10 +26,10 @@ void pack_values([[maybe_unused]] instruction_set set, std::byte* wire, const fl
     }
 }
 
-/// `values` becomes `wire` over `divisor`. Returns the sum of their squares.
-template <class Wire>
-double unpack_values([[maybe_unused]] instruction_set set, float* values, const std::byte* wire, std::size_t count,
-                     float divisor) {
+/// `values` becomes `wire` over `divisor`. Returns the sum of their squares, as they are stored.
+template <class Wire, class Tensor>
+double unpack_values([[maybe_unused]] instruction_set set, Tensor* values, const std::byte* wire, std::size_t count,
+                     accumulator_t<Tensor> divisor) {
     square_sums squares{};
     std::size_t at = 0;
 #if defined(__x86_64__)
@@ -38,9 +39,10 @@ double unpack_values([[maybe_unused]] instruction_set set, float* values, const 
     if (set == instruction_set::neon) at = neon::unpack<Wire>(values, wire, count, divisor, squares);
 #endif
     for (; at < count; ++at) {
-        values[at] = canonical(divide<float>(portable::load<Wire>(wire + (at * sizeof(Wire))), divisor));
+        values[at] =
+            canonical(divide<accumulator_t<Tensor>>(portable::load<Wire>(wire + (at * sizeof(Wire))), divisor));
         const double value = values[at];
-        squares[at % square_lanes] = pin(squares[at % square_lanes] + (value * value));
+        squares[at % square_lanes] = pin(squares[at % square_lanes] + pin(value * value));
     }
     double total = 0;
     for (const double each : squares) total = pin(total + each);

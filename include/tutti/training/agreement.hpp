@@ -9,8 +9,9 @@
 
 #include "tutti/core/majority_vote.hpp"
 #include "tutti/cuda/tensor_checks.hpp"
+#include "tutti/training/buckets.hpp"
 #include "tutti/training/group_set.hpp"
-#include "tutti/training/tensor_list.hpp"
+#include "tutti/training/tensor_source.hpp"
 
 namespace tutti::detail {
 
@@ -75,16 +76,24 @@ inline void require_same_arguments(group_set& ranks, std::string_view label,
     std::vector<std::uint64_t> facts;
     for (const named_setting& each : settings) facts.push_back(each.value);
     facts.push_back(tensors.size());
-    for (const std::span<float> tensor : tensors) facts.push_back(tensor.size());
+    for (const typed_span& tensor : tensors)
+        facts.insert(facts.end(), {static_cast<std::uint64_t>(tensor.type), tensor.count, tensor.layout});
     const auto describe = [&](std::size_t fact, std::uint64_t theirs, std::uint64_t usual) {
         if (fact < settings.size()) return concat("`", std::data(settings)[fact].name, "` differs");
         if (fact == settings.size()) return concat("the number of tensors is ", theirs, ", and not ", usual);
-        return concat("tensor ", fact - settings.size() - 1, " has ", theirs, " values, and not ", usual);
+        const std::size_t tensor = (fact - settings.size() - 1) / 3;
+        switch ((fact - settings.size() - 1) % 3) {
+            case 0:
+                return concat("tensor ", tensor, " holds ", name_of(static_cast<element>(theirs)), ", and not ",
+                              name_of(static_cast<element>(usual)));
+            case 1: return concat("tensor ", tensor, " has ", theirs, " values, and not ", usual);
+            default: return concat("tensor ", tensor, " has another shape, type or memory format");
+        }
     };
-    require_same(
-        ranks, facts,
-        {label, concat("the arguments of ", label, " differ"),
-         "Every rank must give the same settings, and tensors of the same sizes in the same order.", describe});
+    require_same(ranks, facts,
+                 {label, concat("the arguments of ", label, " differ"),
+                  "Every rank must give the same settings, and tensors of the same sizes and types in the same order.",
+                  describe});
 }
 
 /// Collective. The ranks' tensors have the same sizes. It waits for the GPU.
@@ -102,21 +111,44 @@ inline void require_same_values(group_set& ranks, const tensor_spans& tensors, s
     require_same(ranks, digests, {"digests of tensors", finding, advice, describe});
 }
 
-/// Refuses tensors in the wrong kind of memory.
-inline void require_reachable(const group_set& ranks, const tensor_spans& tensors) {
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (tensors[i].empty()) continue;
-        if (tensors[i].data() == nullptr) ranks.refuse("tensor ", i, " is a null pointer");
-        const std::string problem = ranks.work().why_unusable(tensors[i].data());
-        if (!problem.empty()) ranks.refuse("tensor ", i, " is ", problem);
-    }
+/// Refuses a tensor in the wrong kind of memory.
+inline void require_reachable(const group_set& ranks, const typed_span& values, std::size_t tensor) {
+    if (values.count == 0) return;
+    if (values.data == nullptr) ranks.refuse("tensor ", tensor, " is a null pointer");
+    const std::string problem = ranks.work().why_unusable(values.data);
+    if (!problem.empty()) ranks.refuse("tensor ", tensor, " is ", problem);
 }
 
-/// And tensors that share memory, which would be weighted twice.
-inline void require_apart(const group_set& ranks, const tensor_spans& tensors) {
+inline void require_reachable(const group_set& ranks, const tensor_spans& tensors) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) require_reachable(ranks, tensors[i], i);
+}
+
+/// Also refuses types that have no mean, and tensors that share memory, which would be weighted twice.
+inline tensor_spans fit_for_averaging(const group_set& ranks, const tensor_spans& tensors) {
     require_reachable(ranks, tensors);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (can_be_averaged(tensors[i].type)) continue;
+        ranks.refuse("tensor ", i, " holds ", name_of(tensors[i].type), ", which cannot be averaged\n",
+                     "An averager takes float, double, bfloat16 and float16.");
+    }
     if (const auto both = first_overlap(tensors))
         ranks.refuse("tensors ", both->first, " and ", both->second, " overlap\nList one that layers share only once.");
+    return tensors;
+}
+
+/// Asks the source where a segment's tensor lies now. One that is not `needed` may be absent, and is then empty.
+inline typed_span find_segment(const group_set& ranks, tensor_source& source, const bucket_layout& layout,
+                               std::size_t index, bool needed) {
+    const std::size_t tensor = layout.tensor_of[index];
+    const typed_span& listed = layout.segments[index].values;
+    const typed_span found = source.find(tensor, needed);
+    if (!needed && found.count == 0) return found;
+    if (found.count != listed.count || found.type != listed.type || found.layout != listed.layout) {
+        ranks.refuse("tensor ", tensor, " has changed its size, type or memory format since the averager was made\n",
+                     "Make a new one.");
+    }
+    if (found.data != listed.data) require_reachable(ranks, found, tensor);
+    return found;
 }
 
 }  // namespace tutti::detail

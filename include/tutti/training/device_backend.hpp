@@ -11,22 +11,23 @@
 
 namespace tutti::detail {
 
-/// Each call is one launch, however many segments it takes.
+/// Each call is one launch for each run of segments of one type, however long.
 class device_packer final : public packer {
 public:
-    device_packer(const device& gpu, stream_handle stream, const std::vector<segment>& segments, wire_span buffer,
+    device_packer(const device& gpu, stream_handle stream, const std::vector<segment>& segments, bucket_buffer buffer,
                   gradient_summary* summary)
-        : gpu_(gpu), stream_(stream), table_(gpu, cut(segments, buffer.type, first_piece_)) {
+        : gpu_(gpu), stream_(stream), table_(gpu, cut(segments, buffer, first_piece_)) {
+        for (const segment& each : segments) types_.push_back(each.values.type);
         whole_ = table_.job(buffer.type, buffer.data);
         whole_.summary = summary;
         whole_.continues = true;
     }
 
-    void pack(index_range segments, float weight) override {
+    void pack(index_range segments, double weight) override {
         launch(segments, "pack tensors", gpu_.kernels().pack, weight);
     }
 
-    void unpack(index_range segments, float divisor, const float* further_divisor) override {
+    void unpack(index_range segments, double divisor, const float* further_divisor) override {
         launch(segments, "unpack tensors", gpu_.kernels().unpack, divisor, further_divisor);
     }
 
@@ -34,30 +35,50 @@ public:
         launch(segments, "clip gradients", gpu_.kernels().clip, max_norm);
     }
 
+    /// By a kernel, since a copy would need host memory that stays as it is until the stream gets there.
+    void relocate(std::size_t index, std::byte* values) override {
+        const gradient_job job = job_for({index, index + 1});
+        if (job.piece_count == 0) return;
+        const relocation_job moved{const_cast<gradient_piece*>(job.pieces), job.piece_count, values,
+                                   size_of(job.tensor)};
+        const device::scope current(gpu_);
+        gpu_.check(gpu_.kernels().relocate(moved, stream_), "follow a tensor that has moved");
+    }
+
 private:
-    static std::vector<gradient_piece> cut(const std::vector<segment>& segments, element wire,
+    static std::vector<gradient_piece> cut(const std::vector<segment>& segments, bucket_buffer buffer,
                                            std::vector<std::size_t>& first_piece) {
         std::vector<gradient_piece> pieces;
         for (const segment& each : segments) {
-            cut_into_pieces(pieces, each.values.data(), each.values.size(), each.place * size_of(wire), wire);
+            const element wire = buffer.part({each.place, each.place + each.values.count}).type;
+            cut_into_pieces(pieces, each.values, buffer.bytes_before(each.place), wire);
             first_piece.push_back(pieces.size());
         }
         return pieces;
     }
 
-    template <class Kernel, class... Arguments>
-    void launch(index_range segments, const char* action, Kernel kernel, Arguments... arguments) const {
+    [[nodiscard]] gradient_job job_for(index_range segments) const {
         gradient_job job = whole_;
         job.pieces += first_piece_[segments.first];
         job.piece_count = first_piece_[segments.end] - first_piece_[segments.first];
-        if (job.piece_count == 0) return;
-        const device::scope current(gpu_);
-        gpu_.check(kernel(job, arguments..., stream_), action);
+        job.tensor = types_[segments.first];
+        return job;
+    }
+
+    template <class Kernel, class... Arguments>
+    void launch(index_range segments, const char* action, Kernel kernel, Arguments... arguments) const {
+        for_each_run(segments, types_, [&](index_range run, element /*type*/) {
+            const gradient_job job = job_for(run);
+            if (job.piece_count == 0) return;
+            const device::scope current(gpu_);
+            gpu_.check(kernel(job, arguments..., stream_), action);
+        });
     }
 
     device gpu_;
     stream_handle stream_;
     std::vector<std::size_t> first_piece_{0};  // of each segment, and then their number
+    std::vector<element> types_;
     piece_table table_;
     gradient_job whole_;
 };
@@ -77,11 +98,14 @@ public:
 
     std::string why_unusable(const void* pointer) override { return gpu_.why_unusable(pointer); }
 
-    std::unique_ptr<packer> packer_of(std::vector<segment> segments, wire_span buffer) override {
+    std::unique_ptr<packer> packer_of(std::vector<segment> segments, bucket_buffer buffer) override {
         return std::make_unique<device_packer>(gpu_, stream(), segments, buffer, summary());
     }
 
-    void copy(float* to, const float* from, std::size_t count) override { copy_bytes(to, from, count * sizeof(float)); }
+    void copy(void* to, const void* from, std::size_t bytes) override {
+        const device::scope current(gpu_);
+        copy_on(gpu_, stream(), to, from, bytes);
+    }
 
     void follow_caller() override {
         const device::scope current(gpu_);
@@ -107,12 +131,12 @@ public:
     void refresh_summary() override { unpack_nothing(true); }
 
     const gradient_summary* fetch_summary() override {
-        copy_bytes(summary_on_host_.get(), summary(), sizeof(gradient_summary));
+        copy(summary_on_host_.get(), summary(), sizeof(gradient_summary));
         return summary_on_host_.as<gradient_summary>();
     }
 
     /// The bits of the kernel's doubles serve as the digests.
-    std::span<const std::uint64_t> digests_of(std::span<const std::span<float>> tensors) override {
+    std::span<const std::uint64_t> digests_of(const tensor_spans& tensors) override {
         if (tensors.empty()) return {};
         const std::size_t bytes = tensors.size() * sizeof(double);
         // Freeing would wait for the GPU, so memory that is outgrown is kept.
@@ -124,10 +148,10 @@ public:
         auto* on_host = digests_.back().second.as<std::uint64_t>();
         const device::scope current(gpu_);
         for (std::size_t i = 0; i < tensors.size(); ++i) {
-            const digest_job job{tensors[i].data(), tensors[i].size(), digests + i, no_pieces().sums};
+            const digest_job job{tensors[i], digests + i, no_pieces().sums};
             gpu_.check(gpu_.kernels().digest(job, stream()), "digest a tensor");
         }
-        copy_bytes(on_host, digests, bytes);
+        copy(on_host, digests, bytes);
         gpu_.check(gpu_.cuda().record(digested_.get(), stream()), "record an event");
         return {on_host, tensors.size()};
     }
@@ -154,11 +178,6 @@ private:
         const device::scope current(gpu_);
         gpu_.check(gpu_.cuda().record(ordering_.get(), earlier), "record an event");
         gpu_.check(gpu_.cuda().await_event(later, ordering_.get()), "make a stream wait");
-    }
-
-    void copy_bytes(void* to, const void* from, std::size_t bytes) const {
-        const device::scope current(gpu_);
-        copy_on(gpu_, stream(), to, from, bytes);
     }
 
     device gpu_;

@@ -22,23 +22,25 @@ class gradient_steps;
 ///         if (gradients.finish_step({.max_norm = 1}).finite) update();
 ///     }
 ///
-/// Tensors go by their places in the list. They and the communicator must stay where they are while it is in use, and
-/// one thread at a time uses the averager and the communicator. A call that is refused for its arguments or its
-/// moment changes nothing. Any other error is final, for the communicator too.
+/// Tensors go by their places in the list. They and the communicator must stay where they are while it is in use,
+/// unless they are libtorch's. One thread at a time uses the averager and the communicator. A call that is refused for
+/// its arguments or its moment changes nothing. Any other error is final, for the communicator too.
 class gradient_averager {
+    static constexpr detail::tensor_use use = detail::tensor_use::gradients;
+
 public:
-    /// Collective. Every rank lists tensors of the same sizes, best in the order of the forward pass.
+    /// Collective. Every rank lists tensors of the same sizes and types, best in the order of the forward pass.
     template <class Transport>
-    gradient_averager(basic_communicator<Transport>& world, const detail::host_tensors& tensors,
+    gradient_averager(basic_communicator<Transport>& world, const detail::host_tensors<use>& tensors,
                       const gradient_options& options = {})
-        : gradient_averager(detail::training_target(world), tensors.spans, options) {}
+        : gradient_averager(detail::training_target(world), tensors, options) {}
 
     /// The same on a GPU. Each call then comes after what is on `stream`, and what is put on it after a step is
     /// finished comes after the step. Destroying the averager waits for the GPU.
     template <class Transport, class Memory>
-    gradient_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors& tensors,
+    gradient_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors<use>& tensors,
                       stream_handle stream, const gradient_options& options = {})
-        : gradient_averager(detail::training_target(gpu, stream), tensors.spans, options) {}
+        : gradient_averager(detail::training_target(gpu, stream), tensors, options) {}
 
     /// Begins a backward pass whose gradients only add up in the tensors. It makes no call. Its samples and marks count
     /// in the next step, at whose end a tensor must hold the mean over the samples of all the passes, unless `summed`.
@@ -62,16 +64,15 @@ public:
     /// The values of a tensor that hold the mean after a step: all of them, unless the averager is `sharded`.
     [[nodiscard]] TUTTI_DECL tensor_shard shard(std::size_t tensor) const;
 
-    /// Collective. `parameters` has the sizes of the gradients, and gets each `shard` from the rank that has it.
-    TUTTI_DECL void gather_parameters(const detail::host_tensors& parameters);
-    TUTTI_DECL void gather_parameters(const detail::device_tensors& parameters);
+    /// Collective. `parameters` has the gradients' sizes and types, and gets each `shard` from the rank that has it.
+    TUTTI_DECL void gather_parameters(const detail::tensor_list<detail::lies_on::either, use>& parameters);
 
     TUTTI_DECL gradient_averager(gradient_averager&& other) noexcept;
     TUTTI_DECL gradient_averager& operator=(gradient_averager&& other) noexcept;
     TUTTI_DECL ~gradient_averager();
 
 private:
-    TUTTI_DECL gradient_averager(const detail::training_target& on, const detail::tensor_spans& tensors,
+    TUTTI_DECL gradient_averager(const detail::training_target& on, const detail::tensor_set& tensors,
                                  const gradient_options& options);
 
     [[nodiscard]] TUTTI_DECL detail::gradient_steps& steps() const;

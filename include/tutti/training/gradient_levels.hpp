@@ -59,8 +59,9 @@ public:
 
     /// float16 has no range to spare below, so it travels at full size and `across()` takes its mean. The wider types
     /// are scaled down and summed, which avoids the bias of NCCL's mean.
-    [[nodiscard]] weighting weigh(const sample_count& samples, std::uint64_t own) const {
-        if (wire_ == element::float16) return samples.weigh(own, largest_host_, across_size_);
+    [[nodiscard]] weighting weigh(const sample_count& samples, std::uint64_t own, element tensor) const {
+        if (wire_ == element::float16 && tensor != element::float64)
+            return samples.weigh(own, largest_host_, across_size_);
         return samples.weigh(own, std::bit_ceil(ranks_));
     }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "tutti/training/buckets.hpp"
@@ -23,11 +24,12 @@ public:
           calls_(layout_.buckets.size()) {
         const training_group& nearest = levels_.inside() != nullptr ? *levels_.inside() : *levels_.across();
         const auto allocate = [&](element type, std::size_t least_bytes) {
-            const std::size_t bytes = std::max(layout_.length * size_of(type), least_bytes);
-            memory_.push_back(nearest.allocate(bytes));
-            return wire_span{memory_.back().get(), layout_.length, type};
+            bucket_buffer made = layout_.buffer_of(type);
+            memory_.push_back(nearest.allocate(std::max(made.bytes_before(layout_.length), least_bytes)));
+            made.data = memory_.back().get();
+            return made;
         };
-        wire_ = allocate(levels_.wire(), sharded_ ? layout_.longest * sizeof(float) : 0);
+        wire_ = allocate(levels_.wire(), sharded_ ? layout_.most_bytes : 0);
         packed_ = levels_.inside() != nullptr ? allocate(element::float32, 0) : wire_;
         make_packers();
     }
@@ -38,20 +40,28 @@ public:
     /// From the wire to this rank's shard of each tensor.
     [[nodiscard]] packer& results() const { return *results_; }
 
-    [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const {
-        const auto& [values, place] = layout_.segments[tensor];
-        if (!sharded_) return {0, values.size()};
-        const index_range own = levels_.shard_of(layout_.buckets[layout_.bucket_of[tensor]].values);
+    [[nodiscard]] tensor_shard shard_of(std::size_t index) const {
+        const auto& [values, place] = layout_.segments[index];
+        if (!sharded_) return {0, values.count};
+        const index_range own = levels_.shard_of(layout_.buckets[layout_.bucket_of[index]].values);
         const std::size_t first = std::max(own.first, place);
-        const std::size_t end = std::min(own.end, place + values.size());
+        const std::size_t end = std::min(own.end, place + values.count);
         return first < end ? tensor_shard{first - place, end - first} : tensor_shard{};
     }
 
-    /// Tensors whose flag is 0 count as zeros.
-    void send(std::size_t index, std::span<const std::uint32_t> used, float weight) {
+    /// From now on, a segment's values lie there.
+    void relocate(std::size_t index, std::byte* data) {
+        typed_span& values = layout_.segments[index].values;
+        if (std::exchange(values.data, data) == data) return;
+        inputs_->relocate(index, data);
+        results_->relocate(index, values.subspan(shard_of(index).first, 0).data);
+    }
+
+    /// Segments whose flag is 0 count as zeros.
+    void send(std::size_t index, std::span<const std::uint32_t> used, double weight) {
         const bucket& each = layout_.buckets[index];
-        for_each_run(each.tensors, used,
-                     [&](index_range run, bool counts) { inputs_->pack(run, counts ? weight : 0); });
+        for_each_run(each.segments, used,
+                     [&](index_range run, std::uint32_t flag) { inputs_->pack(run, flag != 0 ? weight : 0); });
         if (levels_.inside() != nullptr) calls_[index] = start_inside(call_kind::reduce_scatter, packed_, each.values);
         sent_.push_back(index);
         advance();
@@ -92,27 +102,30 @@ public:
         ranks_->work().refresh_summary();
     }
 
-    /// The gradients' route in reverse, in floats, and a bucket at a time so that it needs no more memory.
+    /// The gradients' route in reverse, in the tensors' types, and a bucket at a time so that it needs no more memory.
     void gather(const tensor_spans& parameters) {
         if (!sharded_) return;
         for (const bucket& each : layout_.buckets) {
             const index_range whole{0, each.values.size()};
-            const wire_span buffer{wire_.data, whole.size(), element::float32};
-            const auto place_of = [&](std::size_t i) {
-                return buffer.floats() + (layout_.segments[i].place - each.values.first);
+            const typed_span buffer{wire_.data, whole.size(), layout_.type_of(each)};
+            const auto in_buffer = [&](std::size_t i) {
+                return buffer.subspan(layout_.segments[i].place - each.values.first, layout_.segments[i].values.count);
             };
-            for (std::size_t i = each.tensors.first; i < each.tensors.end; ++i) {
-                const tensor_shard own = shard_of(i);
-                ranks_->work().copy(place_of(i) + own.first, parameters[i].data() + own.first, own.count);
+            for (std::size_t i = each.segments.first; i < each.segments.end; ++i) {
+                const auto [first, count] = shard_of(i);
+                const typed_span own = parameters[layout_.tensor_of[i]].subspan(first, count);
+                ranks_->work().copy(in_buffer(i).subspan(first, count).data, own.data, own.size_bytes());
             }
+            const index_range lane = levels_.lane_of(whole);
             if (const training_group* across = levels_.across())
-                ranks_->run(*across, call_on_wire(call_kind::all_gather, buffer.part(levels_.lane_of(whole))),
+                ranks_->run(*across, call_on_wire(call_kind::all_gather, buffer.subspan(lane.first, lane.size())),
                             "parameters");
             if (const training_group* inside = levels_.inside())
                 ranks_->run(*inside, call_on_wire(call_kind::all_gather, buffer), "parameters",
                             levels_.counts_inside(whole));
-            for (std::size_t i = each.tensors.first; i < each.tensors.end; ++i)
-                ranks_->work().copy(parameters[i].data(), place_of(i), parameters[i].size());
+            for (std::size_t i = each.segments.first; i < each.segments.end; ++i)
+                ranks_->work().copy(parameters[layout_.tensor_of[i]].data, in_buffer(i).data,
+                                    in_buffer(i).size_bytes());
         }
     }
 
@@ -131,12 +144,12 @@ private:
         std::vector<segment> lanes;
         for (const bucket& each : layout_.buckets) {
             const index_range own = levels_.lane_of(each.values);
-            lanes.push_back({{packed_.floats() + own.first, own.size()}, own.first});
+            lanes.push_back({packed_.part(own), own.first});
         }
         narrower_ = ranks_->work().packer_of(std::move(lanes), wire_);
     }
 
-    request start_inside(call_kind kind, wire_span buffer, index_range values) {
+    request start_inside(call_kind kind, bucket_buffer buffer, index_range values) {
         return ranks_->start(*levels_.inside(), call_on_wire(kind, buffer.part(values)), label,
                              levels_.counts_inside(values));
     }
@@ -144,7 +157,7 @@ private:
     void cross(std::size_t index) {
         if (levels_.across() == nullptr) return;
         if (narrower_) narrower_->pack({index, index + 1}, 1);
-        const wire_span lane = wire_.part(levels_.lane_of(layout_.buckets[index].values));
+        const typed_span lane = wire_.part(levels_.lane_of(layout_.buckets[index].values));
         const call_kind kind = sharded_ ? call_kind::reduce_scatter : call_kind::all_reduce;
         calls_[index] = ranks_->start(*levels_.across(), call_on_wire(kind, lane), label);
     }
@@ -162,8 +175,8 @@ private:
     gradient_levels levels_;
     bucket_layout layout_;
     std::vector<std::shared_ptr<std::byte>> memory_;
-    wire_span wire_;
-    wire_span packed_;  // the wire itself if there is one level, and else floats
+    bucket_buffer wire_;
+    bucket_buffer packed_;  // the wire itself if there is one level, and else floats
     std::unique_ptr<packer> inputs_;
     std::unique_ptr<packer> narrower_;
     std::unique_ptr<packer> results_;

@@ -11,19 +11,23 @@
 #include "tutti/training/agreement.hpp"
 #include "tutti/training/gradient_route.hpp"
 #include "tutti/training/step_marks.hpp"
+#include "tutti/training/tensor_list.hpp"
 #include "tutti/training/unmarked_check.hpp"
 
 namespace tutti::detail {
 
 class gradient_steps {
 public:
-    gradient_steps(const training_target& on, const tensor_spans& tensors, const gradient_options& options)
-        : ranks_(on),
-          options_(agreed(ranks_, tensors, options)),
-          route_(ranks_.as_one([&] { return gradient_route(ranks_, tensors, options); })),
+    gradient_steps(const training_target& on, const tensor_set& tensors, const gradient_options& options)
+        : source_(tensors.source),
+          ranks_(on),
+          options_(agreed(ranks_, tensors.spans, options)),
+          route_(ranks_.as_one([&] { return gradient_route(ranks_, tensors.spans, options); })),
           marks_(route_.layout()),
-          unmarked_(route_.layout(), options.sharded, ranks_.on_gpus()),
-          order_(route_.layout().buckets.size()) {}
+          unmarked_(route_.layout(), source_.get(), options.sharded, ranks_.on_gpus()),
+          order_(route_.layout().buckets.size()) {
+        if (source_) source_->connect([this](std::size_t tensor) { ready(tensor); });
+    }
 
     /// The buckets of an unfinished step would wait for ranks that may never send theirs. Those on the user's
     /// communicator can be stopped only by ending it, which is done while an exception unwinds the stack.
@@ -50,21 +54,21 @@ public:
             end_step();
             return false;
         }
-        factors_ = route_.levels().weigh(count_, options_.summed ? 1 : own);
         phase_ = phase::sending;
         return true;
     }
 
     void ready(std::size_t tensor) {
         ranks_.require_usable();
-        require_listed(tensor);
+        const std::size_t index = segment_of(tensor);
         if (phase_ == phase::between_steps)
             ranks_.refuse("tensor ", tensor, " is marked ready outside a step\nCall begin_step or accumulate first.");
-        if (marks_.is_marked(tensor)) {
+        if (marks_.is_marked(index)) {
             ranks_.refuse("tensor ", tensor, " is marked ready twice in one backward pass\n",
-                          "Mark a tensor that layers share once, when its gradient is whole.");
+                          "Mark a tensor that layers share once, when its gradient is whole. ",
+                          "Begin each pass but the last with accumulate.");
         }
-        marks_.mark(tensor);
+        marks_.mark(index);
         if (phase_ != phase::sending) return;
         ranks_.as_one([&] {
             route_.advance();
@@ -76,6 +80,7 @@ public:
         ranks_.require_usable();
         if (phase_ != phase::sending) ranks_.refuse("there is no step to finish\nCall begin_step first.");
         require_valid(options);
+        if (source_) source_->begin_finish();
         return ranks_.as_one([&] {
             while (sent_ < order_.size()) send_next();
             route_.flush();
@@ -88,7 +93,7 @@ public:
 
             queued_step done{count_.total, {}, ranks_.work().summary()};
             for (std::size_t tensor = 0; tensor < marks_.tensors(); ++tensor) {
-                if (marks_.used()[tensor] == 0) done.unused.push_back(tensor);
+                if (marks_.used()[segment_of(tensor)] == 0) done.unused.push_back(tensor);
             }
             order_.learn(marks_.waited());
             end_step();
@@ -100,10 +105,7 @@ public:
         return ranks_.as_one([&] { return ranks_.await_summary(); });
     }
 
-    [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const {
-        require_listed(tensor);
-        return route_.shard_of(tensor);
-    }
+    [[nodiscard]] tensor_shard shard_of(std::size_t tensor) const { return route_.shard_of(segment_of(tensor)); }
 
     void gather(const tensor_spans& parameters) {
         ranks_.require_usable();
@@ -113,9 +115,14 @@ public:
             ranks_.refuse("there are ", parameters.size(), " tensors of parameters for ", gradients.size(),
                           " of gradients");
         for (std::size_t i = 0; i < parameters.size(); ++i) {
-            if (parameters[i].size() == gradients[i].values.size()) continue;
-            ranks_.refuse("tensor ", i, " has ", parameters[i].size(), " parameters for ", gradients[i].values.size(),
-                          " gradients");
+            const typed_span& given = parameters[i];
+            const typed_span& gradient = gradients[segment_of(i)].values;
+            if (given.count != gradient.count)
+                ranks_.refuse("tensor ", i, " has ", given.count, " parameters for ", gradient.count, " gradients");
+            if (given.type != gradient.type) {
+                ranks_.refuse("tensor ", i, " has parameters of ", name_of(given.type), " for gradients of ",
+                              name_of(gradient.type));
+            }
         }
         require_reachable(ranks_, parameters);
         ranks_.as_one([&] {
@@ -129,7 +136,6 @@ private:
     enum class phase : std::uint8_t { between_steps, accumulating, sending };
 
     static gradient_options agreed(group_set& ranks, const tensor_spans& tensors, const gradient_options& options) {
-        require_apart(ranks, tensors);
         require_same_arguments(ranks, "gradient_averager",
                                {{"wire", options.wire},
                                 {"only_between_hosts", options.only_between_hosts},
@@ -137,16 +143,17 @@ private:
                                 {"summed", options.summed},
                                 {"when_out", options.when_out},
                                 {"bucket_bytes", options.bucket_bytes}},
-                               tensors);
+                               fit_for_averaging(ranks, tensors));
         if (gradient_levels::are_two(rank_layout_of(ranks.world().shape()), options) && !ranks.world().can_split())
             ranks.refuse("`only_between_hosts` needs a communicator that can be split");
         ranks.agree_on_label_suffix();
         return options;
     }
 
-    void require_listed(std::size_t tensor) const {
+    [[nodiscard]] std::size_t segment_of(std::size_t tensor) const {
         if (tensor >= marks_.tensors())
             ranks_.refuse("there is no tensor ", tensor, ": ", marks_.tensors(), " are listed");
+        return route_.layout().segment_of[tensor];
     }
 
     void require_valid(const step_options& options) const {
@@ -165,9 +172,24 @@ private:
         marks_.begin_pass(samples);
     }
 
+    [[nodiscard]] weighting factors_of(const bucket& each) const {
+        return route_.levels().weigh(count_, options_.summed ? 1 : marks_.samples(), route_.layout().type_of(each));
+    }
+
+    /// It comes before `follow_caller`, since the source may have to make a tensor.
+    void locate_used(index_range segments) {
+        for (std::size_t i = segments.first; source_ && i < segments.end; ++i) {
+            if (marks_.used()[i] != 0)
+                route_.relocate(i, find_segment(ranks_, *source_, route_.layout(), i, true).data);
+        }
+    }
+
     void send_next() {
+        const std::size_t index = order_[sent_++];
+        const bucket& each = route_.layout().buckets[index];
+        locate_used(each.segments);
         ranks_.work().follow_caller();
-        route_.send(order_[sent_++], marks_.used(), factors_.weight);
+        route_.send(index, marks_.used(), factors_of(each).weight);
     }
 
     void report_differing_options(const step_options& options) {
@@ -179,29 +201,33 @@ private:
     /// By the buckets' numbers, so that the order in which they went out cannot change the norm.
     void unpack(const step_options& options) {
         memory_backend& work = ranks_.work();
+        locate_used({0, marks_.tensors()});
         work.follow_caller();
         work.clear_summary();
         const float* const loss_scale = ranks_.agreed_loss_scale(options.device_loss_scale);
-        const float divisor = pin(factors_.divisor * options.loss_scale);
         for (std::size_t index = 0; index < order_.size(); ++index) {
             route_.receive(index);
-            for_each_run(route_.layout().buckets[index].tensors, marks_.used(), [&](index_range run, bool used) {
-                if (used) route_.results().unpack(run, divisor, loss_scale);
+            const bucket& each = route_.layout().buckets[index];
+            const double divisor = pin(factors_of(each).divisor * options.loss_scale);
+            for_each_run(each.segments, marks_.used(), [&](index_range run, std::uint32_t used) {
+                if (used != 0) route_.results().unpack(run, divisor, loss_scale);
             });
         }
         route_.join_summaries();
-        for_each_run({0, marks_.tensors()}, marks_.used(), [&](index_range run, bool used) {
-            if (used && options.max_norm > 0) route_.results().clip(run, options.max_norm);
+        for_each_run({0, marks_.tensors()}, marks_.used(), [&](index_range run, std::uint32_t used) {
+            if (used != 0 && options.max_norm > 0) route_.results().clip(run, options.max_norm);
         });
         work.hand_back();
     }
 
     void end_step() {
+        if (source_) source_->end_step();
         marks_.clear();
         sent_ = 0;
         phase_ = phase::between_steps;
     }
 
+    std::shared_ptr<tensor_source> source_;  // first, so that its tensors outlive the work on them
     group_set ranks_;
     gradient_options options_;
     gradient_route route_;
@@ -211,7 +237,6 @@ private:
     phase phase_ = phase::between_steps;
     std::size_t sent_ = 0;  // buckets, in this step
     sample_count count_;
-    weighting factors_;
     fork_guard process_;
 };
 

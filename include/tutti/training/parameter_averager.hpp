@@ -25,22 +25,24 @@ class parameter_rounds;
 ///     }
 ///     parameters.finish_epoch();
 ///
-/// The tensors and the communicator must stay where they are while it is in use. Errors are as for
-/// `gradient_averager`.
+/// The tensors and the communicator must stay where they are while it is in use, unless they are libtorch's. Errors
+/// are as for `gradient_averager`.
 class parameter_averager {
+    static constexpr detail::tensor_use use = detail::tensor_use::parameters;
+
 public:
     /// Collective. Every rank lists tensors of the same sizes in the same order, and with the same values, unless it
     /// resumes from what its `save` gave at one and the same step.
     template <class Transport>
-    parameter_averager(basic_communicator<Transport>& world, const detail::host_tensors& tensors,
+    parameter_averager(basic_communicator<Transport>& world, const detail::host_tensors<use>& tensors,
                        const averaging_periods& periods, std::string_view saved = {})
-        : parameter_averager(detail::training_target(world), tensors.spans, periods, saved) {}
+        : parameter_averager(detail::training_target(world), tensors, periods, saved) {}
 
     /// The same on a GPU, where each averaging takes its turn on `stream`. Destroying it waits for the GPU.
     template <class Transport, class Memory>
-    parameter_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors& tensors,
+    parameter_averager(basic_communicator<Transport, Memory>& gpu, const detail::device_tensors<use>& tensors,
                        stream_handle stream, const averaging_periods& periods, std::string_view saved = {})
-        : parameter_averager(detail::training_target(gpu, stream), tensors.spans, periods, saved) {}
+        : parameter_averager(detail::training_target(gpu, stream), tensors, periods, saved) {}
 
     /// Call it after each update. It averages over the widest level that is due, if any. Ranks may take different
     /// numbers of steps. Returns false if another rank has ended the epoch, which takes `out_of_data::end_epoch`.
@@ -59,7 +61,7 @@ public:
     TUTTI_DECL ~parameter_averager();
 
 private:
-    TUTTI_DECL parameter_averager(const detail::training_target& on, const detail::tensor_spans& tensors,
+    TUTTI_DECL parameter_averager(const detail::training_target& on, const detail::tensor_set& tensors,
                                   const averaging_periods& periods, std::string_view saved);
 
     [[nodiscard]] TUTTI_DECL detail::parameter_rounds& rounds() const;

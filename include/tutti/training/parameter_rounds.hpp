@@ -14,31 +14,32 @@
 #include "tutti/training/averaging_schedule.hpp"
 #include "tutti/training/buckets.hpp"
 #include "tutti/training/settings.hpp"
+#include "tutti/training/tensor_list.hpp"
 
 namespace tutti::detail {
 
 class parameter_rounds final : averaging_calls {
 public:
-    parameter_rounds(const training_target& on, const tensor_spans& tensors, const averaging_periods& periods,
+    parameter_rounds(const training_target& on, const tensor_set& tensors, const averaging_periods& periods,
                      std::string_view saved)
-        : ranks_(on),
+        : source_(tensors.source),
+          ranks_(on),
           schedule_(periods_for(ranks_.world(), periods), ranks_.world().shape().island_spans_hosts(),
                     averaging_state::read(saved)),
-          layout_(tensors, gradient_options().bucket_bytes, 1),
+          layout_(fit_for_averaging(ranks_, tensors.spans), gradient_options().bucket_bytes, 1),
           calls_(layout_.buckets.size()) {
-        require_apart(ranks_, tensors);
         require_same_arguments(ranks_, "parameter_averager",
                                {{"island", periods.island},
                                 {"host", periods.host},
                                 {"world", periods.world},
                                 {"when_out", periods.when_out},
                                 {"saved", schedule_.state.steps}},
-                               tensors);
+                               tensors.spans);
         const bool splits = ranks_.world().can_split();
         if (!splits) require_ranks_apart(periods);
         // Between two rounds of the world, the ranks' parameters are meant to differ.
         if (schedule_.state.steps == 0 || (periods.world != 0 && schedule_.state.steps % periods.world == 0)) {
-            require_same_values(ranks_, tensors, "the parameters to start from differ",
+            require_same_values(ranks_, tensors.spans, "the parameters to start from differ",
                                 "Call broadcast_state first. To resume from a checkpoint, also give the saved state.");
         }
         ranks_.agree_on_label_suffix();
@@ -49,11 +50,12 @@ public:
             if (splits && periods.host != 0) groups_[1] = &ranks_.split(own.host);
             groups_[2] = &ranks_.world();
             const training_group& nearest = *groups_[schedule_.narrowest_level()];
-            memory_ = nearest.allocate(layout_.length * sizeof(float));
-            packer_ = ranks_.work().packer_of(layout_.segments, buffer());
+            memory_ = nearest.allocate(buffer_.bytes_before(layout_.length));
+            buffer_.data = memory_.get();
+            packer_ = ranks_.work().packer_of(layout_.segments, buffer_);
             std::vector<segment> in_buffer = layout_.segments;
-            for (segment& each : in_buffer) each.values = {buffer().floats() + each.place, each.values.size()};
-            in_place_ = ranks_.work().packer_of(std::move(in_buffer), buffer());
+            for (segment& each : in_buffer) each.values = buffer_.part({each.place, each.place + each.values.count});
+            in_place_ = ranks_.work().packer_of(std::move(in_buffer), buffer_);
         });
     }
 
@@ -90,8 +92,6 @@ private:
             ranks_.refuse("a period for islands or hosts needs a communicator that can be split");
     }
 
-    [[nodiscard]] wire_span buffer() const { return {memory_.get(), layout_.length, element::float32}; }
-
     std::vector<std::uint64_t> all_gather(std::size_t level, std::uint64_t report, std::string_view label) override {
         return ranks_.as_one([&] { return ranks_.from_each(*groups_[level], report, label); });
     }
@@ -104,10 +104,14 @@ private:
 
     /// All buckets arrive before any is unpacked, so that a failure leaves the parameters as they were.
     void average_buckets(const training_group& group, weighting factors) {
+        for (std::size_t i = 0; source_ && i < layout_.segments.size(); ++i) {
+            std::byte* const data = find_segment(ranks_, *source_, layout_, i, true).data;
+            if (std::exchange(layout_.segments[i].values.data, data) != data) packer_->relocate(i, data);
+        }
         ranks_.work().follow_caller();
         for (std::size_t i = 0; i < calls_.size(); ++i) {
-            packer_->pack(layout_.buckets[i].tensors, factors.weight);
-            const call whole = call_on_wire(call_kind::all_reduce, buffer().part(layout_.buckets[i].values));
+            packer_->pack(layout_.buckets[i].segments, factors.weight);
+            const call whole = call_on_wire(call_kind::all_reduce, buffer_.part(layout_.buckets[i].values));
             calls_[i] = ranks_.start(group, whole, "bucket of parameters");
         }
         for (request& call : calls_) ranks_.await(call);
@@ -118,18 +122,18 @@ private:
     }
 
     /// It waits for the GPU.
-    bool buffer_is_finite(index_range tensors) {
+    bool buffer_is_finite(index_range segments) {
         ranks_.work().clear_summary();
-        in_place_->unpack(tensors, 1, nullptr);
+        in_place_->unpack(segments, 1, nullptr);
         return ranks_.await_summary().finite;
     }
 
     /// Every rank of the group has seen the same sum, and so comes here.
-    [[noreturn, gnu::cold]] void report_non_finite(const training_group& group, float weight) {
+    [[noreturn, gnu::cold]] void report_non_finite(const training_group& group, double weight) {
         const std::size_t count = layout_.segments.size();
         packer_->pack({0, count}, weight);
         std::size_t first = 0;
-        while (first < count && buffer_is_finite({first, first + 1})) ++first;
+        while (first < count && buffer_is_finite({layout_.segment_of[first], layout_.segment_of[first] + 1})) ++first;
         const auto self = static_cast<std::uint64_t>(ranks_.world().rank());
         std::vector<int> blamed;
         std::size_t earliest = count;
@@ -142,11 +146,13 @@ private:
                     blamed);
     }
 
+    std::shared_ptr<tensor_source> source_;
     group_set ranks_;
     averaging_schedule schedule_;
     bucket_layout layout_;
     std::array<const training_group*, 3> groups_{};  // by level
     std::shared_ptr<std::byte> memory_;
+    bucket_buffer buffer_ = layout_.buffer_of(element::float32);
     std::unique_ptr<packer> packer_;
     std::unique_ptr<packer> in_place_;  // from the buffer to itself
     std::vector<request> calls_;

@@ -12,8 +12,8 @@ namespace tutti::detail {
 
 /// Multiply by `weight` before the collective, and divide by `divisor` after it.
 struct weighting {
-    float weight = 0;
-    float divisor = 1;
+    double weight = 0;
+    double divisor = 1;
 };
 
 struct sample_count {
@@ -38,8 +38,8 @@ struct sample_count {
     /// `added`, the weight rounds nothing.
     [[nodiscard]] weighting weigh(std::uint64_t own, std::size_t added, std::size_t averaged = 1) const {
         const double unit = pin(static_cast<double>(most) * static_cast<double>(added));
-        return {static_cast<float>(divide(static_cast<double>(own), unit)),
-                static_cast<float>(divide(static_cast<double>(total), unit * static_cast<double>(averaged)))};
+        return {divide(static_cast<double>(own), unit),
+                divide(static_cast<double>(total), unit * static_cast<double>(averaged))};
     }
 
     std::uint64_t total = 0;

@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-/// What gradients travel as.
+/// What gradients travel as. Doubles always travel as doubles.
 enum class wire_format : std::uint8_t { float32, bfloat16, float16 };
 
 /// What happens when a rank has no samples left.
@@ -25,7 +25,7 @@ struct gradient_options {
     bool sharded = false;             ///< each rank gets only its `shard` of the mean
     bool summed = false;              ///< a tensor holds the sum over its rank's samples, and not their mean
     out_of_data when_out = out_of_data::keep_answering;
-    std::size_t bucket_bytes = std::size_t{8} << 20;  ///< of float32; a larger tensor is a bucket by itself
+    std::size_t bucket_bytes = std::size_t{8} << 20;  ///< at 4 for a 16-bit value; a larger tensor goes by itself
 };
 
 /// For `finish_step`, and the same on every rank.

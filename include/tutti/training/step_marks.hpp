@@ -13,7 +13,7 @@
 
 namespace tutti::detail {
 
-/// A step has one or more backward passes, of which only the last sends buckets.
+/// A step has one or more backward passes, of which only the last sends buckets. Tensors go by their segments.
 class step_marks {
 public:
     explicit step_marks(const bucket_layout& layout)
@@ -37,7 +37,9 @@ public:
         marks_ = 0;
         std::fill(marked_.begin(), marked_.end(), 0);
         for (std::size_t bucket = 0; bucket < missing_.size(); ++bucket) {
-            missing_[bucket] = layout_->buckets[bucket].tensors.size();
+            const index_range members = layout_->buckets[bucket].segments;
+            missing_[bucket] = 0;
+            for (std::size_t i = members.first; i < members.end; ++i) missing_[bucket] += marks_awaited(i);
             // A rank with nothing to compute holds no bucket up.
             record_[tensors() + bucket] = has_samples_ ? sending_order::never(tensors()) : 0;
         }
@@ -47,7 +49,7 @@ public:
         marked_[tensor] = 1;
         ++marks_;
         const std::size_t bucket = layout_->bucket_of[tensor];
-        --missing_[bucket];
+        missing_[bucket] -= marks_awaited(tensor);
         if (!has_samples_) return;
         record_[tensor] = 1;
         if (is_full(bucket)) record_[tensors() + bucket] = marks_;
@@ -88,6 +90,11 @@ public:
     }
 
 private:
+    /// No bucket waits for an empty tensor, such as that of a frozen layer.
+    [[nodiscard]] std::size_t marks_awaited(std::size_t tensor) const {
+        return layout_->segments[tensor].values.count > 0 ? 1 : 0;
+    }
+
     const bucket_layout* layout_;
     std::vector<std::uint8_t> marked_;
     std::vector<std::size_t> missing_;  // marks, of each bucket

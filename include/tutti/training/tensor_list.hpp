@@ -1,49 +1,158 @@
 // From the user's list of tensors to spans, with misuse refused at compile time in plain words.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "tutti/cuda/span.hpp"
+#include "tutti/training/tensor_source.hpp"
 
-namespace tutti::detail {
+namespace tutti {
+namespace detail {
 
-/// Those on a GPU too: only a backend reads through these.
-using tensor_spans = std::vector<std::span<float>>;
+/// What a call does with its tensors.
+enum class tensor_use : std::uint8_t { gradients, parameters, written, read };
 
-/// A parameter that takes `{a, b, c}`, or a range of such tensors.
-template <class Span>
-struct tensor_list {
-    tensor_list(std::initializer_list<Span> tensors) {
-        for (const Span tensor : tensors) add(tensor);
+enum class lies_on : std::uint8_t { host, gpu, either };
+
+/// A list with its types gone. Only a backend reads through the spans.
+struct tensor_set {
+    tensor_spans spans;
+    std::shared_ptr<tensor_source> source{};  ///< null if the tensors stay where they are
+};
+
+/// libtorch.hpp gives it a function `list(tensors, use)` for that library's types, which returns a `tensor_set`.
+template <class Tensors>
+struct framework {};
+
+template <class Tensors>
+concept framework_tensors = requires { &framework<std::remove_cvref_t<Tensors>>::list; };
+
+template <lies_on Memory, tensor_use Use>
+struct listed_tensor;
+
+template <class Tensor>
+inline constexpr bool is_erased = false;
+
+template <lies_on Memory, tensor_use Use>
+inline constexpr bool is_erased<listed_tensor<Memory, Use>> = true;
+
+template <tensor_use Use>
+inline constexpr bool lies_on_device<listed_tensor<lies_on::gpu, Use>> = true;
+
+template <class Tensor, lies_on Memory>
+concept tensor_on = Memory == lies_on::either || device_data<Tensor> == (Memory == lies_on::gpu);
+
+/// It refers to values, and does not hold them.
+template <class Tensor>
+concept tensor_view = device_data<Tensor> || is_erased<Tensor> || std::ranges::borrowed_range<Tensor>;
+
+/// So `{list}` is that list, and not one tensor of addresses.
+template <class Tensors, class Value = std::ranges::range_value_t<Tensors>>
+concept list_of_tensors = tensor_view<Value> || (std::ranges::range<Value> && !std::is_trivially_copyable_v<Value>);
+
+template <class Tensor>
+concept one_tensor = !requires { requires list_of_tensors<Tensor>; } && !framework_tensors<Tensor>;
+
+template <lies_on Memory, tensor_use Use>
+struct listed_tensor {
+    static constexpr bool averaged = Use == tensor_use::gradients || Use == tensor_use::parameters;
+
+    template <class T>
+    listed_tensor(T* first, std::size_t count) {
+        constexpr element type = element_of<device_element_t<T>>();
+        static_assert(!averaged || can_be_averaged(type),
+                      "tutti: an averager takes tensors of float, double, bfloat16 or float16");
+        static_assert(std::is_trivially_copyable_v<T>, "tutti: elements must be trivially copyable");
+        static_assert(Use == tensor_use::read || !std::is_const_v<T>,
+                      "tutti: this call writes to its tensors, which must not be const");
+        values = {reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(first)),
+                  count * (sizeof(T) / size_of(type)), type};
+    }
+
+    template <tensor_on<Memory> Tensor>
+        requires one_tensor<Tensor>
+    listed_tensor(Tensor&& tensor)  // NOLINT(bugprone-forwarding-reference-overload): it copies too
+        : values(erased(std::forward<Tensor>(tensor))) {}
+
+    typed_span values;
+
+private:
+    template <class Tensor>
+    static typed_span erased(Tensor&& tensor) {
+        using value = std::remove_cvref_t<Tensor>;
+        using floats = std::span<std::conditional_t<Use == tensor_use::read, const float, float>>;
+        static_assert(std::is_lvalue_reference_v<Tensor> || tensor_view<value> || Use == tensor_use::read ||
+                          !(flat_range<value> || std::is_arithmetic_v<value>),
+                      "tutti: these tensors are temporaries, and would be gone before they are used");
+        if constexpr (is_erased<value>) {
+            return tensor.values;
+        } else if constexpr (device_data<value>) {
+            return listed_tensor(tensor.data(), tensor.size()).values;
+        } else if constexpr (flat_range<Tensor>) {
+            return listed_tensor(std::ranges::data(tensor), std::ranges::size(tensor)).values;
+        } else if constexpr (std::is_arithmetic_v<value>) {
+            return listed_tensor(&tensor, 1).values;
+        } else if constexpr (std::is_constructible_v<floats, Tensor>) {
+            return erased(floats(std::forward<Tensor>(tensor)));
+        } else {
+            static_assert(flat_range<value>,
+                          "tutti: a tensor is a contiguous range or a device_span. For those of libtorch, include "
+                          "<tutti/libtorch.hpp>");
+            return {};
+        }
+    }
+};
+
+/// A parameter that takes `{a, b, c}`, a range of such tensors, or a framework's own.
+template <lies_on Memory, tensor_use Use>
+struct tensor_list : tensor_set {
+    using tensor = listed_tensor<Memory, Use>;
+
+    tensor_list(std::initializer_list<tensor> tensors) {
+        for (const tensor& each : tensors) spans.push_back(each.values);
     }
 
     template <std::ranges::input_range Tensors>
-        requires(device_data<std::ranges::range_value_t<Tensors>> == device_data<Span>)
+        requires(tensor_on<std::ranges::range_value_t<Tensors>, Memory> && !framework_tensors<Tensors>)
     tensor_list(Tensors&& tensors) {  // NOLINT(bugprone-forwarding-reference-overload): a tensor_list is no range
-        using tensor = std::ranges::range_reference_t<Tensors>;
         using value = std::ranges::range_value_t<Tensors>;
-        constexpr bool fits = std::is_constructible_v<Span, tensor>;
-        static_assert(fits,
-                      "tutti: tensors come as a list, such as {a, b} or a vector of spans. Each is a contiguous range "
-                      "of float or a device_span<float>, and is not const if the call writes to it");
-        static_assert(!fits || device_data<value> || std::ranges::borrowed_range<value> ||
-                          (std::ranges::borrowed_range<Tensors> && std::is_lvalue_reference_v<tensor>),
+        static_assert(!std::is_arithmetic_v<value> && !half_float<value>,
+                      "tutti: tensors come as a list, such as {a, b} or a vector of spans");
+        static_assert(!flat_range<value> || tensor_view<value> ||
+                          (std::ranges::borrowed_range<Tensors> &&
+                           std::is_lvalue_reference_v<std::ranges::range_reference_t<Tensors>>),
                       "tutti: these tensors are temporaries, and would be gone before they are used");
-        if constexpr (fits) {
-            for (auto&& each : tensors) add(Span(each));
-        }
+        for (auto&& each : tensors) spans.push_back(tensor(each).values);
     }
 
-    void add(Span tensor) { spans.emplace_back(const_cast<float*>(tensor.data()), tensor.size()); }
+    template <framework_tensors Tensors>
+    tensor_list(const Tensors& tensors) : tensor_set(framework<Tensors>::list(tensors, Use)) {}
 
-    tensor_spans spans;
+    template <class Tensor>
+        requires framework_tensors<std::vector<Tensor>>
+    tensor_list(std::initializer_list<Tensor> tensors) : tensor_list(std::vector<Tensor>(tensors)) {}
 };
 
-using host_tensors = tensor_list<std::span<float>>;
-using device_tensors = tensor_list<device_span<float>>;
+template <tensor_use Use>
+using host_tensors = tensor_list<lies_on::host, Use>;
 
-}  // namespace tutti::detail
+template <tensor_use Use>
+using device_tensors = tensor_list<lies_on::gpu, Use>;
+
+}  // namespace detail
+
+/// A tensor of any type, made from a contiguous range or from a pointer and a count. It does not own the values. A
+/// vector of these lists tensors of mixed types.
+using any_span = detail::listed_tensor<detail::lies_on::host, detail::tensor_use::written>;
+
+/// The same on a GPU, made from a `device_span` or from a pointer and a count.
+using any_device_span = detail::listed_tensor<detail::lies_on::gpu, detail::tensor_use::written>;
+
+}  // namespace tutti

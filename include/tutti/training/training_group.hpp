@@ -18,8 +18,8 @@
 namespace tutti::detail {
 
 /// A collective in place on values of the wire. float16 is reduced to its mean, and other types to their sum.
-inline call call_on_wire(call_kind kind, wire_span values, int root = 0) {
-    const std::span<std::byte> data(values.data, values.count * size_of(values.type));
+inline call call_on_wire(call_kind kind, typed_span values, int root = 0) {
+    const std::span<std::byte> data(values.data, values.size_bytes());
     const operation op = values.type == element::float16 ? operation::avg : operation::sum;
     return {.kind = kind,
             .type = values.type,

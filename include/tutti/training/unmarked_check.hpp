@@ -11,16 +11,15 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/training/buckets.hpp"
-#include "tutti/training/group_set.hpp"
+#include "tutti/training/agreement.hpp"
 
 namespace tutti::detail {
 
 class unmarked_check {
 public:
-    /// A `sharded` mean leaves each rank other values.
-    unmarked_check(const bucket_layout& layout, bool sharded, bool on_gpus)
-        : layout_(&layout), sharded_(sharded), on_gpus_(on_gpus), past_(layout.segments.size()) {}
+    /// A `sharded` mean leaves each rank other values. `source` may be null. Tensors go by their segments.
+    unmarked_check(const bucket_layout& layout, tensor_source* source, bool sharded, bool on_gpus)
+        : layout_(&layout), source_(source), sharded_(sharded), on_gpus_(on_gpus), past_(layout.segments.size()) {}
 
     /// Whether a GPU has yet to read the tensors of an earlier step.
     [[nodiscard]] bool is_behind(group_set& ranks) const { return !checked_.empty() && !ranks.work().has_digests(); }
@@ -51,7 +50,8 @@ private:
             if (used[tensor] != 0) continue;
             checked_.push_back(tensor);
             past_[tensor].used_before = std::exchange(past_[tensor].used_since, false);
-            tensors_.push_back(layout_->segments[tensor].values);
+            tensors_.push_back(source_ != nullptr ? find_segment(ranks, *source_, *layout_, tensor, false)
+                                                  : layout_->segments[tensor].values);
         }
         if (checked_.empty()) return;
         has_samples_ = has_samples;
@@ -83,22 +83,24 @@ private:
             const bool differs = found[digest_bits] != ~found[digest_complement];
             const int rank = static_cast<int>(std::max(found[changed_on], differs ? found[unexplained_on] : 0)) - 1;
             if (rank < 0) continue;
+            const std::size_t tensor = layout_->tensor_of[checked_[i]];
             throw error(error_kind::usage,
-                        concat("tensor ", checked_[i], " holds a gradient on rank ", rank, ", but no rank marked it\n",
-                               "Call ready(", checked_[i], ") when it is computed. If it was not, fill it with zeros."),
+                        concat("tensor ", tensor, " holds a gradient on rank ", rank, ", but no rank marked it\n",
+                               "Call ready(", tensor, ") when it is computed. If it was not, fill it with zeros."),
                         {rank});
         }
         checked_.clear();
     }
 
     const bucket_layout* layout_;
+    tensor_source* source_;
     bool sharded_;
     bool on_gpus_;
     std::vector<history> past_;
 
     // Of the check that is under way.
     std::vector<std::size_t> checked_;
-    std::vector<std::span<float>> tensors_;
+    tensor_spans tensors_;
     std::span<const std::uint64_t> digests_;
     bool has_samples_ = false;
     std::vector<std::uint32_t> record_;
