@@ -13,7 +13,7 @@ file { print >file; next }
 /^[ \t>]*(```|~~~)/ {
     page = FILENAME
     line = FNR
-    if ($0 !~ /^```(c|cpp|cpp mpi|cpp cuda|python|sh|console|console pytorch|text figure|text output [a-z_]+)$/)
+    if ($0 !~ /^```(c|cpp|cpp mpi|cpp cuda|cpp libtorch|python|sh|console|console pytorch|text figure|text output [a-z_]+)$/)
         refuse("no test takes a block that starts with \"" $0 "\"")
     file = folder "/" ++count
     printf "" >file
