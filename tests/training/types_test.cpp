@@ -40,17 +40,18 @@ private:
     std::optional<gpu::buffer<T>> on_gpu_;
 };
 
+template <class T>
+tutti::any_span<void> untyped(T* first, std::size_t count) {
+    constexpr tutti::datatype type = tutti::detail::element_of<T>();
+    return type == tutti::datatype::opaque ? tutti::any_span(first, count, sizeof(T))
+                                           : tutti::any_span(first, count, type);
+}
+
 /// Returns `use(communicator, list)`, with the stream after them on a GPU.
 template <class Use, class... Tensors>
 auto with_list(const fixture& at, Use use, Tensors&... listed) {
-    const std::vector<tutti::any_span> on_host{{listed.data(), listed.size()}...};
-    const std::vector<tutti::any_device_span> on_gpu{tutti::device_span(listed.data(), listed.size())...};
-    return at.gpu != nullptr ? use(*at.gpu, on_gpu, at.stream) : use(at.world, on_host);
-}
-
-template <class... Tensors>
-tutti::gradient_averager averager_of(const fixture& at, const tutti::gradient_options& options, Tensors&... listed) {
-    return with_list(at, [&](auto&... first) { return tutti::gradient_averager(first..., options); }, listed...);
+    const std::vector<tutti::any_span<void>> list{untyped(listed.data(), listed.size())...};
+    return at.gpu != nullptr ? use(*at.gpu, list, at.stream) : use(at.world, list);
 }
 
 /// All their bits are in use, but so few differ that a weighted sum of a few is exact in a float, or in a double.
@@ -159,7 +160,9 @@ public:
     tutti::detail::typed_span find(std::size_t tensor, bool needed) override {
         if (!brain && needed) replace(0);
         if (!brain) return {};
-        return tensor == 0 ? tutti::any_span(brain->data(), count).values : tutti::any_span(wide->data(), count).values;
+        using tutti::detail::typed_span;
+        return tensor == 0 ? typed_span{reinterpret_cast<std::byte*>(brain->data()), count, tutti::datatype::bfloat16}
+                           : typed_span{reinterpret_cast<std::byte*>(wide->data()), count, tutti::datatype::float64};
     }
 
     [[nodiscard]] bool hold(float value, tutti::tensor_shard of_brain = {0, count},
@@ -204,7 +207,9 @@ TEST_CASE("doubles keep their precision beside a 16-bit wire", "[training][gpu]"
 TEST_CASE("doubles are weighted and scaled in double precision", "[training][gpu]") {
     with_fixtures(GENERATE(place::host, place::gpu), processes(2), [](const fixture& at) {
         tensor_of<double> gradient(at, {at.rank() == 0 ? 1e100 : 0});
-        auto averager = averager_of(at, {}, gradient);
+        auto averager = at.gpu != nullptr
+                            ? tutti::gradient_averager(*at.gpu, {tutti::device_span(gradient.data(), 1)}, at.stream)
+                            : tutti::gradient_averager(at.world, {{gradient.data(), 1}});
         EXPECT(whole_step(averager, 1, at.rank() == 0 ? 1 : 3, {.loss_scale = 3}).finite);
         EXPECT(std::abs((gradient.read()[0] / 1e100 * 12) - 1) < 1e-15);
     });
@@ -215,7 +220,8 @@ TEST_CASE("a mean that its tensor's type cannot hold is not finite", "[training]
         for (const std::size_t count : {1U, 64U}) {
             tensor_of<float16> gradient(at, std::vector<float16>(count, 60'000));
             tensor_of<float> alone_in_its_bucket(at, {});
-            auto averager = averager_of(at, {}, gradient, alone_in_its_bucket);
+            auto averager = with_list(
+                at, [](auto&... all) { return tutti::gradient_averager(all...); }, gradient, alone_in_its_bucket);
             EXPECT(whole_step(averager, 1, 1).finite && gradient.read()[0] == 60'000);
             EXPECT(!whole_step(averager, 1, 1, {.loss_scale = 0.5F}).finite);
         }
@@ -238,7 +244,7 @@ TEST_CASE("tensors of mixed types keep their numbers in results and in errors", 
         expect_error([&] { averager.gather_parameters({floats, second}); },
                      "tensor 0 has parameters of float32 for gradients of bfloat16", {world.rank()});
         std::vector<std::int32_t> integers{1};
-        const std::vector<tutti::any_span> list{floats, integers};
+        const std::vector list{untyped(floats.data(), 1), untyped(integers.data(), 1)};
         expect_error([&] { tutti::parameter_averager(world, list, {}); }, "tensor 1 holds int32, which cannot be",
                      {world.rank()});
         expect_error([&] { tutti::check_replicas(world, {list.at(static_cast<std::size_t>(world.rank()))}); },

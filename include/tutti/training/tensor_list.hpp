@@ -13,8 +13,7 @@
 #include "tutti/cuda/span.hpp"
 #include "tutti/training/tensor_source.hpp"
 
-namespace tutti {
-namespace detail {
+namespace tutti::detail {
 
 /// What a call does with its tensors.
 enum class tensor_use : std::uint8_t { gradients, parameters, written, read };
@@ -34,24 +33,13 @@ struct framework {};
 template <class Tensors>
 concept framework_tensors = requires { &framework<std::remove_cvref_t<Tensors>>::list; };
 
-template <lies_on Memory, tensor_use Use>
-struct listed_tensor;
-
-template <class Tensor>
-inline constexpr bool is_erased = false;
-
-template <lies_on Memory, tensor_use Use>
-inline constexpr bool is_erased<listed_tensor<Memory, Use>> = true;
-
-template <tensor_use Use>
-inline constexpr bool lies_on_device<listed_tensor<lies_on::gpu, Use>> = true;
-
+/// An `any_span` may lead to either kind of memory, which is checked at run time.
 template <class Tensor, lies_on Memory>
-concept tensor_on = Memory == lies_on::either || device_data<Tensor> == (Memory == lies_on::gpu);
+concept tensor_on = Memory == lies_on::either || untyped<Tensor> || device_data<Tensor> == (Memory == lies_on::gpu);
 
 /// It refers to values, and does not hold them.
 template <class Tensor>
-concept tensor_view = device_data<Tensor> || is_erased<Tensor> || std::ranges::borrowed_range<Tensor>;
+concept tensor_view = device_data<Tensor> || std::ranges::borrowed_range<Tensor>;
 
 /// So `{list}` is that list, and not one tensor of addresses.
 template <class Tensors, class Value = std::ranges::range_value_t<Tensors>>
@@ -70,20 +58,24 @@ struct listed_tensor {
         static_assert(!averaged || can_be_averaged(type),
                       "tutti: an averager takes tensors of float, double, bfloat16 or float16");
         static_assert(std::is_trivially_copyable_v<T>, "tutti: elements must be trivially copyable");
-        static_assert(Use == tensor_use::read || !std::is_const_v<T>,
-                      "tutti: this call writes to its tensors, which must not be const");
-        values = {reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(first)),
-                  count * (sizeof(T) / size_of(type)), type};
+        values = {writable(first), count * (sizeof(T) / size_of(type)), type};
     }
 
     template <tensor_on<Memory> Tensor>
-        requires one_tensor<Tensor>
-    listed_tensor(Tensor&& tensor)  // NOLINT(bugprone-forwarding-reference-overload): it copies too
+        requires(one_tensor<Tensor> && !std::same_as<std::remove_cvref_t<Tensor>, listed_tensor>)
+    listed_tensor(Tensor&& tensor)  // NOLINT(bugprone-forwarding-reference-overload): see the constraint
         : values(erased(std::forward<Tensor>(tensor))) {}
 
     typed_span values;
 
 private:
+    template <class T>
+    static std::byte* writable(T* first) {
+        static_assert(Use == tensor_use::read || !std::is_const_v<T>,
+                      "tutti: this call writes to its tensors, which must not be const");
+        return reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(first));
+    }
+
     template <class Tensor>
     static typed_span erased(Tensor&& tensor) {
         using value = std::remove_cvref_t<Tensor>;
@@ -91,8 +83,8 @@ private:
         static_assert(std::is_lvalue_reference_v<Tensor> || tensor_view<value> || Use == tensor_use::read ||
                           !(flat_range<value> || std::is_arithmetic_v<value>),
                       "tutti: these tensors are temporaries, and would be gone before they are used");
-        if constexpr (is_erased<value>) {
-            return tensor.values;
+        if constexpr (untyped<value>) {
+            return {writable(tensor.data()), tensor.size() / size_of(tensor.type()), tensor.type()};
         } else if constexpr (device_data<value>) {
             return listed_tensor(tensor.data(), tensor.size()).values;
         } else if constexpr (flat_range<Tensor>) {
@@ -146,13 +138,4 @@ using host_tensors = tensor_list<lies_on::host, Use>;
 template <tensor_use Use>
 using device_tensors = tensor_list<lies_on::gpu, Use>;
 
-}  // namespace detail
-
-/// A tensor of any type, made from a contiguous range or from a pointer and a count. It does not own the values. A
-/// vector of these lists tensors of mixed types.
-using any_span = detail::listed_tensor<detail::lies_on::host, detail::tensor_use::written>;
-
-/// The same on a GPU, made from a `device_span` or from a pointer and a count.
-using any_device_span = detail::listed_tensor<detail::lies_on::gpu, detail::tensor_use::written>;
-
-}  // namespace tutti
+}  // namespace tutti::detail
