@@ -1,6 +1,8 @@
 // Fused gradient averaging on a GPU. Link `tutti::cuda`, or compile with nvcc.
 #pragma once
 
+#include "tutti/core/hide_macros.inc"
+
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -91,3 +93,5 @@ private:
 };
 
 }  // namespace tutti
+
+#include "tutti/core/restore_macros.inc"

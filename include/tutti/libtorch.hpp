@@ -9,6 +9,8 @@
 //     }
 #pragma once
 
+#include "tutti/core/hide_macros.inc"
+
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -257,3 +259,5 @@ struct framework<Holder> {
 };
 
 }  // namespace tutti::detail
+
+#include "tutti/core/restore_macros.inc"

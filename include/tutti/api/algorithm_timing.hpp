@@ -24,12 +24,12 @@ namespace detail {
 /// Of so many calls in a row, on the slowest rank.
 template <class Communicator>
 duration time_calls(Communicator& world, const call& what, int calls) {
-    any_group& group = *access::group_of(world);
+    const group_ptr& group = access::group_of(world);
     world.barrier();
     const instant start = clock::now();
     for (int i = 0; i < calls; ++i) {
         call each = what;
-        call_runtime(&any_group::run, group, each);
+        call_runtime(&any_group::run, *group, each);
     }
     return duration(world.all_reduce(duration(clock::now() - start).count(), tutti::max));
 }
@@ -80,7 +80,7 @@ template <class... Own, class Transport, class Memory>
         found.push_back({each.what.algorithm != nullptr ? each.what.algorithm->name() : "auto",
                          each.passes[each.passes.size() / 2]});
     }
-    std::stable_sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
+    std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
     return found;
 }
 
