@@ -30,24 +30,38 @@ TEST_CASE("a writer streams only after two measurements in a row favour that, an
     for (const int cached : {10, 30, 14, 14, 10}) {
         try_stores(choice, cached, 10);
         CHECK(choice.streams());
-        CHECK(!choice.prefers_zero_copy());
     }
     try_stores(choice, 10, 10);
     CHECK(!choice.streams());
-    CHECK(choice.prefers_zero_copy());
 }
 
-TEST_CASE("a writer that could send everything zero-copy still takes measurements, and copies little for it") {
-    store_choice choice;
-    int measurements = 0;
-    int copies = 0;
-    for (int message = 0; message < 10'000; ++message) {
-        if (choice.prefers_zero_copy()) continue;
-        ++copies;
-        if (choice.is_measurement_due()) ++measurements, try_stores(choice, 10, 10);
+TEST_CASE("a writer keeps to the faster of zero-copy and copying, also when that changes") {
+    using namespace std::chrono_literals;
+    tutti::detail::zero_copy_choice choice;
+    tutti::detail::instant now;
+    for (const auto in_place : {2us, 9us, 2us, 4us}) {
+        constexpr int pieces = 100'000;
+        int slower = 0;
+        for (int piece = 0; piece < pieces; ++piece) {
+            slower += choice.is_zero_copy() != (in_place < 4us) ? 1 : 0;
+            // Between calls of four pieces, the program takes any time.
+            now += (choice.is_zero_copy() ? in_place : 4us) + (piece % 4 == 0 ? piece % 1000 * 1ms : 0ms);
+            choice.count(piece % 4, 1000, [&] { return now; });
+        }
+        CHECK(slower < pieces / 10);
     }
-    CHECK(measurements >= 10);
-    CHECK(copies < 500);
+}
+
+TEST_CASE("a copy of a few bytes takes exactly those") {
+    std::array<std::byte, 32> source{};
+    for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i + 1);
+    for (std::size_t bytes = 0; bytes <= source.size(); ++bytes) {
+        std::vector<std::byte> copied(40);
+        std::vector<std::byte> expected(40);
+        tutti::detail::copy_few_bytes(&copied[4], source.data(), bytes);
+        std::copy_n(source.begin(), bytes, &expected[4]);
+        REQUIRE(copied == expected);
+    }
 }
 
 TEST_CASE("every way of staging copies exactly its bytes") {

@@ -8,11 +8,26 @@ namespace tutti::detail {
 
 inline constexpr std::size_t cache_line = 64;
 
+/// Up to 32, with no call: as two moves that may overlap.
+inline void copy_few_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+    const auto both_ends = [&](std::size_t each) {
+        std::memcpy(to, from, each);
+        std::memcpy(to + bytes - each, from + bytes - each, each);
+    };
+    if (bytes > 16) return both_ends(16);
+    if (bytes >= 8) return both_ends(8);
+    if (bytes >= 4) return both_ends(4);
+    if (bytes >= 2) return both_ends(2);
+    if (bytes == 1) *to = *from;
+}
+
 /// memcpy, but for one trap. glibc copies large blocks with `rep movsb`, which on AMD's Zen 3 and 4 runs several
 /// times slower when the target lies just past the source within a page. That is no corner case here: staging space
 /// starts on a page, and a large block from malloc starts 16 bytes into one.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+/// Not inlined: in a branch that it takes to be rare, g++ would copy each line with `rep movs`.
+[[gnu::noinline]] inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
     constexpr std::size_t page = 4096;
+    if (bytes <= 32) return copy_few_bytes(to, from, bytes);
     const std::size_t lead = (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % page;
     if (lead > 0 && lead < cache_line) {
         for (; bytes >= cache_line; bytes -= cache_line, to += cache_line, from += cache_line) {
@@ -20,7 +35,7 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) 
             asm volatile("" : "+r"(to));  // keeps the compiler from turning the loop back into one memcpy
         }
     }
-    if (bytes > 0) std::memcpy(to, from, bytes);
+    std::memcpy(to, from, bytes);
 }
 
 /// How far ahead of its loads a reader of another core's data asks for it. The processor's own prefetcher starts
@@ -31,7 +46,7 @@ inline constexpr std::size_t prefetch_distance = 4096;
 inline void prefetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
 /// For data that another core has written. Asks for nothing past its end, which that core may be writing now.
-inline void copy_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
+[[gnu::noinline]] inline void copy_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
     for (; bytes > prefetch_distance; bytes -= cache_line, to += cache_line, from += cache_line) {
         prefetch_to_read(from + prefetch_distance);
         std::memcpy(to, from, cache_line);

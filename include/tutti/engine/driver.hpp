@@ -53,13 +53,13 @@ public:
 
     /// Takes a call as far as `single_round` gets it, which may be nowhere. Returns whether it has ended.
     bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
-        link* const via = links_->shared_memory_alone();
+        auto* const via = static_cast<shm_link*>(links_->shared_memory_alone());
         if (via == nullptr || how.delegated || !how.steps->is_single_round() || detector_.has_goodbyes()) return false;
-        single_round round(*via, what, *how.steps, issued);
+        single_round round(*via, what, *how.steps, issued, spins ? most_spins : 0);
         if (!round.send()) return false;
         record(issued.id);
         memory_.fit(*how.steps, false);
-        if (!round.receive(*state_, memory_, spins ? most_spins : 0)) return false;
+        if (!round.receive(*state_, memory_)) return false;
         state_->finish(issued.id);
         return true;
     }
@@ -92,7 +92,7 @@ public:
 
     /// Ends the group for this rank after the exception being handled, and returns what to throw: the user's own
     /// exception if their operator threw one, else the error that every later call throws too.
-    [[gnu::cold]] std::exception_ptr give_up() {
+    [[gnu::cold, gnu::noinline]] std::exception_ptr give_up() {
         std::exception_ptr thrown = std::current_exception();
         try {
             throw;
@@ -120,9 +120,11 @@ private:
 
     void record(const signature& call) {
         state_->record(call);
-        // A rank that is always the last to come never waits, and a link may take in control messages only then.
-        if (call.number % 64 == 0) links_->progress(state_->bell());
+        if (call.number % 64 == 0) take_in_control_messages();
     }
+
+    /// A rank that is always the last to come never waits, and a link may take them in only then.
+    [[gnu::noinline]] void take_in_control_messages() { links_->progress(state_->bell()); }
 
     [[gnu::noinline]] void require_possible(const signature& call) {
         const std::optional<fault> found = detector_.check_goodbyes(call);

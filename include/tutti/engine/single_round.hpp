@@ -7,40 +7,44 @@
 #include "tutti/core/copy.hpp"
 #include "tutti/engine/issued_call.hpp"
 #include "tutti/engine/workspace.hpp"
-#include "tutti/link/link.hpp"
+#include "tutti/link/shm_link.hpp"
 #include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
 
 /// Runs a program that `is_single_round`: all its sends, and then all its receives. It stops between two tasks at
 /// anything out of the ordinary, such as a full queue, a late rank or a header that differs, and an `execution` goes on
-/// from there. So `via` must copy what it sends, and give a piece again until that is released.
+/// from there. That works because shared memory copies what it sends, and gives a piece again until that is released.
 class single_round {
 public:
-    single_round(link& via, const call& what, const program& steps, issued_call& issued)
-        : via_(&via), what_(&what), steps_(&steps), issued_(&issued) {}
+    /// It pauses for other ranks at most `patience` times.
+    single_round(shm_link& via, const call& what, const program& steps, issued_call& issued, int patience)
+        : via_(&via), what_(&what), steps_(&steps), issued_(&issued), patience_(patience) {}
 
     /// These two return whether all such tasks are done.
     bool send() {
         for (const task& next : steps_->sends().tasks) {
             const std::span data(address(next, next.reads), next.last.bytes);
-            if (!via_->try_send({issued_->way, next.ranks, issued_->header_of(next, 1), data})) return false;
+            // Each look at a full queue takes a line from its reader, so that gets the time to read several pieces.
+            while (!via_->try_send({issued_->way, next.ranks, issued_->header_of(next, 1), data})) {
+                if (!pause(16)) return false;
+            }
             ++issued_->sends_done;
         }
         return issued_->has_sent_all = true;
     }
 
-    /// It looks in vain at most `polls` times.
-    bool receive(group_state& state, workspace& memory, int polls) {
+    bool receive(group_state& state, workspace& memory) {
         for (const task& next : steps_->receives().tasks) {
-            if (!gather(next, memory, polls)) return false;
+            if (!gather(next, memory)) return false;
             const std::size_t count = next.ranks.size();
             std::byte* const target = address(next, next.writes);
             if (count > 1) {
                 memory.reduce(reducer_of(*what_), issued_->print, state.members().size(), target, count,
                               next.last.bytes);
             } else if (target != memory.sources[0]) {
-                copy_with_prefetch(target, memory.sources[0], next.last.bytes);
+                next.own < 0 ? copy_with_prefetch(target, memory.sources[0], next.last.bytes)
+                             : copy_bytes(target, memory.sources[0], next.last.bytes);
             }
             for (std::size_t i = 0; i < count; ++i) {
                 if (static_cast<int>(i) == next.own) continue;
@@ -58,7 +62,13 @@ private:
         return buffer + step.origin[index_of(place)] + step.last.offset;
     }
 
-    bool gather(const task& next, workspace& memory, int& polls) const {
+    bool pause(int times) {
+        if ((patience_ -= times) < 0) return false;
+        while (times-- > 0) relax();
+        return true;
+    }
+
+    bool gather(const task& next, workspace& memory) {
         for (std::size_t i = 0; i < next.ranks.size(); ++i) {
             if (static_cast<int>(i) == next.own) {
                 memory.source_weights[i] = 1;
@@ -67,8 +77,7 @@ private:
             }
             arrival found;
             while (!via_->try_receive({issued_->way, next.ranks[i]}, {}, found)) {
-                if (--polls < 0) return false;
-                relax();
+                if (!pause(1)) return false;
             }
             if (!issued_->matches(next, next.last.bytes, found)) return false;
             memory.source_weights[i] = found.label.weight;
@@ -77,10 +86,11 @@ private:
         return true;
     }
 
-    link* via_;
+    shm_link* via_;
     const call* what_;
     const program* steps_;
     issued_call* issued_;
+    int patience_;
 };
 
 }  // namespace tutti::detail

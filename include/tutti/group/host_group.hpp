@@ -66,8 +66,9 @@ public:
         state().leave();
     }
 
-    void run(call& what) override {
-        if (!engine_.idle() || what.by_tag) return finish({start(what, {.awaited_at_once = true})});
+    /// In one piece, what the steps of a small call pass on can stay in registers.
+    [[gnu::flatten]] void run(call& what) override {
+        if (!engine_.idle() || what.by_tag) return run_in_turn(what);
         const call_shape shape = check(what);
         const plan& how = plan_for(what, shape);
         issued_call issued(state(), what, shape, how);
@@ -95,18 +96,11 @@ public:
         const auto next = make_async_call(std::move(with));
         if (what.by_tag) {
             next->wanted = what;
-        } else {
-            const plan& how = plan_for(what, shape);
-            issued_call issued(state(), what, shape, how);
-            if (next->handlers.is_waited_for && engine_.idle() && what.kind != call_kind::recv) {
-                next->done = try_single_round(what, how, issued, false);
-                if (next->done) return next;
-                next->handlers.awaited_at_once = issued.has_sent_all;
-            }
-            next->prepare(parts_.links, state(), what, how, issued);
+            engine_.submit(next);
+            return next;
         }
-        engine_.submit(next);
-        return next;
+        const plan& how = plan_for(what, shape);
+        return submit(next, what, how, issued_call(state(), what, shape, how));
     }
 
     std::shared_ptr<completion> run_or_start(call& what, completion_handlers with) override {
@@ -136,9 +130,13 @@ public:
     completions start_pair(call& send, call& receive) override {
         const planned_pair both = plan_pair(send, receive);
         const auto out = make_async_call({});
-        const auto in = make_async_call({.kept_alive = out});
-        out->prepare(parts_.links, state(), send, both.send_shape, both.send_plan);
-        in->prepare(parts_.links, state(), receive, both.receive_shape, both.receive_plan);
+        const auto in = make_async_call({.kept_alive = out, .is_waited_for = true});
+        issued_call sent(state(), send, both.send_shape, both.send_plan);
+        issued_call received(state(), receive, both.receive_shape, both.receive_plan);
+        if (engine_.idle() && try_single_round(send, both.send_plan, sent, false))
+            return {submit(in, receive, both.receive_plan, received)};
+        out->prepare(parts_.links, state(), send, both.send_plan, sent);
+        in->prepare(parts_.links, state(), receive, both.receive_plan, received);
         if (both.send_shape.in_place) in->run->follow(*out->run);
         engine_.submit(out);
         engine_.submit(in);
@@ -280,7 +278,7 @@ private:
     struct planned_pair {
         call_shape send_shape;
         call_shape receive_shape;
-        plan send_plan;  // a copy, as the next plan may evict it
+        const plan& send_plan;
         const plan& receive_plan;
     };
 
@@ -303,23 +301,29 @@ private:
                 "communicator from tutti::nccl::attach.");
         });
         state().throw_if_failed();
-        for (const link* each : parts_.links.with_library()) {
-            state().or_fail([&] { each->require_usable(); });
-            shape.delegable =
-                !shape.counted && what.stands_for == nullptr && parts_.links.offloader_of(what) != nullptr;
-        }
+        if (!parts_.links.with_library().empty()) shape.delegable = can_delegate(what) && !shape.counted;
         if (what.timeout == duration::zero()) what.timeout = settings_.timeout;
         return shape;
+    }
+
+    /// Throws if a library under the links can make no call.
+    [[gnu::noinline]] bool can_delegate(const call& what) {
+        for (const link* each : parts_.links.with_library()) state().or_fail([&] { each->require_usable(); });
+        return what.stands_for == nullptr && parts_.links.offloader_of(what) != nullptr;
     }
 
     const plan& plan_for(const call& what, const call_shape& shape) {
         try {
             return plans_.plan_for(shape, what.counts, what.prove);
         } catch (const error& failure) {
-            fail_usage("rank ", position.rank, ": the algorithm ",
-                       what.algorithm != nullptr ? what.algorithm->name() + " " : "", "for ", name_of(what.kind),
-                       " on ", position.size, " ranks is wrong: ", cause_of(failure));
+            refuse_algorithm(what, failure);
         }
+    }
+
+    [[noreturn, gnu::cold, gnu::noinline]] void refuse_algorithm(const call& what, const error& failure) const {
+        fail_usage("rank ", position.rank, ": the algorithm ",
+                   what.algorithm != nullptr ? what.algorithm->name() + " " : "", "for ", name_of(what.kind), " on ",
+                   position.size, " ranks is wrong: ", cause_of(failure));
     }
 
     planned_pair plan_pair(call& send, call& receive) {
@@ -336,6 +340,19 @@ private:
         return made;
     }
 
+    /// A small call begins here, and then needs no thread.
+    std::shared_ptr<completion> submit(const std::shared_ptr<async_call>& next, const call& what, const plan& how,
+                                       issued_call issued) {
+        if (next->handlers.is_waited_for && engine_.idle()) {
+            next->done = try_single_round(what, how, issued, false);
+            if (next->done) return next;
+            next->handlers.awaited_at_once = issued.has_sent_all;
+        }
+        next->prepare(parts_.links, state(), what, how, issued);
+        engine_.submit(next);
+        return next;
+    }
+
     void finish(const completions& calls) {
         for (const auto& each : calls) {
             if (each) engine_.run_until([&] { return each->done.load(); }, deadline());
@@ -344,6 +361,8 @@ private:
             if (each) each->throw_if_failed();
         }
     }
+
+    [[gnu::noinline]] void run_in_turn(call& what) { finish({start(what, {.awaited_at_once = true})}); }
 
     bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
         try {

@@ -47,7 +47,7 @@ public:
     [[nodiscard]] link& of(int peer) const { return *by_peer_[static_cast<std::size_t>(peer)]; }
     [[nodiscard]] const std::vector<std::unique_ptr<link>>& all() const { return links_; }
 
-    /// The link to every peer, if that is shared memory. Else null.
+    /// The link to every peer, if that is shared memory, the one kind that multicasts. Else null.
     [[nodiscard]] link* shared_memory_alone() const { return only_; }
 
     [[nodiscard]] const std::vector<link*>& with_library() const { return libraries_; }

@@ -21,32 +21,20 @@ public:
     /// Counts a copy.
     bool is_measurement_due() { return --copies_to_measurement_ == 0; }
 
-    /// Counts a zero-copy send if so. Readers that are far leave its buffer as slow to write as staging space. Such a
-    /// send measures nothing, so now and then a few messages are copied after all: enough to go once round the space.
-    bool prefers_zero_copy() {
-        if (streams_ || in_doubt_ || zero_copies_to_measurement_ == 0) return false;
-        if (--zero_copies_to_measurement_ == 0) copies_to_measurement_ = once_round;
-        return true;
-    }
-
     /// Of the same number of bytes. A reader pays for streaming too, so that must win by a margin.
     void record(clock::duration cached, clock::duration streamed) {
         const bool other_is_better = streams_ ? 4 * cached < 5 * streamed : 2 * cached > 3 * streamed;
         if (other_is_better && in_doubt_) streams_ = !streams_;
         in_doubt_ = other_is_better && !in_doubt_;
         copies_to_measurement_ = in_doubt_ ? soon : seldom;
-        zero_copies_to_measurement_ = many_zero_copies;
     }
 
 private:
     // Odd, so that the measurements do not all fall on the same step of an algorithm.
     static constexpr int soon = 3;
     static constexpr int seldom = 61;
-    static constexpr int once_round = 17;
-    static constexpr int many_zero_copies = 512;
 
     int copies_to_measurement_ = soon;
-    int zero_copies_to_measurement_ = many_zero_copies;
     bool streams_ = false;
     bool in_doubt_ = false;
 };
@@ -59,8 +47,6 @@ public:
         if (choice_.is_measurement_due()) return try_both(to, from, bytes);
         choice_.streams() ? stream_bytes(to, from, bytes) : copy_bytes(to, from, bytes);
     }
-
-    bool prefers_zero_copy() { return !can_stream || choice_.prefers_zero_copy(); }
 
 private:
     /// Below this, waiting for memory takes longer than taking back a few lines.

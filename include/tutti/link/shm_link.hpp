@@ -220,34 +220,31 @@ private:
         return slot.stamp.load(std::memory_order_acquire) == source.read + 1 ? &slot : nullptr;
     }
 
+    /// Puts data that does not fit a slot where its readers can find it, or returns false until more has been read.
+    [[gnu::noinline]] bool try_place(const outgoing& piece, shm_outbox& outbox, shm_slot::elsewhere& where) {
+        if (piece.position != no_position && piece.data.size() >= least_zero_copy)
+            where = allocations_.locate(place_of(rank_), piece.data);
+        const bool has_choice = where.allocation != 0;
+        if (has_choice && !outbox.choice().is_zero_copy()) where = {};
+        const bool placed = where.allocation != 0 ? outbox.zero_copy().has_space(piece.to.size())
+                                                  : outbox.try_stage(piece.data, piece.to.size(), where.offset);
+        if (placed && has_choice) outbox.choice().count(piece.position, piece.data.size(), clock::now);
+        return placed;
+    }
+
     bool try_publish(const outgoing& piece, shm_outbox& outbox) {
-        const std::size_t readers = piece.to.size();
-        const std::span<const std::byte> data = piece.data;
-        decltype(shm_slot::content) content{};
-        const bool beside_stamp = data.size() <= content.size();
+        const bool beside_stamp = piece.data.size() <= sizeof(shm_slot::content);
         shm_slot::elsewhere where{};
-        if (piece.position != no_position && data.size() >= least_zero_copy)
-            where = allocations_.locate(place_of(rank_), data);
-        const bool in_place = where.allocation != 0 && outbox.prefers_zero_copy();
-        if (!in_place) where = {};
-
-        if (beside_stamp) {
-            std::copy(data.begin(), data.end(), content.begin());
-        } else if (in_place) {
-            if (!outbox.zero_copy().has_space(readers)) return false;
-        } else if (!outbox.try_stage(data, readers, where.offset)) {
-            return false;
-        }
-        if (!beside_stamp) std::memcpy(content.data(), &where, sizeof where);
-
+        if (!beside_stamp && !try_place(piece, outbox, where)) return false;
         for (const int peer : piece.to) {
             shm_writer& to = writer({piece.way, peer});
             shm_slot& slot = slot_of(to.slots, to.written);
-            slot.bytes = static_cast<std::uint32_t>(data.size());
+            slot.bytes = static_cast<std::uint32_t>(piece.data.size());
             slot.header = piece.header;
-            slot.content = content;
+            beside_stamp ? copy_few_bytes(slot.content.data(), piece.data.data(), piece.data.size())
+                         : void(std::memcpy(slot.content.data(), &where, sizeof where));
             slot.stamp.store(++to.written, std::memory_order_release);
-            if (in_place) {
+            if (where.allocation != 0) {
                 outbox.zero_copy().add(to, piece.position);
             } else if (!beside_stamp) {
                 outbox.add_reader(to);

@@ -11,6 +11,7 @@
 
 #include "tutti/link/shm_copier.hpp"
 #include "tutti/link/shm_segment.hpp"
+#include "tutti/link/zero_copy_choice.hpp"
 #include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
@@ -109,6 +110,12 @@ public:
         return space_.data() + (start - cycle_start_);
     }
 
+    /// Takes the lines of a next message of that size back from their last readers, so that its stamp need not wait.
+    void fetch_next(std::size_t bytes) const {
+        const std::span rest = space_.subspan(static_cast<std::size_t>(head_ - cycle_start_));
+        for (std::size_t at = 0; at < std::min(bytes, rest.size()); at += cache_line) prefetch_to_write(&rest[at]);
+    }
+
     void add_reader(shm_writer& reader) { in_flight_.add(reader, reserved_); }
     in_flight_queue& queue() { return in_flight_; }
     [[nodiscard]] std::size_t size() const { return space_.size(); }
@@ -142,15 +149,14 @@ public:
         if (spilled_) staged = spare_.try_reserve(data.size(), readers);
         if (staged == nullptr) return false;
         copier_.copy(staged, data.data(), data.size());
+        if (data.size() <= most_fetched_ahead) (spilled_ ? spare_ : warm_).fetch_next(data.size());
         offset = static_cast<std::uint64_t>(staged - start_);
         return true;
     }
 
     void add_reader(shm_writer& reader) { (spilled_ ? spare_ : warm_).add_reader(reader); }
 
-    /// Whether a message that could be read in place should be.
-    bool prefers_zero_copy() { return copier_.prefers_zero_copy(); }
-
+    zero_copy_choice& choice() { return choice_; }
     in_flight_queue& zero_copy() { return zero_copy_; }
 
     std::int64_t oldest_in_use() {
@@ -167,6 +173,8 @@ public:
     }
 
 private:
+    static constexpr std::size_t most_fetched_ahead = 2048;  // about as many lines as a core can wait for at once
+
     /// While readers keep up, only this much is used; the rest is for when they lag, as they do on shared cores. With
     /// less, a line is still in its reader's private cache when it is written again, and must be taken back from there.
     /// With more, fewer lines stay in any cache, which can cost a large call a quarter of its time.
@@ -180,6 +188,7 @@ private:
     staging_ring spare_;
     in_flight_queue zero_copy_;  // marks are the engine's positions
     staging_copier copier_;
+    zero_copy_choice choice_;
     bool spilled_ = false;
 };
 

@@ -29,8 +29,8 @@ public:
     static constexpr std::size_t capacity = 128;
 
     /// The plan for the call, which `make()` gives if it is not here. `counts` is null unless it is `counted`. The plan
-    /// is valid until the next call, and finding it allocates nothing. Programs repeat their calls in cycles, so the
-    /// search runs forwards from the last hit.
+    /// stays where it is while one more is got, and finding it allocates nothing. Programs repeat their calls in
+    /// cycles, so the search runs forwards from the last hit.
     template <class Make>
     const plan& get(const call_shape& shape, const block_counts* counts, Make make) {
         for (std::size_t left = entries_.size(); left > 0; --left) {
@@ -52,7 +52,8 @@ private:
         std::uint64_t last_used = 0;
     };
 
-    const plan& add(const call_shape& shape, const block_counts* counts, plan made) {
+    [[gnu::noinline]] const plan& add(const call_shape& shape, const block_counts* counts, plan made) {
+        entries_.reserve(capacity);
         if (entries_.size() < capacity) entries_.emplace_back();
         const auto stalest = std::min_element(entries_.begin(), entries_.end(),
                                               [](const entry& a, const entry& b) { return a.last_used < b.last_used; });

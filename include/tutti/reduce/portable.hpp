@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <span>
+#include <type_traits>
 
 #include "tutti/reduce/job.hpp"
 #include "tutti/reduce/scalar.hpp"
@@ -51,23 +53,43 @@ void reduce(const reduce_job& job) {
     reduce_from<T, Op>(job, 0);
 }
 
-/// Whether `min` or `max` takes `next` over `best`. Values that it cannot tell apart go by their ranks.
-template <operation Op, class T>
-bool prefers(with_rank<T> next, with_rank<T> best) {
-    const auto bits = [](T value) { return std::bit_cast<std::array<std::byte, sizeof(T)>>(canonical(value)); };
-    if (bits(next.value) == bits(best.value)) return next.rank < best.rank;
-    return bits(combine<Op>(next.value, best.value)) == bits(next.value);
+template <std::integral T>
+auto in_order_unsigned(T value) {
+    using bits = std::make_unsigned_t<T>;
+    return static_cast<bits>(value) - static_cast<bits>(std::numeric_limits<T>::min());
 }
 
-/// The element that wins is copied whole, so that even its padding is the same on every rank.
+/// An integer that is least for the value that `min` or `max` takes. For both, that is a NaN.
+template <operation Op, class T>
+auto selection_key(T value) {
+    if constexpr (std::integral<T>) {
+        return Op == operation::min ? value : static_cast<T>(~value);
+    } else {
+        const auto key = Op == operation::min ? order_key(value) : ~order_key(value);
+        return is_nan(value) ? std::numeric_limits<decltype(key)>::min() : key;
+    }
+}
+
+/// `min` or `max` of a `with_rank`. The element that wins is copied whole, so that even its padding is the same on
+/// every rank. `job` is copied, which tells the compiler that no store changes it.
 template <class T, operation Op>
-void select(const reduce_job& job) {
+void select(const reduce_job& given) {
+    __extension__ using both = std::conditional_t < sizeof(T) == 8, std::uint64_t, unsigned __int128 > ;
+    const auto order_of = [](const std::byte* element) {
+        const T each = load<T>(element);
+        return (both{in_order_unsigned(selection_key<Op>(each.value))} << 32) | in_order_unsigned(each.rank);
+    };
+    const reduce_job job = given;
     for (std::size_t at = 0; at < job.bytes; at += sizeof(T)) {
         const std::byte* best = job.sources[0] + at;
+        both least = order_of(best);
         for (const std::byte* source : job.sources.subspan(1)) {
-            if (prefers<Op>(load<T>(source + at), load<T>(best))) best = source + at;
+            const both next = order_of(source + at);
+            best = next < least ? source + at : best;
+            least = std::min(least, next);
         }
-        std::memmove(job.target + at, best, sizeof(T));
+        const auto winner = load<std::array<std::byte, sizeof(T)>>(best);
+        std::memcpy(job.target + at, &winner, sizeof winner);
     }
 }
 
