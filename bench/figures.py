@@ -4,8 +4,6 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
-PEERS = ("MPI", "Gloo")
-
 
 def name_size(size: int) -> str:
     for unit, letter in ((1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K")):
@@ -19,14 +17,20 @@ class Figures:
         self.title = title
         self.ranks = ranks
         self.chosen: dict[int, str] = {}  # the automatic choice for an all-reduce, by size
+        # For each: the names of its times, and of tutti's in the same process.
+        self.peers = {"Open MPI 4": ("MPI", "tutti"), "Gloo": ("Gloo", "tutti")}
         self._rounds: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
-    def add(self, cases: list[dict[str, Any]]) -> None:
-        """One round, as Google Benchmark reports it."""
+    def add(self, cases: list[dict[str, Any]], peer: str = "") -> None:
+        """One round, as Google Benchmark reports it. That of a `peer` has tutti's times beside it too."""
+        if peer:
+            self.peers[peer] = (peer, f"tutti beside {peer}")
         for case in cases:
             collective, size, library, *_ = case["name"].split("/")
+            if peer:
+                library = self.peers[peer][library == "tutti"]
             self._rounds[collective, library][int(size)].append(case["real_time"])
             if (collective, library) == ("all_reduce", "tutti"):
                 self.chosen[int(size)] = case["label"]
@@ -45,7 +49,7 @@ class Figures:
         }
 
     def collectives(self) -> list[str]:
-        return list(dict.fromkeys(collective for collective, _ in self._rounds))
+        return sorted({collective for collective, _ in self._rounds})
 
     def mean_ratios(self, over: str, under: str) -> dict[int, float]:
         """By size: the geometric mean of `ratios` over all collectives."""

@@ -24,7 +24,7 @@ class Layout:
         cores = f" on {CORES} cores" if self.ranks > CORES else ""
         return f"{self.ranks} ranks{cores}, {'TCP on loopback' if self.over_tcp else 'shared memory'}"
 
-    def launcher(self, tutti: Path, mpirun: Path | None) -> list[str]:
+    def launcher(self, tutti: Path, mpirun: Path | None, **other_settings: str) -> list[str]:
         """Open MPI's if it is there, since MPI takes part only under that. Ranks that share a core must yield."""
         transport = ["env", f"TUTTI_TRANSPORT={'tcp' if self.over_tcp else 'auto'}"]
         if mpirun is None:
@@ -37,5 +37,5 @@ class Layout:
             *transport,
             *[str(mpirun), "--allow-run-as-root", "--oversubscribe", "-n", str(self.ranks)],
             *(["--bind-to", "none"] if crowded else ["--map-by", "core", "--bind-to", "hwthread"]),
-            *(word for name, value in settings.items() for word in ("--mca", name, value)),
+            *(word for name, value in (settings | other_settings).items() for word in ("--mca", name, value)),
         ]

@@ -2,35 +2,44 @@
 
 import statistics
 
-from figures import PEERS, Figures, name_size
+from figures import Figures, name_size
 
 INTERFACES = {"async": "with a request", "any_span": "with an `any_span`", "C": "from C"}
 
 
 def tables(layouts: list[Figures]) -> str:
-    return "\n".join(map(_table, layouts))
+    return "\n".join(f"## {figures.title}\n\n{_beside_peers(figures)}\n{_other_calls(figures)}" for figures in layouts)
 
 
-def _table(figures: Figures) -> str:
-    sizes = sorted(figures.times("tutti"))
+def _beside_peers(figures: Figures) -> str:
+    leads = {f"lead over {peer}": figures.ratios(*names) for peer, names in figures.peers.items()}
+    times = figures.times("tutti")
+    least = {size: min(each[size] for each in leads.values() if size in each) for size in times if any(leads.values())}
+    return _table("all_reduce", list(times), {"tutti, µs": times, **leads, "**lead over the fastest**": least})
 
-    def row(title: str, values: dict[int, float], with_mean: bool = True) -> str:
-        cells = [_number(values[size]) if size in values else "" for size in sizes]
-        mean = _number(statistics.geometric_mean(values.values())) if values and with_mean else ""
-        return f"| {' | '.join([title, *cells, mean])} |\n" if values else ""
 
-    lines = [
-        f"| {' | '.join([figures.title, *map(name_size, sizes), 'mean'])} |\n",
-        "| --- " * (len(sizes) + 2) + "|\n",
-    ]
-    lines += [row(f"all_reduce, {who}, µs", figures.times(who), with_mean=False) for who in ("tutti", *PEERS)]
-    lines += [row(f"{name}, lead over MPI", figures.ratios("MPI", "tutti", name)) for name in figures.collectives()]
-    lines += [row(f"every call {how}, time over its own", figures.mean_ratios(who, "tutti")) for who, how in INTERFACES.items()]
-    lines += [row("`allocate`, lead over ordinary memory", figures.ratios("tutti", "allocate"))]
-    lines += [
-        row(f"{who}, time over a float32 sum's", figures.ratios(who, "tutti")) for who in ("bfloat16", "float16", "avg")
-    ]
-    return "".join(lines)
+def _other_calls(figures: Figures) -> str:
+    rows = {
+        f"{name}, lead over Open MPI 4": figures.ratios("MPI", "tutti", name)
+        for name in figures.collectives()
+        if name != "all_reduce"
+    }
+    for who, how in INTERFACES.items():
+        rows[f"all calls {how}, time over the plain call's"] = figures.mean_ratios(who, "tutti")
+    rows["`allocate`, lead over ordinary memory"] = figures.ratios("tutti", "allocate")
+    for who in ("bfloat16", "float16", "avg", "gradients"):
+        rows[f"{who}, time over a float32 sum's"] = figures.ratios(who, "tutti")
+    return _table("other calls", list(figures.times("tutti")), rows)
+
+
+def _table(title: str, sizes: list[int], rows: dict[str, dict[int, float]]) -> str:
+    """Empty if no row has a value."""
+    lines = [[title, *map(name_size, sizes), "mean"], ["---"] * (len(sizes) + 2)]
+    for name, values in rows.items():
+        if values:
+            mean = "" if name.endswith("µs") else _number(statistics.geometric_mean(values.values()))
+            lines.append([name, *(_number(values[size]) if size in values else "" for size in sizes), mean])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) if len(lines) > 2 else ""
 
 
 def _number(value: float) -> str:

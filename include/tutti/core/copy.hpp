@@ -45,6 +45,12 @@ inline constexpr std::size_t prefetch_distance = 4096;
 /// Into the second-level cache, which can wait for more lines at once than the first.
 inline void prefetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
+/// Into the first. g++ drops a function that does nothing but prefetch, unless it has this empty statement.
+inline void prefetch_now(const std::byte* line) {
+    __builtin_prefetch(line);
+    asm volatile("");
+}
+
 /// For data that another core has written. Asks for nothing past its end, which that core may be writing now.
 [[gnu::noinline]] inline void copy_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
     for (; bytes > prefetch_distance; bytes -= cache_line, to += cache_line, from += cache_line) {

@@ -76,7 +76,8 @@ private:
                 continue;
             }
             arrival found;
-            while (!via_->try_receive({issued_->way, next.ranks[i]}, {}, found)) {
+            const route from{issued_->way, next.ranks[i]};
+            while (via_->expect(from, next.last.bytes), !via_->try_receive(from, {}, found)) {
                 if (!pause(1)) return false;
             }
             if (!issued_->matches(next, next.last.bytes, found)) return false;

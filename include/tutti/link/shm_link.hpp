@@ -80,6 +80,16 @@ public:
         return next != nullptr ? std::optional(next->header) : std::nullopt;
     }
 
+    /// Fetches a few lines from where the next piece will probably lie, so that they come with its stamp and not after
+    /// it.
+    void expect(route from, std::size_t bytes) {
+        constexpr std::size_t most = 1024;  // more would take lines from the writer while it fills them
+        if (bytes <= sizeof(shm_slot::content) || bytes > most) return;
+        const shm_reader& source = reader(from);
+        const std::size_t end = std::min(source.next_offset + bytes, source.staging.size());
+        for (std::size_t at = source.next_offset; at < end; at += cache_line) prefetch_now(&source.staging[at]);
+    }
+
     bool try_receive(route from, std::span<std::byte> /*recv_buffer*/, arrival& found) override {
         shm_reader& source = reader(from);
         const shm_slot* const next = next_slot(source);
@@ -96,6 +106,7 @@ public:
         const auto whole = source.in_place ? allocations_.find(place_of(from.peer), where.allocation) : source.staging;
         if (where.offset + slot.bytes > whole.size()) fail_revoked(from.peer);
         found.data = whole.subspan(where.offset, slot.bytes);
+        source.next_offset = where.offset + staging_ring::padded(slot.bytes);
         // Whoever reads it asks for the rest.
         for (std::size_t at = 0; at < std::min(found.data.size(), prefetch_distance); at += cache_line)
             prefetch_to_read(&found.data[at]);
@@ -153,6 +164,7 @@ private:
         std::atomic<std::uint32_t>* read_count = nullptr;
         doorbell* bell = nullptr;
         std::span<const std::byte> staging;
+        std::size_t next_offset = 0;
         std::uint32_t read = 0;
         bool in_place = false;
     };

@@ -92,12 +92,14 @@ class staging_ring {
 public:
     staging_ring(std::span<std::byte> space, std::size_t most_unread) : space_(space), in_flight_(most_unread) {}
 
+    /// What a message takes up. Processors fetch cache lines in pairs.
+    static std::size_t padded(std::size_t bytes) { return (bytes + 127) / 128 * 128; }
+
     /// Space for a message to `readers` ranks, or null until more has been read. Then call `add_reader` for each
     /// reader.
     std::byte* try_reserve(std::size_t bytes, std::size_t readers) {
-        constexpr std::int64_t alignment = 128;  // processors fetch cache lines in pairs
         const std::int64_t size = std::ssize(space_);
-        const std::int64_t length = (static_cast<std::int64_t>(bytes) + alignment - 1) / alignment * alignment;
+        const auto length = static_cast<std::int64_t>(padded(bytes));
         if (length > size || !in_flight_.has_space(readers)) return nullptr;
         const bool wraps = head_ - cycle_start_ + length > size;
         const std::int64_t start = wraps ? cycle_start_ + size : head_;
@@ -173,7 +175,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t most_fetched_ahead = 2048;  // about as many lines as a core can wait for at once
+    static constexpr std::size_t most_fetched_ahead = 256;  // more lines would hold up the reads of the call itself
 
     /// While readers keep up, only this much is used; the rest is for when they lag, as they do on shared cores. With
     /// less, a line is still in its reader's private cache when it is written again, and must be taken back from there.
