@@ -32,7 +32,7 @@ def peers_for(layout: Layout, folder: Path) -> list[Peer]:
     if layout.over_tcp:
         return [open_mpi("")]
     intel = [f"I_MPI_ROOT={folder / 'impi_rt'}", "I_MPI_FABRICS=shm"]
-    peers = [open_mpi(""), open_mpi(", xhc", coll_xhc_priority="100")]
+    peers = [open_mpi("")]
     if layout.ranks > CORES:
         return [
             *peers,

@@ -410,11 +410,28 @@ struct named_algorithm : tutti::ring {
     static constexpr std::string_view name = "named";
 };
 
+struct renamed_algorithm : tutti::ring {
+    static inline const char* name = "";
+};
+
 struct fuller_transport : own_transport {
     static void set_waker(const tutti::waker& wake) { wake(); }
     [[nodiscard]] static int host(int rank) { return rank; }
     static fuller_transport split(std::span<const int> /*ranks*/, std::uint64_t /*id*/) { return {}; }
 };
+
+/// Members that have the names of tutti's optional ones, and mean something else.
+void look_alikes(tutti::communicator& world) {
+    struct point {
+        float x;
+        float* data() { return &x; }
+    };
+    struct with_host_names : own_transport {
+        static std::string host(int /*rank*/) { return ""; }
+    };
+    is<point>(world.all_reduce<renamed_algorithm>(point{}, [](point a, point /*b*/) { return a; }));
+    is<int>(tutti::basic_communicator(with_host_names{}).rank());
+}
 
 void own_parts(tutti::communicator& world) {
     const tutti::algorithm_time first = tutti::time_algorithms<named_algorithm, own_algorithm>(world, 8, "scan")[0];

@@ -52,6 +52,8 @@ refused 'must be a contiguous range' 'std::list<int> data; world.all_reduce(data
 refused 'must be a contiguous range' 'std::vector<bool> data; world.broadcast(data, 0)'
 refused 'wrap a pointer' 'float* many = floats.data(); world.broadcast(many, 0)'
 refused 'must be a contiguous range' 'struct { float* data() const; } view; world.broadcast(view, 0)'
+refused 'must be a contiguous range' 'world.send(floats.begin(), 0)'
+refused 'must be a contiguous range' 'world.send(std::ref(floats), 0)'
 refused 'into a temporary' 'world.broadcast(1, 0)'
 refused 'must not be a temporary' '(void)world.async_all_gather(1, integers)'
 refused 'a scan has no avg' 'world.scan(floats, tutti::avg)'

@@ -58,6 +58,26 @@ TEST_CASE("a small asynchronous call that nothing waits for holds up no other ra
     });
 }
 
+TEST_CASE("small blocks of an asynchronous scatter are read while their ranks do something else") {
+    std::atomic<bool> root_done = false;
+    on_ranks(threads(4), [&](communicator& world) {
+        const auto self = static_cast<std::size_t>(world.rank());
+        const std::vector<char> in(self == 0 ? 8'016'100 : 0);
+        // This nearly fills one ring of the root's staging, so that each ring then gets one of the small blocks.
+        const std::array<std::size_t, 4> first{0, 0, 0, (1 << 20) - 4096};
+        const std::array<std::size_t, 4> second{0, 100, 16'000, 8'000'000};
+        std::vector<char> out(first[self]);
+        if (self == 3) std::this_thread::sleep_for(300ms);
+        world.scatter(std::span(in).first(self == 0 ? first[3] : 0), out, first, 0);
+        out.resize(second[self]);
+        if (self == 0) std::this_thread::sleep_for(100ms);
+        tutti::request pending = world.async_scatter(in, out, second, 0);
+        if (self == 0) pending.wait(), root_done = true;
+        for (int waits = 0; waits < 30'000 && !root_done; ++waits) std::this_thread::sleep_for(1ms);
+        EXPECT(root_done);
+    });
+}
+
 TEST_CASE("a request that is not done says so and can still finish") {
     on_ranks(GENERATE(threads(2), tcp(2)), [](communicator& world) {
         std::array go{0};

@@ -97,7 +97,7 @@ TEST_CASE("an allocated buffer is zeroed and may outlive its communicator") {
 
 TEST_CASE("neighbours read an allocated buffer in place") {
     on_ranks(processes(2), [](communicator& world) {
-        auto buffer = world.allocate<int>(2048);
+        auto buffer = world.allocate<int>(25'000);  // of several pieces, since one alone is always copied
         std::vector<int> ordinary(buffer.size());
         std::array go{0};
         // A staged send of this size is done at once; a zero-copy send lasts until it has been read.

@@ -92,15 +92,16 @@ TEST_CASE("a stream stays blocked after another rank has taken the error and abo
 
 TEST_CASE("a stream stays blocked until the program has asked after a call on host memory that failed",
           "[gpu][failure]") {
+    const bool is_large = GENERATE(true, false);  // a thread finds that it has failed, and else whoever waits for it
     on_gpus_with_data(processes(2), [&](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
         if (gpu.rank() == 0) gpu.all_reduce(data, tutti::sum, stream);
         gpu.barrier();
         if (gpu.rank() == 1) die();
-        std::vector<float> on_host(8);
+        std::vector<float> on_host(is_large ? 1'000'000 : 8);
         tutti::request pending = gpu.async_all_reduce(on_host, tutti::sum);
-        await_failure(gpu);
+        if (is_large) await_failure(gpu);
         std::this_thread::sleep_for(1s);
-        EXPECT(tutti::detail::access::group_of(gpu)->state().failed() && is_blocked(gpu, stream));
+        EXPECT((!is_large || tutti::detail::access::group_of(gpu)->state().failed()) && is_blocked(gpu, stream));
         expect_error([&] { pending.wait(); }, "went away", {1});
         wait_for(stream);
     });

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 #include "tutti/algorithm/direct.hpp"
 #include "tutti/algorithm/recursive.hpp"
@@ -104,10 +105,10 @@ consteval algorithm_entry make_entry(std::string_view name, std::uint8_t id, std
 inline constexpr std::uint32_t block_by_block =
     bit_of(call_kind::reduce_scatter, call_kind::all_gather, call_kind::gather);
 
-/// Its member `name`, or else that of its type, without the namespace.
+/// Its constant `name`, or else that of its type, without the namespace.
 template <class Algorithm>
 consteval auto name_of_algorithm() {
-    if constexpr (requires { std::string_view(Algorithm::name); }) {
+    if constexpr (requires { typename std::bool_constant<std::string_view(Algorithm::name).empty()>; }) {
         return std::string_view(Algorithm::name);
     } else {
         std::string_view name = __PRETTY_FUNCTION__;  // ends with "= TYPE]"

@@ -28,7 +28,7 @@ duration time_calls(Communicator& world, const call& what, int calls) {
     world.barrier();
     const instant start = clock::now();
     for (int i = 0; i < calls; ++i) {
-        call each = what;
+        call each = what;  // NOLINT(misc-const-correctness): the runtime completes it
         call_runtime(&any_group::run, *group, each);
     }
     return duration(world.all_reduce(duration(clock::now() - start).count(), tutti::max));

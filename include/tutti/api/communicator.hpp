@@ -101,7 +101,7 @@ public:
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
     [[nodiscard]] T all_reduce(const T& value, Op op) {
-        detail::check_range<T>();
+        detail::check_value<T>();
         T result = value;
         all_reduce<Algorithm>(std::span(std::addressof(result), 1), std::move(op));
         return result;
@@ -110,7 +110,7 @@ public:
     template <class Algorithm = automatic, class T, class Op>
         requires(!std::ranges::range<T>)
     [[nodiscard]] value_request<T> async_all_reduce(const T& value, Op op) {
-        detail::check_range<T>();
+        detail::check_value<T>();
         const auto kept = std::make_shared<T>(value);
         return detail::with_value<T>(async_all_reduce<Algorithm>(std::span(kept.get(), 1), std::move(op)), kept);
     }

@@ -142,7 +142,8 @@ auto submit(any_group& group, call& made, Op& op) {
         if (made.label.digest != 0) group.next_label = {};
     } else {
         std::shared_ptr<Op> kept;
-        if (made.function != nullptr) made.function = (kept = std::make_shared<Op>(std::move(op))).get();
+        if (made.function != nullptr)
+            made.function = static_cast<void*>((kept = std::make_shared<Op>(std::move(op))).get());
         // What the user's operator throws is for the request to report, so that call does not begin here.
         completion_handlers with{.kept_alive = std::move(kept), .is_waited_for = made.function == nullptr};
         request started({call_runtime(&any_group::start, group, made, std::move(with))});

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <iterator>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -22,9 +24,10 @@ concept device_data = lies_on_device<std::remove_cvref_t<Data>>;
 template <class Range>
 concept flat_range = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range>;
 
-/// What has `data()` or `data_handle()` is a view, whose own bytes are a pointer.
+/// Not an iterator, a reference or a view with `data()` or `data_handle()`, whose own bytes are an address.
 template <class Data, class T = std::remove_cvref_t<Data>>
-concept single_value = !std::ranges::range<T> && !std::is_pointer_v<T> && !device_data<T> &&
+concept single_value = !std::ranges::range<T> && !std::is_pointer_v<T> && !std::input_or_output_iterator<T> &&
+                       !device_data<T> && std::is_same_v<std::unwrap_reference_t<T>, T> &&
                        !requires(T& view) { view.data(); } && !requires(T& view) { view.data_handle(); };
 
 /// Its elements. For what is neither a range nor a value, this lets compilation go on to the static_assert.
@@ -61,6 +64,12 @@ consteval void check_range() {
                   "tutti: data must be a contiguous range, such as std::vector (not of bool), std::array or "
                   "std::span, or one value; wrap a pointer as std::span(pointer, count)");
     static_assert(std::is_trivially_copyable_v<element_t<Data>>, "tutti: elements must be trivially copyable");
+}
+
+/// For a call that returns its value, and so cannot be taken for one on what the value points to.
+template <class T>
+consteval void check_value() {
+    if constexpr (std::is_pointer_v<T> || device_data<T>) check_range<T>();
 }
 
 template <class Data>

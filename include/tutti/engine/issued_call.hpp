@@ -13,15 +13,7 @@ namespace tutti::detail {
 /// A call that has its number, and so must be made.
 struct issued_call {
     issued_call(group_state& state, const call& what, const call_shape& shape, const plan& how)
-        : id(what.stands_for != nullptr ? *what.stands_for
-                                        : signature{.block_bytes = shape.block_bytes,
-                                                    .root = what.root,
-                                                    .counts_digest = how.counts_digest,
-                                                    .algorithm = how.algorithm,
-                                                    .kind = what.kind,
-                                                    .type = what.type,
-                                                    .op = what.op,
-                                                    .label = what.label}),
+        : id(what.stands_for != nullptr ? *what.stands_for : signature_of(what, shape.block_bytes, how)),
           way(is_pair(what.kind) ? lane::pair : lane::collective),
           unsent_bytes(what.stands_for != nullptr || how.delegated ? id.block_bytes : 0) {
         state.issue(id);

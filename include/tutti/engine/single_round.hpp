@@ -63,7 +63,8 @@ private:
     }
 
     bool pause(int times) {
-        if ((patience_ -= times) < 0) return false;
+        patience_ -= times;
+        if (patience_ < 0) return false;
         while (times-- > 0) relax();
         return true;
     }

@@ -132,7 +132,7 @@ public:
         const auto out = make_async_call({});
         const auto in = make_async_call({.kept_alive = out, .is_waited_for = true});
         issued_call sent(state(), send, both.send_shape, both.send_plan);
-        issued_call received(state(), receive, both.receive_shape, both.receive_plan);
+        const issued_call received(state(), receive, both.receive_shape, both.receive_plan);
         if (engine_.idle() && try_single_round(send, both.send_plan, sent, false))
             return {submit(in, receive, both.receive_plan, received)};
         out->prepare(parts_.links, state(), send, both.send_plan, sent);
@@ -307,7 +307,7 @@ private:
     }
 
     /// Throws if a library under the links can make no call.
-    [[gnu::noinline]] bool can_delegate(const call& what) {
+    [[nodiscard, gnu::noinline]] bool can_delegate(const call& what) const {
         for (const link* each : parts_.links.with_library()) state().or_fail([&] { each->require_usable(); });
         return what.stands_for == nullptr && parts_.links.offloader_of(what) != nullptr;
     }
@@ -340,13 +340,16 @@ private:
         return made;
     }
 
-    /// A small call begins here, and then needs no thread.
+    /// A small call begins here, and needs no thread if no other rank needs more of it.
     std::shared_ptr<completion> submit(const std::shared_ptr<async_call>& next, const call& what, const plan& how,
                                        issued_call issued) {
         if (next->handlers.is_waited_for && engine_.idle()) {
             next->done = try_single_round(what, how, issued, false);
             if (next->done) return next;
-            next->handlers.awaited_at_once = issued.has_sent_all;
+            // A piece that is not read keeps its place in staging, and these may have much more to stage for other
+            // ranks.
+            const bool holds_up_sender = what.kind == call_kind::scatter || what.counts != nullptr;
+            next->handlers.awaited_at_once = issued.has_sent_all && !holds_up_sender;
         }
         next->prepare(parts_.links, state(), what, how, issued);
         engine_.submit(next);

@@ -22,8 +22,10 @@ namespace tutti::detail {
 template <transport Transport>
 std::vector<int> hosts_of(Transport& own) {
     std::vector<int> hosts = counting(std::max<int>(own.size(), 0));
-    if constexpr (requires { own.host(0); }) {
-        for (int& each : hosts) each = own.host(each);
+    if constexpr (requires {
+                      { own.host(0) } -> std::integral;
+                  }) {
+        for (int& each : hosts) each = static_cast<int>(own.host(each));
     }
     return hosts;
 }

@@ -21,15 +21,7 @@ public:
     /// Has the hosts compare a collective, beside the stream. Staged data that follows waits for that.
     void compare(const call& what, const call_shape& shape, const plan& how) {
         ++collectives_;
-        const std::size_t bytes = is_counted_in_pairs(shape) ? 0 : shape.block_bytes;
-        const signature compared{.block_bytes = bytes,
-                                 .root = what.root,
-                                 .counts_digest = how.counts_digest,
-                                 .algorithm = how.algorithm,
-                                 .kind = what.kind,
-                                 .type = what.type,
-                                 .op = what.op,
-                                 .label = what.label};
+        const signature compared = signature_of(what, is_counted_in_pairs(shape) ? 0 : shape.block_bytes, how);
         group_->post({.work = {.kind = call_kind::barrier}, .stands_for = compared, .after_signal = signals_});
     }
 

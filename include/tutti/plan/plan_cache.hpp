@@ -23,6 +23,18 @@ struct plan {
     std::shared_ptr<const stream_plan> on_stream{};  ///< for GPU memory: the same steps, laid out for a stream
 };
 
+/// But for its number.
+inline signature signature_of(const call& what, std::size_t block_bytes, const plan& how) {
+    return {.block_bytes = block_bytes,
+            .root = what.root,
+            .counts_digest = how.counts_digest,
+            .algorithm = how.algorithm,
+            .kind = what.kind,
+            .type = what.type,
+            .op = what.op,
+            .label = what.label};
+}
+
 /// The plans that were used last.
 class plan_cache {
 public:

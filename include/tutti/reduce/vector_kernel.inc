@@ -150,53 +150,51 @@ template <std::size_t Bytes>
     }
 }
 
-/// Reduces four registers at a time from `at` on, and returns where it stopped. Several independent chains of additions
-/// hide each other's latency. With two at a time it goes to the end, and pads the last on the stack.
-/// `job` is a copy, which tells the compiler that no store changes it.
-template <class T, operation Op, std::size_t Vectors>
-TUTTI_TARGET inline std::size_t reduce_vectors(const reduce_job job, std::size_t at) {
+/// Reduces two or four registers' worth into `to`, from where `place_in(source)` says. Several independent chains of
+/// additions hide each other's latency.
+template <class T, operation Op, std::size_t Vectors, class Place>
+[[gnu::always_inline]] TUTTI_TARGET inline void reduce_vectors(const reduce_job& job, std::byte* to, Place place_in) {
     using real = accumulator_t<T>;
-    constexpr std::size_t stride = lanes<T> * sizeof(T);
-    const bool divides = job.divisor != 1;
     const auto scale_of = [&](std::size_t source) {
         return Op == operation::avg ? static_cast<real>(job.scales[source]) : real{};
     };
-    const std::byte* const first = job.sources[0];
-    const real first_scale = scale_of(0);
-    std::array<std::byte, Vectors * stride> padded{};
-    for (; at + (Vectors > 2 ? padded.size() : 1) <= job.bytes; at += padded.size()) {
-        if (Vectors > 2 && at + prefetch_distance + padded.size() <= job.bytes)
-            prefetch_sources<Vectors * stride>(job, at + prefetch_distance);
-        const bool is_short = Vectors == 2 && job.bytes - at < padded.size();
-        const auto whole = [&](const std::byte* source) {
-            return is_short ? static_cast<const std::byte*>(std::memcpy(padded.data(), source + at, job.bytes - at))
-                            : source + at;
-        };
-        wide<T> totals[Vectors];  // NOLINT(*-avoid-c-arrays): std::array would drop the vector attribute
-        const std::byte* from = whole(first);
-        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(from, v, first_scale);
-        for (std::size_t source = 1; source < job.sources.size(); ++source) {
-            from = whole(job.sources[source]);
-            const real scale = scale_of(source);
-            TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
-                totals[v] = combine<T, Op>(totals[v], operand<T, Op>(from, v, scale));
-            }
+    wide<T> totals[Vectors];  // NOLINT(*-avoid-c-arrays): std::array would drop the vector attribute
+    const std::byte* from = place_in(job.sources[0]);
+    TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) totals[v] = operand<T, Op>(from, v, scale_of(0));
+    for (std::size_t source = 1; source < job.sources.size(); ++source) {
+        from = place_in(job.sources[source]);
+        const real scale = scale_of(source);
+        TUTTI_UNROLL for (std::size_t v = 0; v < Vectors; ++v) {
+            totals[v] = combine<T, Op>(totals[v], operand<T, Op>(from, v, scale));
         }
-        if constexpr (Op == operation::avg) {
-            if (divides) {
-                TUTTI_UNROLL for (wide<T>& total : totals) total =
-                    divide(total, wide<T>{} + static_cast<real>(job.divisor));
-            }
-        }
-        store_totals<T, Vectors>(is_short ? padded.data() : job.target + at, totals);
-        if (is_short) std::memcpy(job.target + at, padded.data(), job.bytes - at);
     }
-    return at;
+    if constexpr (Op == operation::avg) {
+        if (job.divisor != 1) {
+            TUTTI_UNROLL for (wide<T>& total : totals) total =
+                divide(total, wide<T>{} + static_cast<real>(job.divisor));
+        }
+    }
+    store_totals<T, Vectors>(to, totals);
 }
 
 template <class T, operation Op>
-TUTTI_TARGET void reduce(const reduce_job& job) {
+TUTTI_TARGET void reduce(const reduce_job& given) {
+    constexpr std::size_t two = 2 * lanes<T> * sizeof(T);
     constexpr std::size_t few = 4 * sizeof(T);  // for which padding takes longer than one element at a time
-    const std::size_t done = job.bytes <= few ? 0 : reduce_vectors<T, Op, 4>(job, 0);
-    job.bytes - done <= few ? portable::reduce_from<T, Op>(job, done) : void(reduce_vectors<T, Op, 2>(job, done));
+    if (given.bytes <= few) return portable::reduce_from<T, Op>(given, 0);
+    const reduce_job job = given;  // which tells the compiler that no store changes it
+    std::size_t at = 0;
+    for (; at + (2 * two) <= job.bytes; at += 2 * two) {
+        if (at + prefetch_distance + (2 * two) <= job.bytes) prefetch_sources<2 * two>(job, at + prefetch_distance);
+        reduce_vectors<T, Op, 4>(job, job.target + at, [at](const std::byte* source) { return source + at; });
+    }
+    for (std::array<std::byte, two> padded{}; at + few < job.bytes; at += two) {
+        const std::size_t left = job.bytes - at;
+        reduce_vectors<T, Op, 2>(job, left < two ? padded.data() : job.target + at, [&](const std::byte* source) {
+            return left < two ? static_cast<const std::byte*>(std::memcpy(padded.data(), source + at, left))
+                              : source + at;
+        });
+        if (left < two) std::memcpy(job.target + at, padded.data(), left);
+    }
+    if (at < job.bytes) portable::reduce_from<T, Op>(given, at);
 }
