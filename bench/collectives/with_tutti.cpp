@@ -26,13 +26,13 @@ implementation averager(tutti::communicator& world, const char* name, tutti::gra
             }};
 }
 
-#define CALL(name, ...)                             \
-    [=, &world] {                                   \
-        if constexpr (Async)                        \
-            world.async_##name(__VA_ARGS__).wait(); \
-        else                                        \
-            world.name(__VA_ARGS__);                \
-    }
+#define CALL(name, ...) \
+    either<Async>([=, &world] { world.name(__VA_ARGS__); }, [=, &world] { world.async_##name(__VA_ARGS__).wait(); })
+
+template <bool Async>
+call either(const call& blocking, const call& with_request) {
+    return Async ? with_request : blocking;
+}
 
 template <bool Async, class Span, class Pairs, class Sum>
 call tutti_call(tutti::communicator& world, collective kind, Span in, Span out, Pairs pairs, Sum sum) {

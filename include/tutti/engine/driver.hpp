@@ -53,7 +53,7 @@ public:
 
     /// Takes a call as far as `single_round` gets it, which may be nowhere. Returns whether it has ended.
     bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
-        auto* const via = static_cast<shm_link*>(links_->shared_memory_alone());
+        shm_link* const via = links_->shared_memory_alone();
         if (via == nullptr || how.delegated || !how.steps->is_single_round() || detector_.has_goodbyes()) return false;
         single_round round(*via, what, *how.steps, issued, spins ? most_spins : 0);
         if (!round.send()) return false;

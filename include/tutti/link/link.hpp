@@ -22,6 +22,7 @@ namespace tutti::detail {
 class doorbell;
 class group_members;
 class shm_allocation;
+class shm_link;
 struct call;
 
 inline constexpr std::size_t lane_count = 2;
@@ -131,6 +132,9 @@ public:
     virtual std::optional<int> try_connect(const group_members& /*members*/) { return std::nullopt; }
 
     // ---- Shared memory.
+
+    /// Null for any other kind of link.
+    virtual shm_link* as_shared_memory() { return nullptr; }
 
     /// The ranks whose buffers from `allocate` it can read in place, this one included.
     [[nodiscard]] virtual std::vector<int> memory_peers() const { return {}; }

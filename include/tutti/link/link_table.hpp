@@ -28,6 +28,7 @@ public:
             if (serves[peer]) by_peer_[peer] = made.get();
         }
         if (made->multicasts() && !contains(serves, false)) only_ = made.get();
+        if (!contains(serves, false)) only_shared_ = made->as_shared_memory();
         if (made->has_library()) libraries_.push_back(made.get());
         links_.push_back(std::move(made));
     }
@@ -47,8 +48,8 @@ public:
     [[nodiscard]] link& of(int peer) const { return *by_peer_[static_cast<std::size_t>(peer)]; }
     [[nodiscard]] const std::vector<std::unique_ptr<link>>& all() const { return links_; }
 
-    /// The link to every peer, if that is shared memory, the one kind that multicasts. Else null.
-    [[nodiscard]] link* shared_memory_alone() const { return only_; }
+    /// The link to every peer, if that is shared memory. Else null.
+    [[nodiscard]] shm_link* shared_memory_alone() const { return only_shared_; }
 
     [[nodiscard]] const std::vector<link*>& with_library() const { return libraries_; }
 
@@ -147,6 +148,7 @@ private:
     std::vector<link*> by_peer_;
     std::vector<link*> libraries_;
     link* only_ = nullptr;  // if it multicasts and serves every peer
+    shm_link* only_shared_ = nullptr;
     std::vector<int> peers_of_one_;
 };
 

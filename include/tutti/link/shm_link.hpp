@@ -65,6 +65,7 @@ public:
         return std::nullopt;
     }
 
+    shm_link* as_shared_memory() override { return this; }
     [[nodiscard]] bool multicasts() const override { return true; }
     [[nodiscard]] std::size_t pair_piece() const override { return shm_segment::pair_staging(neighbours_.size()) / 4; }
 

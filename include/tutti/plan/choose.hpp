@@ -60,7 +60,7 @@ public:
     [[nodiscard]] std::vector<method> candidates(const call_shape& call) const {
         if (is_direct_move(call.kind)) return {method_of<one_step>};
         std::vector<method> all;
-        const auto add_family = [&](method how) {
+        for (method how : is_scan(call.kind) ? std::vector{method{{}, 1}} : families(call)) {
             const algorithm_entry* before = nullptr;
             for (const algorithm_entry* outer : builtin_algorithms) {
                 how.levels[how.depth - 1] = outer;
@@ -68,26 +68,7 @@ public:
                 if (!again && allows(call, how)) all.push_back(how);
                 before = outer;
             }
-        };
-        const bool several_hosts = layout().hosts() > 1 && layout().hosts() < layout().size();
-        const bool several_islands =
-            (costs_->islands_matter || requested_.wants == method_request::kind::any_hierarchy) &&
-            layout().islands() > layout().hosts() && layout().islands() < layout().size();
-        const std::array inners{&entry_of<one_step>, &entry_of<ring>};
-        add_family({{}, 1});
-        if (is_scan(call.kind)) return all;
-        const algorithm_entry* middle = call.order == arithmetic::narrow ? &entry_of<one_step> : &entry_of<ring>;
-        for (const algorithm_entry* inner : inners) {
-            if (several_hosts && several_islands) add_family({{inner, middle}, 3});
         }
-        for (const algorithm_entry* inner : inners) {
-            if (call.kind != call_kind::barrier && (several_hosts || (several_islands && layout().hosts() == 1)))
-                add_family({{inner}, 2});
-        }
-        if (has_blocks(call.kind)) return all;
-        const bool by_processor = !layout().by_processor.empty();
-        if (several_hosts || (by_processor && layout().hosts() == 1)) add_family({{&entry_of<one_step>}, 2, true});
-        if (several_hosts && by_processor) add_family({{&entry_of<one_step>, &entry_of<one_step>}, 3, true});
         return all;
     }
 
@@ -127,6 +108,27 @@ private:
     };
 
     [[nodiscard]] const rank_layout& layout() const { return costs_->layout; }
+
+    /// Methods whose outermost algorithm is still open.
+    [[nodiscard]] std::vector<method> families(const call_shape& call) const {
+        const bool one_host = layout().hosts() == 1;
+        const bool several_hosts = !one_host && layout().hosts() < layout().size();
+        const bool several_islands =
+            (costs_->islands_matter || requested_.wants == method_request::kind::any_hierarchy) &&
+            layout().islands() > layout().hosts() && layout().islands() < layout().size();
+        const bool by_processor = !layout().by_processor.empty();
+        const algorithm_entry* direct = &entry_of<one_step>;
+        const algorithm_entry* middle = call.order == arithmetic::narrow ? direct : &entry_of<ring>;
+        std::vector all{method{{}, 1}};
+        if (several_hosts && several_islands)
+            all.insert(all.end(), {method{{direct, middle}, 3}, method{{&entry_of<ring>, middle}, 3}});
+        if (call.kind != call_kind::barrier && (several_hosts || (several_islands && one_host)))
+            all.insert(all.end(), {method{{direct}, 2}, method{{&entry_of<ring>}, 2}});
+        if (has_blocks(call.kind)) return all;
+        if (several_hosts || (by_processor && one_host)) all.push_back({{direct}, 2, true});
+        if (several_hosts && by_processor) all.push_back({{direct, direct}, 3, true});
+        return all;
+    }
 
     choice choose_method(const call_shape& call, std::size_t longest_block) {
         const bool free_order = !reduces(call.kind) || (!reproducible_ && call.order != arithmetic::rank_order);
