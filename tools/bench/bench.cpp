@@ -210,6 +210,7 @@ private:
 
 int run_timing(const bench_options& options, const nccl_tests_variables& variables) {
     const sweep plan(options);
+    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     communicator job = join_bench(options, plan.sizes.back());
 
     // Appending tries the path before the long part without losing what is there.
@@ -244,7 +245,6 @@ int run_bench(bench_options options) {
     if (options.gpus * options.threads > 1) return start_ranks(options);
     if (options.over_mpi) switch_to_mpi(options);
     if (options.seeks_gpu) options.on_gpus = has_gpu();
-    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     if (variables.device && !options.on_gpus)
         fail("NCCL_TESTS_DEVICE names a GPU, but the data is in host memory\nUnset it, or give --device cuda.");
     if (!options.tune) return run_timing(options, variables);
@@ -252,6 +252,7 @@ int run_bench(bench_options options) {
         fail(
             "--tune times the whole job, with no least bandwidth\nUnset NCCL_TESTS_SPLIT, NCCL_TESTS_SPLIT_MASK and "
             "NCCL_TESTS_MIN_BW.");
+    if (options.on_gpus) detail::linked_gpu_libraries();
     return run_tuning(options, variables.device);
 }
 

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <tutti/core/error.hpp>
+#include <tutti/os/descriptor.hpp>
 
 namespace tutti::tools {
 namespace {

@@ -1,5 +1,7 @@
 #include "gpu/gpu_backend.hpp"
 
+#include <tutti/plan/planner.hpp>
+
 namespace tutti::tools {
 
 bool has_gpu() {
