@@ -210,7 +210,6 @@ private:
 
 int run_timing(const bench_options& options, const nccl_tests_variables& variables) {
     const sweep plan(options);
-    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     communicator job = join_bench(options, plan.sizes.back());
 
     // Appending tries the path before the long part without losing what is there.
@@ -252,7 +251,6 @@ int run_bench(bench_options options) {
         fail(
             "--tune times the whole job, with no least bandwidth\nUnset NCCL_TESTS_SPLIT, NCCL_TESTS_SPLIT_MASK and "
             "NCCL_TESTS_MIN_BW.");
-    if (options.on_gpus) detail::linked_gpu_libraries();
     return run_tuning(options, variables.device);
 }
 

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <filesystem>
 #include <tutti/bootstrap/launchers.hpp>
+#include <tutti/nccl.hpp>
 #include <tutti/os/process.hpp>
 
 #include "bench/variables.hpp"
@@ -48,6 +49,7 @@ int start_ranks(const bench_options& options) {
 }
 
 communicator join_bench(const bench_options& options, std::size_t buffer_bytes) {
+    if (options.on_gpus) detail::linked_gpu_libraries();  // throws in a build without CUDA
     tutti::options settings;
     if (options.timeout > 0) settings.timeout = std::chrono::seconds(options.timeout);
     communicator world = options.over_mpi ? init_over_mpi(settings) : init(settings);
