@@ -1,12 +1,17 @@
 // The GPU kernels on data far larger than any cache, on GPU 0. `of_copy` is a kernel's bandwidth as a share of a device
-// copy's, and `speed_up` is how many times as long the unfused sequence takes.
+// copy's, and `speed_up` is how many times as long the unfused sequence takes. `over_peers` has all its ranks on that
+// one GPU, so it shows what the protocol costs, and nothing of a link.
 #include <benchmark/benchmark.h>
 
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
+#include <deque>
 #include <functional>
 #include <tutti/cuda.hpp>
+#include <tutti/nccl/peer_launcher.hpp>
+#include <tutti/nccl/stream_counters.hpp>
 #include <vector>
 
 namespace tutti::detail {
@@ -29,6 +34,7 @@ public:
     }
 
     [[nodiscard]] std::byte* block(std::size_t index) const { return memory_.as<std::byte>() + (index * block_bytes); }
+    [[nodiscard]] const device& gpu() const { return gpu_; }
     [[nodiscard]] stream_handle stream() const { return stream_.get(); }
 
     void copy(void* to, const void* from, std::size_t bytes) const {
@@ -61,11 +67,11 @@ public:
         if (unfused) state.counters["speed_up"] = warm_seconds_for(unfused) / each;
     }
 
-private:
     void finish() const {
         while (!gpu_.finished(gpu_.cuda().query_stream(stream()))) {}
     }
 
+private:
     /// In a batch, so that the time to start and to notice the end counts for little.
     double seconds_for(const work& run) const {  // NOLINT(modernize-use-nodiscard): also used to warm up
         constexpr int batch = 20;
@@ -155,12 +161,58 @@ void average(benchmark::State& state) {
     fixture.measure(state, 2 * floats * (sizeof(float) + sizeof(Wire)), fused, unfused);
 }
 
+/// A sum of floats, with each rank on a stream. Those wait until all calls are enqueued, which one thread does slowly.
+void over_peers(benchmark::State& state, bool in_two_steps) {
+    constexpr int batch = 100;
+    const auto ranks = static_cast<unsigned>(state.range(0));
+    const auto bytes = static_cast<std::size_t>(state.range(1));
+    const gpu_fixture fixture(1);
+    const device& gpu = fixture.gpu();
+    const pinned_memory words(gpu, sizeof(stream_counters));
+    stream_counters& counters = *std::construct_at(words.as<stream_counters>());
+    peer_call island{.signals = &counters.peers, .ranks = ranks};
+    std::deque<device_memory> workspaces;
+    std::deque<device_stream> streams;
+    const peer_workspace cleared{};
+    for (unsigned place = 0; place < ranks; ++place) {
+        island.workspaces[place] = workspaces.emplace_back(gpu, peer_workspace::bytes_for(ranks)).as<peer_workspace>();
+        fixture.copy(island.workspaces[place], &cleared, sizeof cleared);
+        streams.emplace_back(gpu);
+    }
+    fixture.finish();
+    const call_shape shape{.block_bytes = bytes, .unit = sizeof(float), .kind = call_kind::all_reduce};
+    std::uint32_t released = 0;
+    for ([[maybe_unused]] auto iteration : state) {
+        for (island.place = 0; island.place < ranks; ++island.place) {
+            const std::span in(fixture.block(0) + (2 * bytes * island.place), bytes);
+            const call sum{.type = element::float32, .op = operation::sum, .in = in, .out = {in.end(), bytes}};
+            const peer_job job = peer_plan(shape, {}, in_two_steps, island.place, ranks).job_for(sum);
+            const peer_launcher launcher{&island, &sum, gpu.kernels().reducer(sum.type, sum.op), 1};
+            gpu.check(gpu.cuda().await_word(streams[island.place].get(), &counters.ops_done, released + 1), "wait");
+            for (int i = 0; i < batch; ++i) launcher.launch(gpu, job, streams[island.place].get());
+        }
+        const auto start = std::chrono::steady_clock::now();
+        stream_counters::advance(counters.ops_done, ++released);
+        const deadline limit(std::chrono::seconds(10));
+        for (const device_stream& each : streams) {
+            while (!gpu.finished(gpu.cuda().query_stream(each.get()))) {
+                if (limit.passed()) stream_counters::advance(counters.peers.abort, 1);
+            }
+        }
+        if (limit.passed()) return state.SkipWithError("the ranks' kernels did not run at once");
+        state.SetIterationTime(duration(std::chrono::steady_clock::now() - start).count() / batch);
+    }
+}
+
 /// A fixed number of batches, since the library would count each as one run and ask for twenty times too many.
 void timed(benchmark::internal::Benchmark* cases) {
     cases->UseManualTime()->Iterations(5)->Unit(benchmark::kMicrosecond);
 }
 void by_sources(benchmark::internal::Benchmark* cases) { cases->Apply(timed)->ArgName("sources")->Arg(2)->Arg(8); }
 void by_tensors(benchmark::internal::Benchmark* cases) { cases->Apply(timed)->ArgName("tensors")->Arg(8)->Arg(512); }
+void by_ranks(benchmark::internal::Benchmark* cases) {
+    cases->Apply(timed)->ArgNames({"ranks", "bytes"})->ArgsProduct({{2, 4, 8}, {8, 32 << 10, 1 << 20, 8 << 20}});
+}
 
 BENCHMARK_CAPTURE(reduce, float32_sum, element::float32, operation::sum)->Apply(by_sources);
 BENCHMARK_CAPTURE(reduce, float32_avg, element::float32, operation::avg)->Apply(by_sources);
@@ -182,11 +234,15 @@ BENCHMARK_TEMPLATE(unpack, float16)->Apply(timed);
 BENCHMARK(clip)->Apply(timed);
 BENCHMARK_TEMPLATE(average, bfloat16)->Apply(by_tensors);
 BENCHMARK_TEMPLATE(average, float16)->Apply(by_tensors);
+BENCHMARK_CAPTURE(over_peers, one_step, false)->Apply(by_ranks);
+BENCHMARK_CAPTURE(over_peers, two_step, true)->Apply(by_ranks);
 
 }  // namespace
 }  // namespace tutti::detail
 
 int main(int argc, char** argv) {
+    // Streams that share one of the GPU's queues would wait for each other.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
     benchmark::Initialize(&argc, argv);
     if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
     try {

@@ -25,7 +25,7 @@ endfunction()
 function(tutti_nvcc_flags result)
   separate_arguments(flags NATIVE_COMMAND "${CMAKE_CUDA_FLAGS}")
   list(APPEND flags -std=c++20 -O2 -forward-unknown-to-host-compiler -Xcompiler=-fPIC --threads=0
-                    -Wno-deprecated-gpu-targets)
+                    -Wno-deprecated-gpu-targets -Xfatbin=-compress-all)
   if(CMAKE_CUDA_HOST_COMPILER)
     list(APPEND flags -ccbin ${CMAKE_CUDA_HOST_COMPILER})
   elseif(DEFINED ENV{CUDAHOSTCXX})

@@ -87,6 +87,8 @@ add_test(NAME "a program that uses every public name compiles"
 set_tests_properties("a program that uses every public name compiles" PROPERTIES ${tutti_test_properties})
 tutti_script_test("the headers compile after the macros of Qt and curses" compile/macros.sh ${mpi_headers})
 tutti_script_test("no compiler flag changes a result" reduce/flags.sh)
+tutti_script_test("the kernel over peer memory has no race on threads, and its mutants fail" gpu/peer_protocol.sh threads)
+tutti_script_test("the flags of peer memory hold in a relaxed memory model, and their mutants fail" gpu/peer_protocol.sh model)
 find_program(TUTTI_CLANG NAMES clang++-19 clang++)
 if(TUTTI_CLANG)
   tutti_script_test("no flag of clang's changes a result" reduce/flags.sh ${TUTTI_CLANG})

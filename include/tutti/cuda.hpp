@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "tutti/algorithm/method.hpp"
 #include "tutti/core/operators.hpp"
 #include "tutti/cuda/gradient_store.hpp"
 #include "tutti/cuda/span.hpp"
@@ -43,8 +44,9 @@ public:
     gradient_bucket(int device, std::initializer_list<device_span<float>> tensors)
         : gradient_bucket(device, std::span(tensors.begin(), tensors.size())) {}
 
-    /// Replaces each tensor by its mean over the ranks of `gpu`: `pack`, one all-reduce and `unpack`.
-    template <class Communicator>
+    /// Replaces each tensor by its mean over the ranks of `gpu`: `pack`, one all-reduce and `unpack`, which over peer
+    /// memory are one launch.
+    template <class Algorithm = automatic, class Communicator>
     void average(Communicator& gpu, stream_handle stream, const bucket_options& settings = {}) {
         const detail::mean_factors factors =
             detail::weigh_gradients(detail::element_of<wire>(), settings.weight, settings.total_weight, gpu.size());
@@ -58,13 +60,8 @@ public:
         float* const loss_scale = settings.device_loss_scale != nullptr ? store_.agreed_loss_scale() : nullptr;
         if (loss_scale != nullptr) gpu.compare_loss_scale(settings.device_loss_scale, loss_scale, stream);
         if (factors.by_largest) gpu.all_reduce(store_.offer_weight(factors.weight, stream), max, stream);
-        store_.pack(factors.weight, stream, factors.by_largest);
-        if constexpr (std::same_as<wire, float16>) {
-            gpu.all_reduce(data(), avg, stream);
-        } else {
-            gpu.all_reduce(data(), sum, stream);
-        }
-        store_.unpack(divisor, loss_scale, stream, factors.by_largest);
+        gpu.template average<Algorithm>(
+            data(), store_.averaging(factors.weight, divisor, loss_scale, factors.by_largest), stream);
     }
 
     /// One launch: `data()` becomes the tensors times `weight`.

@@ -41,6 +41,18 @@ def test_each_collective_is_right_through_the_host(check):
     make_each_kind_of_call(check, "off")
 
 
+@pytest.mark.parametrize("algorithm", ["one_step", "two_step"])
+def test_a_named_direct_algorithm_takes_peer_memory(algorithm, tmp_path, capfd):
+    (tmp_path / "matrix").write_text(" GPU0 GPU1 GPU2\nGPU0 X NV4 NV4\nGPU1 NV4 X NV4\nGPU2 NV4 NV4 X\n")
+
+    def body(_rank, gpu):
+        for check in CHECKS:
+            getattr(Calls(gpu, [plain, transposed], True), check)()
+
+    on_gpus(3, body, TUTTI_ALGORITHM=algorithm, TUTTI_TOPOLOGY=str(tmp_path / "matrix"), TUTTI_LOG="info")
+    assert "peer memory has passed its test" in capfd.readouterr().err
+
+
 def test_in_gloos_place_it_takes_tensors_through_the_host_and_starts_no_nccl():
     def body(rank, gpu):
         for check in CHECKS:

@@ -6,6 +6,7 @@
 #include <tutti/cuda/geometry.hpp>
 #include <tutti/cuda/kernel_table.hpp>
 
+#include "gpu/cpu_block.hpp"
 #include "gpu/doubles.hpp"
 
 struct tutti::detail::kernel_launcher {
@@ -42,6 +43,40 @@ struct tutti::detail::kernel_launcher {
 
     template <class Body>
     static int load_summing() {
+        return cuda_table::success;
+    }
+
+    template <class Body>
+    static int launch_blocks(const Body& body, unsigned wanted, stream_handle stream) {
+        const unsigned blocks = std::min(wanted, small_grid);
+        const auto run_block = [body, blocks] {
+            test::gpu::cpu_block block{blocks};
+            body(block);
+        };
+        return possible(wanted) ? test::gpu::enqueue_blocks(stream, blocks, run_block, [] {}) : invalid_configuration;
+    }
+
+    template <class Body>
+    static int launch_summing_blocks(const Body& body, unsigned wanted, stream_handle stream) {
+        const unsigned blocks = std::min(wanted, small_grid);
+        const auto run_block = [body, blocks] {
+            test::gpu::cpu_block block{blocks};
+            const unsigned number = body(block);
+            body.data.sums().of_block[number] = block.sum;
+        };
+        const auto add_up = [body, blocks] {
+            body.data.finish(std::accumulate(body.data.sums().of_block, body.data.sums().of_block + blocks, 0.0));
+        };
+        return possible(wanted) ? test::gpu::enqueue_blocks(stream, blocks, run_block, add_up) : invalid_configuration;
+    }
+
+    template <class Body>
+    static int load_blocks() {
+        return cuda_table::success;
+    }
+
+    template <class Body>
+    static int load_summing_blocks() {
         return cuda_table::success;
     }
 

@@ -106,16 +106,20 @@ struct scaled_ranks {
     static void all_reduce(tutti::device_span<std::uint32_t> /*weight*/, decltype(tutti::max) /*op*/,
                            stream_handle /*stream*/) {}
 
-    template <class Wire, class Op>
-    void all_reduce(tutti::device_span<Wire> data, Op /*op*/, stream_handle stream) const {
+    template <class Algorithm, class Wire>
+    void average(tutti::device_span<Wire> data, const tutti::detail::averaging_job& around,
+                 stream_handle stream) const {
         using namespace tutti::detail;
         std::vector<double> scales(static_cast<std::size_t>(ranks), theirs);
         scales[0] = 1;
         auto* bytes = reinterpret_cast<std::byte*>(data.data());
-        const double divisor = operation_of<Op> == operation::avg ? ranks : 1;
+        const double divisor = std::is_same_v<Wire, tutti::float16> ? ranks : 1;
         const device_job job{bytes, bytes, 0, nullptr, -1, ranks, data.size_bytes(), scales, divisor};
         const device::scope current(fixture.gpu());
-        fixture.gpu().check(fixture.gpu().kernels().reducer(element_of<Wire>(), operation::avg)(job, stream), "reduce");
+        const kernel_table& kernels = fixture.gpu().kernels();
+        EXPECT(kernels.pack(around.tensors, around.weight, stream) == 0);
+        EXPECT(kernels.reducer(element_of<Wire>(), operation::avg)(job, stream) == 0);
+        EXPECT(kernels.unpack(around.tensors, around.divisor, around.loss_scale, stream) == 0);
     }
 };
 

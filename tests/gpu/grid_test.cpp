@@ -21,6 +21,8 @@ struct last_thread_only {
         body({simt::block_threads - 1, blocks - 1, blocks});
         return 0;
     }
+
+    static int launch_blocks(const auto& /*body*/, unsigned /*blocks*/, tutti::stream_handle /*stream*/) { return 1; }
 };
 
 /// Runs nothing, and fails a launch whose kernel was not loaded.
@@ -48,6 +50,19 @@ struct requires_loading {
     static int launch_summing(const Body& body, unsigned blocks, tutti::stream_handle stream) {
         return launch(body, blocks, stream);
     }
+
+    template <class Body>
+    static constexpr auto load_blocks = load<Body>;
+    template <class Body>
+    static constexpr auto load_summing_blocks = load<Body>;
+
+    static int launch_blocks(const auto& body, unsigned blocks, tutti::stream_handle stream) {
+        return launch(body, blocks, stream);
+    }
+
+    static int launch_summing_blocks(const auto& body, unsigned blocks, tutti::stream_handle stream) {
+        return launch(body, blocks, stream);
+    }
 };
 
 }  // namespace
@@ -56,6 +71,7 @@ TEST_CASE("loading the GPU kernels leaves none out") {
     using tutti::detail::element;
     const auto kernels = tutti::detail::kernels_through<requires_loading>();
     REQUIRE(kernels.load() == 0);
+    const tutti::detail::peer_job among{{.ranks = 2}};
     int failed = kernels.relocate({}, nullptr) + kernels.compare({}, nullptr);
     for (const element type : {element::opaque, element::int16, element::float32})
         failed += kernels.digest({.tensor = {.type = type}}, nullptr);
@@ -63,11 +79,12 @@ TEST_CASE("loading the GPU kernels leaves none out") {
         for (const element wire : {element::float32, element::float16, element::bfloat16}) {
             const tutti::detail::gradient_job job{.wire = wire, .tensor = tensor};
             failed += kernels.pack(job, 1, nullptr) + kernels.unpack(job, 1, nullptr, nullptr) +
-                      kernels.clip(job, 1, nullptr);
+                      kernels.clip(job, 1, nullptr) + kernels.average({job}, {.over_peers = &among}, nullptr);
         }
     }
     for_each_kernel([&]<class T, operation Op>() {
-        failed += kernels.reducer(tutti::detail::element_of<T>(), Op)({.sources = 1, .bytes = sizeof(T)}, nullptr);
+        const tutti::detail::device_kernel kernel = kernels.reducer(tutti::detail::element_of<T>(), Op);
+        failed += kernel({.sources = 1, .bytes = sizeof(T)}, nullptr) + kernel({.over_peers = &among}, nullptr);
     });
     CHECK(failed == 0);
 }

@@ -62,7 +62,7 @@ bool skipped_without_gpus(int needed) {
 }
 
 void on_gpus(const layout& where, const std::function<void(gpu_communicator&, stream_handle)>& body) {
-    on_ranks(where.with("GPU_DOUBLE_DEVICES", "8"), [&](communicator& world) {
+    on_ranks(where.with("GPU_DOUBLE_DEVICES", "10"), [&](communicator& world) {
         gpu_communicator gpu = attach(world);
         const auto stream = stream_on(gpu.device());
         body(gpu, stream.get());

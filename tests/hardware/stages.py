@@ -1,4 +1,4 @@
-"""What runs on a GPU, the most telling first. The first three stages fit in one run, and so do the others."""
+"""What runs on a GPU, the most telling first. The stages fit in three runs."""
 
 import re
 import subprocess
@@ -86,7 +86,7 @@ def python_tests(file: str, machine: Machine) -> list[Case]:
 
 
 def kernel_benchmarks(_machine: Machine) -> list[Case]:
-    command = ["tutti-bench-gpu", f"--benchmark_out={REPORT}"]
+    command = ["tutti-bench-gpu", "--benchmark_filter=-over_peers", f"--benchmark_out={REPORT}"]
     return [Case("the kernels beside a device copy", command, "of_copy", figures=summaries.kernels)]
 
 
@@ -134,8 +134,19 @@ def training(machine: Machine) -> list[Case]:
 def collectives(machine: Machine) -> list[Case]:
     return [
         Case("the doctor", machine.job(2, "tutti", "doctor", "--gpu"), r"^NCCL between the GPUs +ok", COLD),
-        *cpp_tests("[gpu]~[kernels]~[training]~[failure]", machine),
+        *cpp_tests("[gpu]~[kernels]~[training]~[failure]~[peer]", machine),
     ]
+
+
+def peer_timings(machine: Machine) -> list[Case]:
+    command = ["tutti-bench-gpu", "--benchmark_filter=over_peers", f"--benchmark_out={REPORT}"]
+    cases = [Case("a call with all ranks on one card, and no link", command, "over_peers", figures=summaries.calls)]
+    for algorithm in ("one_step", "two_step"):
+        flags = ["--algorithm", algorithm, "-b", "8", "-e", "32M", "-f", "4", "-J", REPORT]
+        race = machine.job(min(max(machine.cards, 2), 8), "tutti", "bench", "--device", "cuda", *flags)
+        case = Case(f"{algorithm} beside NCCL", race, "^# The data took: .*peer memory", COLD, figures=summaries.race)
+        cases.append(replace(case, skip_reason="it takes 2 GPUs") if machine.cards == 1 else case)
+    return cases
 
 
 def overhead(machine: Machine) -> list[Case]:
@@ -207,7 +218,7 @@ STAGES = [
     Stage(
         "kernels",
         "the kernels against the CPU's bits, then their benchmarks",
-        [Batch(40, partial(cpp_tests, "[kernels]")), Batch(35, kernel_benchmarks, is_timed=True)],
+        [Batch(40, partial(cpp_tests, "[kernels]~[peer]")), Batch(35, kernel_benchmarks, is_timed=True)],
     ),
     Stage(
         "training",
@@ -219,11 +230,20 @@ STAGES = [
         "every call, then death, mismatch and shrink against real NCCL, then the same through PyTorch",
         [
             Batch(110, collectives),
-            Batch(100, partial(cpp_tests, "[gpu][failure]")),
+            Batch(100, partial(cpp_tests, "[gpu][failure]~[peer]")),
             Batch(110, partial(python_tests, "test_device_path.py")),
+        ],
+    ),
+    Stage(
+        "peer",
+        "the kernel over peer memory: bits, abort and graphs, its time, and then through a communicator",
+        [
+            Batch(70, partial(cpp_tests, "[peer][kernels]")),
+            Batch(70, peer_timings, is_timed=True),
+            Batch(260, partial(cpp_tests, "[peer]~[kernels]")),
         ],
     ),
     Stage("overhead", "host time for a call, beside a plain blocking NCCL", [Batch(110, overhead, is_timed=True)]),
     Stage("host", "the host all-reduce on 4, 8 and 16 ranks, beside Gloo and MPI", [Batch(220, host, is_timed=True)]),
-    Stage("sanitizer", "the kernels' tests under compute-sanitizer", [Batch(185, sanitizer)]),
+    Stage("sanitizer", "the kernels' tests under compute-sanitizer", [Batch(295, sanitizer)]),
 ]

@@ -43,6 +43,22 @@ def host_time(_output: str, report: str) -> str:
     return _table(["bytes", "tutti, µs", "plain NCCL, µs", "ratio"], rows)
 
 
+def calls(_output: str, report: str) -> str:
+    cases = json.loads(report)["benchmarks"]
+    if failed := [case["error_message"] for case in cases if case.get("error_occurred")]:
+        raise ValueError(failed[0])
+    rows = [[case["name"].partition("/iterations")[0], f"{case['real_time']:.1f}"] for case in cases]
+    return _table(["call", "µs"], rows)
+
+
+def race(_output: str, report: str) -> str:
+    rows = []
+    for row in json.loads(report)["results"]:
+        own, plain = row["in_place"]["time_us"], row["plain_nccl"]["time_us"]
+        rows.append([name_size(row["size"]), f"{own:.1f}", f"{plain:.1f}", f"{plain / own:.2f}"])
+    return _table(["bytes", "tutti, µs", "plain NCCL, µs", "lead"], rows)
+
+
 def all_reduce(layout: Layout, peers: Sequence[str], _output: str, report: str) -> str:
     figures = Figures(str(layout), layout.ranks)
     figures.add([case for case in json.loads(report)["benchmarks"] if case["run_type"] == "iteration"])

@@ -108,16 +108,16 @@ def test_a_case_that_is_cut_off_after_a_part_of_it_failed_has_failed(machine, tm
     assert run_case(case, machine.prefix, machine.variables, (tmp_path / "late").exists).verdict is Verdict.FAILED
 
 
-def test_two_runs_hold_every_stage():
+def test_three_runs_hold_every_stage():
     from command import SECONDS_WHEN_BORROWED
 
     assert SECONDS_WHEN_BORROWED < 9 * 60
-    for half in (STAGES[:3], STAGES[3:]):
-        assert sum(stage.seconds for stage in half) < SECONDS_WHEN_BORROWED
+    for run in (STAGES[:3], STAGES[3:5], STAGES[5:]):
+        assert sum(stage.seconds for stage in run) < SECONDS_WHEN_BORROWED
 
 
 def test_each_test_for_gpus_is_in_one_stage(machine):
-    names = [case.name for stage in STAGES[:3] for batch in stage.batches for case in batch.cases(machine)]
+    names = [case.name for stage in STAGES[:4] for batch in stage.batches for case in batch.cases(machine)]
     tagged = [case.name for case in stages.cpp_tests("[gpu]", machine)]
     assert "the survivors on GPUs shrink to a group that works" in tagged
     assert [names.count(name) for name in tagged] == [1] * len(tagged)
@@ -162,6 +162,17 @@ def test_host_time_stands_beside_plain_nccls(machine):
     assert (outcome.verdict, outcome.note) == (Verdict.PASSED, "NCCL between all GPUs")
     sizes = [line.split()[1] for line in outcome.figures.splitlines()[2:]]
     assert sizes == ["8", "256", "8K", "256K", "8M"]
+
+
+@pytest.mark.parametrize(("link", "verdict"), [("NV4", Verdict.PASSED), ("SYS", Verdict.FAILED)])
+def test_the_race_against_nccl_passes_only_through_peer_memory(machine, tmp_path, link, verdict):
+    (tmp_path / "matrix").write_text(f" GPU0 GPU1\nGPU0 X {link}\nGPU1 {link} X\n")
+    case = named("two_step", stages.peer_timings(machine))
+    short = replace(case, command=[*case.command, "-n", "1", "-w", "0"], skip_reason="")
+    short.command[short.command.index("32M")] = "32"
+    outcome = outcome_of(short, machine, TUTTI_TOPOLOGY=str(tmp_path / "matrix"))
+    assert outcome.verdict is verdict
+    assert [line.split()[1] for line in outcome.figures.splitlines()[2:]] == (["8", "32"] if link == "NV4" else [])
 
 
 def test_each_kernel_is_held_to_its_aim():

@@ -1,8 +1,10 @@
 // tutti bench --device cuda, on the doubles of CUDA and NCCL.
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "support/catch.hpp"
 #include "support/shell.hpp"
+#include "topology/samples.hpp"
 
 using namespace test;
 
@@ -81,6 +83,21 @@ TEST_CASE("tutti bench --tune times NCCL's own collective too, and saves a row f
                                row["saved"]["algorithm"].get<std::string>()));
     }
     checked_report(bench_on_doubles(table, 2, "-d half -b 64 -e 64 --json"));
+}
+
+TEST_CASE("tutti bench --tune times the kernel over peer memory, unless that fails its test") {
+    const temporary_folder folder;
+    std::ofstream(folder / "island") << grouped_matrix(2, 2, "NV4");
+    const bool works = GENERATE(true, false);
+    const finished done =
+        shell("TUTTI_LOG=off TUTTI_TOPOLOGY=" + (folder / "island") + (works ? "" : " GPU_DOUBLE_CUDA=no_ipc") +
+              " tutti run -n 2 tutti-on-doubles bench --tune --device cuda -b 64 -e 64 --passes 1 --json --table " +
+              (folder / "table"));
+    INFO(done.output);
+    REQUIRE(done.status == 0);
+    CHECK_THAT(done.output, says("\"one_step\"") && says("2/nvlink2/float32"));
+    for (const char* name : {"peer<one_step>", "peer<two_step>"})
+        CHECK((done.output.find(name) != std::string::npos) == works);
 }
 
 TEST_CASE("tutti bench needs a GPU only for --device cuda") {

@@ -270,3 +270,14 @@ TEST_CASE("TUTTI_LOG=info prints one summary of the job") {
                            says("ranks 0-2, on GPU 0, 1, 2; NVLink islands: ranks 0-1 | rank 2"));
     CHECK(output.find("tutti:") == output.rfind("tutti:"));
 }
+
+TEST_CASE("tutti plan shows the kernel over peer memory where it is named and can run") {
+    const work_folder work;
+    const auto plan = [&](const std::string& flags) { return work.run("tutti plan --topology pairs " + flags).output; };
+    CHECK_THAT(plan("--gpus 0,1 --algorithm two_step"),
+               says("peer<two_step>, chosen by name") && says("among 2 ranks, in one kernel over peer memory"));
+    CHECK_THAT(plan("--algorithm one_step+ring"), says("in each island, in one kernel over peer memory"));
+    for (const char* flags : {"--gpus 0,1", "--algorithm one_step", "--algorithm ring+one_step",
+                              "--gpus 0,1 --algorithm one_step --host-memory"})
+        CHECK_THAT(plan(flags), says("chosen by") && !says("peer"));
+}

@@ -126,6 +126,7 @@ public:
                 }
             }
         }
+        if (gpus_ != nullptr) report_.data_path = gpus_->gpu().ways();  // which the calls may have added to
         if (prints_) report_.print_footer();
         return report_;
     }

@@ -35,7 +35,8 @@ void print_settings(const bench_options& options) {
 
 /// As comments and apart, since scripts that read nccl-tests' table count its columns.
 void print_stream_times(const bench_report& report) {
-    std::printf("#\n# In place, in microseconds: one call and the wait for it, and the time for a call to return\n");
+    std::printf("#\n# The data took: %s\n", report.data_path.c_str());
+    std::printf("# In place, in microseconds: one call and the wait for it, and the time for a call to return\n");
     if (!report.no_nccl.empty()) std::printf("# plain ncclAllReduce is not timed: %s\n", report.no_nccl.c_str());
     if (report.rows.front().plain_nccl) std::printf("#%89s\n", "plain ncclAllReduce");
     std::printf("#%11s %9s %6s %5s %9s %7s", "size", "type", "redop", "root", "latency", "host");

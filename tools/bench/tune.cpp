@@ -55,11 +55,19 @@ public:
         const detail::call sample = case_.untyped_call(nullptr);
         detail::call_shape call = shape_of(sample);
         call.block_bytes = case_.asked().count * case_.asked().type->size;
+        auto* const for_gpus = dynamic_cast<detail::device_planner*>(&backend_->plans());
+        call.has_peer_memory = for_gpus != nullptr;
         automatic_ = choices.choose(call, call.block_bytes);
-        for (const detail::method& how : choices.candidates(call))
+        for (const detail::method& how : choices.candidates(call)) {
             first_round.push_back({choices.priced(how, call, call.block_bytes)});
+            const detail::choice fused = choices.priced(with_peer_memory(how), call, call.block_bytes);
+            if (fused.how.over_peers) first_round.push_back({fused});
+        }
         backend_->fill(case_);
         time_all(first_round, 3);
+        // Where that kernel has failed its test, something else was timed in its name.
+        std::erase_if(first_round,
+                      [&](const candidate& each) { return each.plan.how.over_peers && !for_gpus->has_peer_memory; });
 
         final_round.push_back({automatic_});
         for (const candidate& fast : std::span(first_round).first(std::min(best_few, first_round.size()))) {
@@ -72,7 +80,7 @@ public:
                     final_round.push_back(next);
             }
         }
-        if (auto* for_gpus = dynamic_cast<detail::device_planner*>(&backend_->plans())) {
+        if (for_gpus != nullptr) {
             call.delegable = nccl_has(sample, call);
             add_nccl(*for_gpus, call);
         } else {
@@ -120,7 +128,7 @@ private:
         if (group.shape().all_share_memory()) return;
         const plan_report runs =
             group.describe_plan(case_.untyped_call(&own), bytes(), name_of(case_.asked().collective));
-        if (runs.algorithm == detail::method_name(own.id()))
+        if (runs.algorithm == own.name())
             final_round.push_back({{own, nullptr, detail::tuning_table::smallest_piece, {}}});
     }
 

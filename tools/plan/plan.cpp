@@ -151,6 +151,7 @@ struct planned_call {
 
 planned_call plan_on_gpus(detail::device_planner& plans, const detail::call& sample, detail::call_shape call) {
     call.delegable = nccl_has(sample, call);
+    call.has_peer_memory = true;
     const auto [nccl, because] = plans.decide(call);
     planned_call found{plans.explain_own(call), concat("A job would run this plan of tutti's: ", because, ".\n"), nccl};
     if (call.kind == detail::call_kind::barrier)
@@ -183,7 +184,7 @@ std::string plan_as_json(const planned_call& runs, const detail::group_shape& wo
     using json = nlohmann::ordered_json;
     const auto microseconds = [](detail::picoseconds time) { return static_cast<double>(time) / detail::microsecond; };
     json levels = json::array();
-    for (const auto& pass : shown.chosen.design->phases()) levels.push_back(describe_phase(*shown.chosen.design, pass));
+    for (const auto& pass : shown.chosen.design->phases()) levels.push_back(describe_phase(shown.chosen, pass));
     json links = json::object();
     for (std::size_t kind = 0; kind < detail::link_names.size(); ++kind) {
         const auto [in_all, on_busiest] = shown.by_link[kind];

@@ -83,6 +83,9 @@ struct algorithm_entry {
 
     [[nodiscard]] constexpr form form_for(call_kind kind) const { return forms[static_cast<std::size_t>(kind)]; }
 
+    /// Whether it is `one_step` or `two_step`.
+    [[nodiscard]] constexpr bool is_direct() const { return keeps_rank_order && id != own_algorithm_id; }
+
     /// A level of a hierarchy needs collectives that the user's own algorithm may lack.
     [[nodiscard]] constexpr const algorithm_entry& or_stand_in(call_kind kind) const;
 };

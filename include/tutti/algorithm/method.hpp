@@ -27,18 +27,26 @@ namespace no_adl {
 /// As a call's algorithm: the whole collective of the library under the transport.
 struct library_collective {};
 
+/// As a call's algorithm: `Algorithm`, by the kernel over peer memory wherever that can run it.
+template <class Algorithm>
+struct over_peer_memory {};
+
 }  // namespace no_adl
 using no_adl::library_collective;
+using no_adl::over_peer_memory;
 
 struct method {
     static constexpr std::size_t most_levels = 3;
     static constexpr unsigned own_flag = 1U << 15;
+    // Two bits of an id say what runs it, if not the schedule alone.
+    static constexpr unsigned by_mpi_itself = 1U << 13, by_nccl_itself = 2U << 13, by_peer_kernel = 3U << 13;
 
     std::array<const algorithm_entry*, most_levels> levels{};  ///< from the innermost
     std::size_t depth = 0;
     bool by_leaders = false;  ///< one rank of each group carries all that leaves it, which takes fewer messages
     bool delegated = false;   ///< to MPI or NCCL; it has no levels
     bool by_nccl = false;
+    bool over_peers = false;  ///< the kernel over peer memory runs the innermost level
 
     [[nodiscard]] constexpr const algorithm_entry& outermost() const { return *levels[depth - 1]; }
 
@@ -52,7 +60,8 @@ struct method {
     /// checksum of the names under a flag of its own.
     [[nodiscard]] std::uint16_t id() const {
         if (has_own_algorithm()) return static_cast<std::uint16_t>(short_digest(name()) | own_flag);
-        unsigned bits = (by_leaders ? 1U << 12 : 0) | (delegated && !by_nccl ? 1U << 13 : 0) | (by_nccl ? 1U << 14 : 0);
+        unsigned bits = (by_leaders ? 1U << 12 : 0) | (over_peers ? by_peer_kernel : 0);
+        if (delegated) bits |= by_nccl ? by_nccl_itself : by_mpi_itself;
         for (std::size_t level = 0; level < depth; ++level) bits |= unsigned{levels[level]->id} << (4 * level);
         return static_cast<std::uint16_t>(bits);
     }
@@ -62,7 +71,8 @@ struct method {
         if (delegated) return by_nccl ? "nccl" : "mpi";
         std::string names;
         for (std::size_t level = 0; level < depth; ++level) names += concat(level == 0 ? "" : ",", levels[level]->name);
-        return depth < 2 ? names : concat(by_leaders ? "leaders<" : "hierarchical<", names, ">");
+        if (depth > 1) names = concat(by_leaders ? "leaders<" : "hierarchical<", names, ">");
+        return over_peers ? concat("peer<", names, ">") : names;
     }
 
     friend bool operator==(const method&, const method&) = default;
@@ -90,13 +100,25 @@ inline constexpr method method_of<hierarchical<Inner, Outer>> = nest<Inner, Oute
 template <>
 inline constexpr method method_of<library_collective>{.delegated = true};
 
+constexpr method with_peer_memory(method how) {
+    how.over_peers = !how.delegated;
+    return how;
+}
+
+template <class Algorithm>
+inline constexpr method method_of<over_peer_memory<Algorithm>> = with_peer_memory(method_of<Algorithm>);
+
 /// NCCL's own collective, which only GPU memory can have.
 inline constexpr method nccl_method{.delegated = true, .by_nccl = true};
 
 /// For an id from another rank.
 inline std::string method_name(std::uint16_t id) {
     if (id >= method::own_flag) return concat("an algorithm of the program's, whose name has the checksum ", id);
-    method named{.by_leaders = (id & 1U << 12) != 0, .delegated = id >= 1U << 13, .by_nccl = id >= 1U << 14};
+    const unsigned runner = id & method::by_peer_kernel;
+    method named{.by_leaders = (id & 1U << 12) != 0,
+                 .delegated = runner == method::by_mpi_itself || runner == method::by_nccl_itself,
+                 .by_nccl = runner == method::by_nccl_itself,
+                 .over_peers = runner == method::by_peer_kernel};
     for (unsigned rest = id & 0xfffU; (rest & 0xfU) - 1 < builtin_algorithms.size(); rest >>= 4)
         named.levels[named.depth++] = builtin_algorithms[(rest & 0xfU) - 1];
     return named.name();
@@ -126,6 +148,8 @@ inline method_request find_method(std::string_view name, std::string_view settin
         if (word == "hierarchical" || word == "leaders") {
             nested = true;
             named.by_leaders = named.by_leaders || word == "leaders";
+        } else if (word == "peer") {
+            named.over_peers = true;
         } else if (const algorithm_entry* found = find_algorithm(word);
                    found != nullptr && named.depth < method::most_levels) {
             named.levels[named.depth++] = found;
@@ -133,7 +157,8 @@ inline method_request find_method(std::string_view name, std::string_view settin
             understood = understood && word.empty();
         }
     }
-    if (understood && named.depth >= (nested ? 2 : 1)) return {exactly, named};
+    if (understood && named.depth >= (nested ? 2 : 1) && (!named.over_peers || named.levels[0]->is_direct()))
+        return {exactly, named};
     std::string listed;
     for (const algorithm_entry* entry : builtin_algorithms) listed += concat(entry->name, ", ");
     fail_usage(setting, " is \"", name, "\", but must be one of: auto, ", listed,

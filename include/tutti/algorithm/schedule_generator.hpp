@@ -66,6 +66,12 @@ public:
     [[nodiscard]] const std::vector<level>& levels() const { return levels_; }
     [[nodiscard]] const std::vector<phase>& phases() const { return phases_; }
 
+    /// The ranks of its group at the first level, of which there must be one.
+    [[nodiscard]] std::span<const int> innermost_group_of(int rank) const {
+        const int group = levels_[0].group_of(position_of(rank));
+        return {order_.begin() + levels_[0].first_of(group), order_.begin() + levels_[0].first_of(group + 1)};
+    }
+
     /// No message holds more than one such part of a block.
     [[nodiscard]] std::size_t parts() const { return parts_; }
 

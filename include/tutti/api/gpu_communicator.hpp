@@ -231,8 +231,21 @@ private:
                              std::exchange(host_group().next_label, {}), stream);
     }
 
+    template <class Algorithm, class Wire>
+    void average(device_span<Wire> bucket, const detail::averaging_job& gradients, stream_handle stream) {
+        // float16 has no range to spare for a sum.
+        using op =
+            std::conditional_t<std::is_same_v<detail::device_element_t<Wire>, float16>, decltype(avg), decltype(sum)>;
+        const detail::call made = describe<kind::all_reduce, Algorithm, std::remove_const_t<op>>(bucket, bucket, 0);
+        detail::call_runtime(&detail::any_device_group::enqueue_average, device_runtime(), made, gradients, stream);
+        host_group().next_label = {};
+    }
+
+    /// Naming an algorithm also asks for the kernel over peer memory, where that can run it.
     template <class Algorithm>
-    using scheduled = std::conditional_t<std::is_same_v<Algorithm, detail::nccl_collective>, automatic, Algorithm>;
+    using scheduled =
+        std::conditional_t<std::is_same_v<Algorithm, detail::nccl_collective> || std::is_same_v<Algorithm, automatic>,
+                           automatic, detail::over_peer_memory<Algorithm>>;
 
     [[nodiscard]] detail::any_group& host_group() const {
         return *detail::access::group_of(static_cast<const host&>(*this));

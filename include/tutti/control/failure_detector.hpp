@@ -61,6 +61,7 @@ struct stalled_call {
     std::vector<int> closed{};  ///< only the link says so
     int tag = 0;                ///< of a receive by tag
     bool is_urgent = false;     ///< other ranks' failures and deaths count before the first ping too
+    bool on_gpu = false;        ///< a kernel waits in it, so a rank's host may have come to it and not its GPU
     transit slowest{};
 
     /// Its number, or 0 for any other call.
@@ -99,12 +100,16 @@ public:
                             : blame(*state_, error_kind::died, dead, call.name());
     }
 
-    /// Evidence from the data path. After either, `poll` comes to a fault within some seconds, even with no calls.
+    /// Evidence from the data path. After any, `poll` comes to a fault within some seconds, even with no calls.
     void report(const header_mismatch& seen, instant now) {
-        reported_ = fault_of(seen, *members_);
-        if (is_pair(seen.call.kind)) return;
-        members_->box().differs_from = seen.peer;
-        search_.emplace(*members_, seen.call.number, now);
+        if (!is_pair(seen.call.kind)) members_->box().differs_from = seen.peer;
+        report(fault_of(seen, *members_), seen.call, now);
+    }
+
+    /// `seen` stands unless the ranks' records of that call tell more.
+    void report(const fault& seen, const signature& differing, instant now) {
+        reported_ = seen;
+        if (!is_pair(differing.kind)) search_.emplace(*members_, differing.number, now);
     }
 
     /// A link or NCCL often reports a broken connection before the control connection tells who has died.
@@ -373,12 +378,18 @@ private:
         if (awaits_silent || (timed_out && !silent.empty() && !late.in_a_cycle))
             return blame(*state_, error_kind::silent, silent, call.name());
         if (!timed_out) return std::nullopt;
-        if (call.call == nullptr) return name_the_late_gpus(all, call.timer->timeout);
+        if (call.call == nullptr || (call.on_gpu && only_gpus_are_late(all, call.collective())))
+            return name_the_late_gpus(all, call.timer->timeout);
         if (!is_opaque) return blame_the_wait(*state_, all, call.name(), call.timer->timeout);
         return fault{.kind = error_kind::timeout,
                      .ranks = members_->to_world(counting(members_->size())),
                      .text = concat(call.name(), " waited ", name_duration(call.timer->timeout),
                                     " in the library's own collective, which does not tell for whom")};
+    }
+
+    [[nodiscard]] bool only_gpus_are_late(const std::vector<rank_status>& all, std::uint64_t collective) const {
+        return !find_late_gpus(all, members_->self()).empty() &&
+               std::all_of(all.begin(), all.end(), [&](const rank_status& each) { return each.reached >= collective; });
     }
 
     [[nodiscard]] fault name_the_late_gpus(const std::vector<rank_status>& all, duration waited) const {

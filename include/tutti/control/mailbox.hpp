@@ -92,18 +92,23 @@ public:
         slowest_ = slowest;
     }
 
-    void note_gpu(gpu_status status) {
+    /// `waits_in` is the call of a kernel that waits, if its number is not 0. The host may be so far ahead of that that
+    /// the recorder has lost it.
+    void note_gpu(gpu_status status, const signature& waits_in) {
         const std::lock_guard lock(mutex_);
         gpu_ = std::move(status);
+        kernel_call_ = waits_in;
     }
 
     [[nodiscard]] rank_status own_status(const status_request& asked, instant now) {
         constexpr std::size_t near_the_call = 8;
         const std::lock_guard lock(mutex_);
-        const auto with_calls = [&](std::uint64_t up_to, std::size_t most) -> rank_status {
-            return {asked.serial, true,         recorder.reached(), stalled_in_,
-                    awaited_,     differs_from, recorder.last(),    recorder.up_to(up_to, most),
-                    gpu_,         slowest_};
+        const auto with_calls = [&](std::uint64_t up_to, std::size_t most) {
+            rank_status own{asked.serial, true,         recorder.reached(), stalled_in_,
+                            awaited_,     differs_from, recorder.last(),    recorder.up_to(up_to, most),
+                            gpu_,         slowest_};
+            if (kernel_call_.number != 0 && own.call(kernel_call_.number) == nullptr) own.calls.push_back(kernel_call_);
+            return own;
         };
         if (asked.snapshot == 0) return with_calls(asked.up_to, near_the_call);
         if (snapshot_expires_.passed(now)) {
@@ -136,6 +141,7 @@ private:
     std::uint64_t stalled_in_ = 0;
     std::vector<int> awaited_;
     gpu_status gpu_;
+    signature kernel_call_;
     transit slowest_;
     rank_status snapshot_;
     deadline snapshot_expires_ = deadline::at_once();

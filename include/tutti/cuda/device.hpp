@@ -112,15 +112,11 @@ private:
 template <class Handle, auto Make, auto End>
 class device_owned {
 public:
-    template <class... Size>
-    explicit device_owned(const device& gpu, Size... bytes) : gpu_(gpu) {
+    template <class... Arguments>
+    explicit device_owned(const device& gpu, Arguments... given) : gpu_(gpu) {
         const device::scope current(gpu);
         const beside_capture allowed(gpu.cuda());
-        if constexpr (sizeof...(bytes) == 0) {
-            gpu.check((gpu.cuda().*Make)(&handle_), "make a stream or an event");
-        } else {
-            gpu.check((gpu.cuda().*Make)(&handle_, bytes...), concat("allocate ", bytes..., " bytes"));
-        }
+        gpu.check((gpu.cuda().*Make)(&handle_, given...), action_for(given...));
     }
 
     device_owned(device_owned&& other) noexcept : gpu_(other.gpu_), handle_(std::exchange(other.handle_, nullptr)) {}
@@ -149,12 +145,17 @@ public:
     }
 
 private:
+    static std::string action_for() { return "make a stream or an event"; }
+    static std::string action_for(std::size_t bytes) { return concat("allocate ", bytes, " bytes"); }
+    static std::string action_for(const ipc_handle* /*handle*/) { return "map another process's memory"; }
+
     device gpu_;
     Handle handle_ = nullptr;
 };
 
 using device_memory = device_owned<void*, &cuda_table::allocate, &cuda_table::release>;
 using pinned_memory = device_owned<void*, &cuda_table::allocate_pinned, &cuda_table::release_pinned>;
+using imported_memory = device_owned<void*, &cuda_table::import_memory, &cuda_table::close_import>;
 using device_stream = device_owned<stream_handle, &cuda_table::make_stream, &cuda_table::destroy_stream>;
 using device_event = device_owned<event_handle, &cuda_table::make_event, &cuda_table::destroy_event>;
 

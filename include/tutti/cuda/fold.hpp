@@ -13,6 +13,7 @@
 
 #include "tutti/cuda/geometry.hpp"
 #include "tutti/cuda/kernel_table.hpp"
+#include "tutti/cuda/peer_kernel.hpp"
 #include "tutti/cuda/primitives.hpp"
 
 namespace tutti::detail::simt {
@@ -120,6 +121,7 @@ inline bool in_step(const device_job& job) {
 template <class Launcher, class Rule>
 int launch_fold(const device_job& job, const Rule& rule, stream_handle stream) {
     constexpr std::size_t size = sizeof(typename Rule::element);
+    if (job.over_peers != nullptr) return launch_over_peers<Launcher>(*job.over_peers, rule, stream);
     if (job.bytes == 0) return cuda_table::success;
     const std::size_t head = std::min((packet_bytes - past_alignment(job.target)) % packet_bytes, job.bytes);
     // An element that is aligned to less than its size, as a complex number is, may straddle every packet's edge.
@@ -130,6 +132,12 @@ int launch_fold(const device_job& job, const Rule& rule, stream_handle stream) {
     const fold<Rule> body{job.target,  job.strided, job.stride, job.own, job.own_place,
                           job.sources, packets,     singles,    rule};
     return Launcher::launch(body, blocks_for(pieces_of(std::max(packets.units, singles.units), body.tile)), stream);
+}
+
+template <class Launcher, class Rule>
+int load_fold() {
+    const int code = Launcher::template load<fold<Rule>>();
+    return code != cuda_table::success ? code : Launcher::template load_blocks<over_peers<Rule, peer_parts>>();
 }
 
 }  // namespace tutti::detail::simt

@@ -5,6 +5,9 @@
 //   load<Body>()                  loads that kernel into the current context;
 // and both return a `cudaError_t`. A summing body returns a double in each thread, provides `sums()` as scratch space,
 // and gets the total in one call of `finish`. For it there are `launch_summing` and `load_summing`.
+//
+// A body that waits for other GPUs is called with a whole block, as peer_channel.hpp describes, and returns the block's
+// number. For it each of the four has a twin whose name ends in `_blocks`, and its `data` does the summing.
 #pragma once
 
 #include <algorithm>

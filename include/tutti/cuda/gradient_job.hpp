@@ -40,6 +40,15 @@ struct gradient_job {
     element tensor = element::float32;      ///< the type of all the pieces
 };
 
+/// What goes before and after the all-reduce of a bucket of float tensors.
+struct averaging_job {
+    gradient_job tensors;
+    float weight = 1;
+    float divisor = 1;
+    const float* loss_scale = nullptr;
+    std::uint32_t layout = 0;  ///< a digest of the tensors' lengths
+};
+
 /// Returns `visit(Tensor{}, Wire{})`.
 template <class Visit>
 auto with_types(element tensor, element wire, Visit visit) {

@@ -26,8 +26,9 @@ public:
     TUTTI_HOST_DEVICE thread_share(const gradient_job& job, std::size_t index, unsigned thread)
         : piece_(job.pieces[index]), packets_(job.bucket + piece_.start), thread_(thread) {}
 
-    /// For a piece that is in no bucket.
-    TUTTI_HOST_DEVICE thread_share(const gradient_piece& piece, unsigned thread) : piece_(piece), thread_(thread) {}
+    /// For a piece that is packed elsewhere than in its bucket, or nowhere.
+    TUTTI_HOST_DEVICE thread_share(const gradient_piece& piece, unsigned thread, std::byte* packets = nullptr)
+        : piece_(piece), packets_(packets), thread_(thread) {}
 
     [[nodiscard]] TUTTI_HOST_DEVICE bool has(std::size_t run, std::size_t lane = 0) const {
         return first(run) + static_cast<unsigned>(lane) < static_cast<unsigned>(piece_.count);
@@ -101,7 +102,7 @@ private:
     }
 
     gradient_piece piece_;
-    std::byte* packets_ = nullptr;
+    std::byte* packets_;
     unsigned thread_;
 };
 
@@ -115,26 +116,29 @@ struct pack {
     real weight;
 
     TUTTI_HOST_DEVICE void operator()(thread_place place) const {
-        if (weight == 0) return write_zeros(place);
-        const real factor = job.largest_weight != nullptr ? over(weight, real{*job.largest_weight}) : weight;
+        const real by = factor();
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
-            const share mine(job, piece, place.thread);
-            row<typename share::tensor_run, share::runs> values;
-            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
-            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
-                typename share::wire_run narrowed;
-                TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
-                    narrowed.at[i] = format<Wire>::narrow(times(format<Tensor>::widen(values.at[run].at[i]), factor));
-                }
-                mine.write_bucket(run, narrowed);
-            }
+            take(share(job, piece, place.thread), by);
         }
     }
 
-    TUTTI_HOST_DEVICE void write_zeros(thread_place place) const {
-        TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
-            const share mine(job, piece, place.thread);
+    [[nodiscard]] TUTTI_HOST_DEVICE real factor() const {
+        return job.largest_weight != nullptr ? over(weight, real{*job.largest_weight}) : weight;
+    }
+
+    TUTTI_HOST_DEVICE void take(const share& mine, real by) const {
+        if (weight == 0) {
             TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) mine.write_bucket(run, {});
+            return;
+        }
+        row<typename share::tensor_run, share::runs> values;
+        TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) values.at[run] = mine.read_tensor(run);
+        TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
+            typename share::wire_run narrowed;
+            TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
+                narrowed.at[i] = format<Wire>::narrow(times(format<Tensor>::widen(values.at[run].at[i]), by));
+            }
+            mine.write_bucket(run, narrowed);
         }
     }
 };
@@ -154,23 +158,31 @@ struct unpack {
     const float* loss_scale;  ///< may be null
 
     TUTTI_HOST_DEVICE double operator()(thread_place place) const {
-        real whole_divisor = job.largest_weight != nullptr ? over(divisor, real{*job.largest_weight}) : divisor;
-        if (loss_scale != nullptr) whole_divisor = times(whole_divisor, real{*loss_scale});
+        const real by = whole_divisor();
         double squares = 0;
         TUTTI_ROLLED for (std::size_t piece = place.block; piece < job.piece_count; piece += place.blocks) {
-            const share mine(job, piece, place.thread);
-            row<typename share::wire_run, share::runs> packets;
-            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) packets.at[run] = mine.read_bucket(run);
-            TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
-                if (!mine.has(run)) break;
-                typename share::tensor_run values;
-                TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
-                    values.at[i] =
-                        format<Tensor>::narrow(over(format<Wire>::widen(packets.at[run].at[i]), whole_divisor));
-                    squares = plus_square(squares, mine.has(run, i) ? format<Tensor>::widen(values.at[i]) : real{});
-                }
-                mine.write_tensor(run, values);
+            squares = take(share(job, piece, place.thread), by, squares);
+        }
+        return squares;
+    }
+
+    [[nodiscard]] TUTTI_HOST_DEVICE real whole_divisor() const {
+        const real relative = job.largest_weight != nullptr ? over(divisor, real{*job.largest_weight}) : divisor;
+        return loss_scale != nullptr ? times(relative, real{*loss_scale}) : relative;
+    }
+
+    /// Returns `squares` with those of the share added.
+    [[nodiscard]] TUTTI_HOST_DEVICE double take(const share& mine, real by, double squares) const {
+        row<typename share::wire_run, share::runs> packets;
+        TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) packets.at[run] = mine.read_bucket(run);
+        TUTTI_UNROLLED for (std::size_t run = 0; run < share::runs; ++run) {
+            if (!mine.has(run)) break;
+            typename share::tensor_run values;
+            TUTTI_UNROLLED for (std::size_t i = 0; i < share::lanes; ++i) {
+                values.at[i] = format<Tensor>::narrow(over(format<Wire>::widen(packets.at[run].at[i]), by));
+                squares = plus_square(squares, mine.has(run, i) ? format<Tensor>::widen(values.at[i]) : real{});
             }
+            mine.write_tensor(run, values);
         }
         return squares;
     }

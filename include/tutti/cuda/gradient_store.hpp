@@ -41,11 +41,17 @@ public:
         return {reinterpret_cast<std::uint32_t*>(table_.largest_weight()), 1};
     }
 
-    /// `by_largest` takes the weight relative to that maximum, and must be the same for `unpack`.
-    void pack(float weight, stream_handle stream, bool by_largest = false) const {
+    /// `by_largest` takes the weight relative to that maximum.
+    [[nodiscard]] averaging_job averaging(float weight, float divisor, const float* loss_scale, bool by_largest) const {
+        averaging_job made{job_, weight, divisor, loss_scale, layout_digest_};
+        if (by_largest) made.tensors.largest_weight = reinterpret_cast<const float*>(table_.largest_weight());
+        return made;
+    }
+
+    void pack(float weight, stream_handle stream) const {
         if (!finite_and_not_negative(weight)) fail("the weight of gradients must be finite, and 0 or more");
         const device::scope current(gpu_);
-        gpu_.check(gpu_.kernels().pack(job(by_largest), weight, stream), "pack gradients");
+        gpu_.check(gpu_.kernels().pack(job_, weight, stream), "pack gradients");
     }
 
     void check_divisors(float divisor, const float* loss_scale) const {
@@ -56,9 +62,9 @@ public:
             fail("the loss scale is ", problem);
     }
 
-    void unpack(float divisor, const float* loss_scale, stream_handle stream, bool by_largest = false) const {
+    void unpack(float divisor, const float* loss_scale, stream_handle stream) const {
         const device::scope current(gpu_);
-        gpu_.check(gpu_.kernels().unpack(job(by_largest), divisor, loss_scale, stream), "unpack gradients");
+        gpu_.check(gpu_.kernels().unpack(job_, divisor, loss_scale, stream), "unpack gradients");
     }
 
     void clip(float max_norm, stream_handle stream) const {
@@ -72,20 +78,16 @@ private:
     struct layout {
         std::vector<gradient_piece> pieces;
         std::size_t bytes = 0;
+        std::string lengths;
     };
 
     gradient_store(const device& gpu, element wire, const layout& plan)
         : gpu_(gpu),
           bytes_(plan.bytes),
+          layout_digest_(short_digest(plan.lengths)),
           bucket_(gpu, std::max<std::size_t>(plan.bytes, 1)),
           table_(gpu, plan.pieces),
           job_(table_.job(wire, bucket_.as<std::byte>())) {}
-
-    [[nodiscard]] gradient_job job(bool by_largest) const {
-        gradient_job chosen = job_;
-        if (by_largest) chosen.largest_weight = reinterpret_cast<const float*>(table_.largest_weight());
-        return chosen;
-    }
 
     static typed_span erased(device_span<float> tensor) {
         return {reinterpret_cast<std::byte*>(tensor.data()), tensor.size()};
@@ -111,6 +113,7 @@ private:
         layout plan;
         for (const device_span<float>& tensor : tensors) {
             cut_into_pieces(plan.pieces, erased(tensor), plan.bytes, wire);
+            plan.lengths += concat(tensor.size(), " ");
             plan.bytes += simt::pieces_of(tensor.size() * size_of(wire), simt::packet_bytes) * simt::packet_bytes;
         }
         return plan;
@@ -118,6 +121,7 @@ private:
 
     device gpu_;
     std::size_t bytes_;
+    std::uint32_t layout_digest_;
     device_memory bucket_;
     piece_table table_;
     gradient_job job_;

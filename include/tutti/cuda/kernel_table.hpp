@@ -6,6 +6,7 @@
 
 #include "tutti/core/operators.hpp"
 #include "tutti/cuda/gradient_job.hpp"
+#include "tutti/cuda/peer_job.hpp"
 #include "tutti/cuda/runtime.hpp"
 
 namespace tutti::detail {
@@ -30,6 +31,7 @@ struct device_job {
     // min and max of floats can be taken as the least of unsigned keys, of the same size.
     bool reads_keys = false;
     bool writes_keys = false;
+    const peer_job* over_peers = nullptr;  ///< if given, it has the sources and the target; read at once
 };
 
 /// Enqueues one kernel on the current context, and returns a `cudaError_t`.
@@ -46,6 +48,8 @@ struct kernel_table {
     int (*pack)(const gradient_job&, double weight, stream_handle) = nullptr;
     int (*unpack)(const gradient_job&, double divisor, const float* loss_scale, stream_handle) = nullptr;
     int (*clip)(const gradient_job&, float max_norm, stream_handle) = nullptr;
+    /// Packs, all-reduces and unpacks. Of `reduction` it takes the scales, the divisor and the call over peer memory.
+    int (*average)(const averaging_job&, const device_job& reduction, stream_handle) = nullptr;
 
     int (*relocate)(const relocation_job&, stream_handle) = nullptr;
     int (*digest)(const digest_job&, stream_handle) = nullptr;

@@ -7,6 +7,7 @@
 #include "tutti/cuda/digest_kernel.hpp"
 #include "tutti/cuda/gradient_kernels.hpp"
 #include "tutti/cuda/kernel_table.hpp"
+#include "tutti/cuda/peer_gradients.hpp"
 #include "tutti/cuda/reducers.hpp"
 
 namespace tutti::detail {
@@ -34,6 +35,12 @@ struct gradient_launches {
         });
     }
 
+    static int start_average(const averaging_job& job, const device_job& reduction, stream_handle stream) {
+        if (job.tensors.wire == element::float16) return launch_average<Launcher, float16>(job, reduction, stream);
+        return job.tensors.wire == element::bfloat16 ? launch_average<Launcher, bfloat16>(job, reduction, stream)
+                                                     : launch_average<Launcher, float>(job, reduction, stream);
+    }
+
     static int start_relocate(const relocation_job& job, stream_handle stream) {
         return Launcher::launch(relocate_pieces{job}, 1, stream);
     }
@@ -57,7 +64,10 @@ struct gradient_launches {
         int code = first_failure({Launcher::template load<compare_scales>(), Launcher::template load<relocate_pieces>(),
                                   Launcher::template load_summing<digest_values<std::uint8_t>>(),
                                   Launcher::template load_summing<digest_values<std::uint16_t>>(),
-                                  Launcher::template load_summing<digest_values<std::uint32_t>>()});
+                                  Launcher::template load_summing<digest_values<std::uint32_t>>(),
+                                  Launcher::template load_summing_blocks<average_over_peers<float>>(),
+                                  Launcher::template load_summing_blocks<average_over_peers<float16>>(),
+                                  Launcher::template load_summing_blocks<average_over_peers<bfloat16>>()});
         const auto load_for = []<class Tensor, class Wire>(Tensor /*tag*/, Wire /*tag*/) {
             return first_failure({Launcher::template load<pack<Tensor, Wire>>(),
                                   Launcher::template load<clip<Tensor>>(),
@@ -93,6 +103,7 @@ kernel_table kernels_through() {
     table.pack = gradients::start_pack;
     table.unpack = gradients::start_unpack;
     table.clip = gradients::start_clip;
+    table.average = gradients::start_average;
     table.relocate = gradients::start_relocate;
     table.digest = gradients::start_digest;
     table.compare = gradients::start_compare;

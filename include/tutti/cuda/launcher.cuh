@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include "tutti/cuda/block.cuh"
 #include "tutti/cuda/geometry.hpp"
 #include "tutti/cuda/kernel_table.hpp"
 
@@ -36,6 +37,13 @@ __global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
 }
 
 template <class Body>
+__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
+    each_block(const TUTTI_GRID_CONSTANT Body body) {
+    gpu_block block{gridDim.x};
+    body(block);
+}
+
+template <class Body>
 int launch_kernel(void (*kernel)(Body), const Body& body, unsigned blocks, stream_handle stream) {
     void* argument = const_cast<Body*>(&body);
     return without_trace(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(blocks), dim3(block_threads),
@@ -61,11 +69,25 @@ struct kernel_launcher {
         return simt::load_kernel(simt::each_thread<Body>);
     }
 
+    template <class Body>
+    static int launch_blocks(const Body& body, unsigned blocks, stream_handle stream) {
+        return simt::launch_kernel(simt::each_block<Body>, body, blocks, stream);
+    }
+
+    template <class Body>
+    static int load_blocks() {
+        return simt::load_kernel(simt::each_block<Body>);
+    }
+
     // In summing.cuh.
     template <class Body>
     static int launch_summing(const Body& body, unsigned blocks, stream_handle stream);
     template <class Body>
     static int load_summing();
+    template <class Body>
+    static int launch_summing_blocks(const Body& body, unsigned blocks, stream_handle stream);
+    template <class Body>
+    static int load_summing_blocks();
 };
 
 }  // namespace tutti::detail

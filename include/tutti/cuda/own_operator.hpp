@@ -41,6 +41,9 @@ struct own_rule : as_stored<words_of<T>> {
     }
 };
 
+template <class T, class Op>
+inline constexpr bool takes_any_bits<own_rule<T, Op>> = false;
+
 }  // namespace simt
 
 /// A `device_kernel` that folds from the left with the `Op` that `job.function` points to.
@@ -52,7 +55,7 @@ int launch_own_operator(const device_job& job, stream_handle stream) {
 /// As `kernel_table::load`, for that kernel.
 template <class Launcher, class T, class Op>
 int load_own_operator() {
-    return Launcher::template load<simt::fold<simt::own_rule<T, Op>>>();
+    return simt::load_fold<Launcher, simt::own_rule<T, Op>>();
 }
 
 }  // namespace tutti::detail

@@ -12,9 +12,11 @@
 #if defined(__CUDACC__)
 #define TUTTI_HOST_DEVICE __host__ __device__ __forceinline__
 #define TUTTI_DEVICE __device__ __forceinline__
+#define TUTTI_DEVICE_CALL __device__ __noinline__ inline
 #else
 #define TUTTI_HOST_DEVICE inline
 #define TUTTI_DEVICE inline
+#define TUTTI_DEVICE_CALL inline
 #endif
 
 // Only an unrolled loop keeps its arrays in registers.

@@ -50,7 +50,7 @@ private:
 
     template <class Rule, auto... Arguments>
     static kernel with() {
-        return {launch<Rule, Arguments...>, Launcher::template load<fold<Rule>>};
+        return {launch<Rule, Arguments...>, load_fold<Launcher, Rule>};
     }
 
     static kernel for_bits(operation op) {
@@ -82,12 +82,12 @@ private:
     static kernel for_sum(operation op) {
         if (op != operation::sum && op != operation::avg) return {};
         return {op == operation::sum ? launch_sum<T, operation::sum> : launch_sum<T, operation::avg>,
-                Launcher::template load<fold<weighted_sum<T>>>};
+                load_fold<Launcher, weighted_sum<T>>};
     }
 
     template <class T, class Bits>
     static kernel for_real(operation op) {
-        constexpr auto load = Launcher::template load<fold<float_order<Bits>>>;
+        constexpr auto load = load_fold<Launcher, float_order<Bits>>;
         switch (op) {
             case operation::prod: return with<product<T>>();
             case operation::min: return {launch_order<T, Bits, operation::min>, load};

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -38,6 +39,22 @@ inline cuda_table real_cuda() {
         return without_trace(cudaHostAlloc(memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped));
     };
     table.release_pinned = [](void* memory) { return without_trace(cudaFreeHost(memory)); };
+
+    table.export_memory = [](ipc_handle* made, void* memory) {
+        cudaIpcMemHandle_t handle{};
+        const int code = without_trace(cudaIpcGetMemHandle(&handle, memory));
+        *made = std::bit_cast<ipc_handle>(handle);
+        return code;
+    };
+    table.import_memory = [](void** memory, const ipc_handle* handle) {
+        return without_trace(
+            cudaIpcOpenMemHandle(memory, std::bit_cast<cudaIpcMemHandle_t>(*handle), cudaIpcMemLazyEnablePeerAccess));
+    };
+    table.close_import = [](void* memory) { return without_trace(cudaIpcCloseMemHandle(memory)); };
+    table.enable_peer_access = [](int device) {
+        const int code = without_trace(cudaDeviceEnablePeerAccess(device, 0));
+        return code == cudaErrorPeerAccessAlreadyEnabled ? cuda_table::success : code;
+    };
 
     table.make_stream = [](stream_handle* made) {
         return without_trace(cudaStreamCreateWithFlags(made, cudaStreamNonBlocking));

@@ -1,6 +1,7 @@
 // The one table through which tutti calls CUDA. It needs none of CUDA's headers, so any compiler can include it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -28,6 +29,9 @@ struct memory_place {
     int device = 0;  ///< for device memory
 };
 
+/// A `cudaIpcMemHandle_t`.
+using ipc_handle = std::array<char, 64>;
+
 /// Each function returns a `cudaError_t`, and leaves none behind for `cudaGetLastError`.
 struct cuda_table {
     static constexpr int success = 0;
@@ -51,6 +55,13 @@ struct cuda_table {
     int (*release)(void* memory) = nullptr;  ///< waits for all work on the device
     int (*allocate_pinned)(void** memory, std::size_t bytes) = nullptr;
     int (*release_pinned)(void* memory) = nullptr;  ///< likewise
+
+    /// Of a whole allocation, which may be released only once every import of it is closed.
+    int (*export_memory)(ipc_handle* made, void* memory) = nullptr;
+    int (*import_memory)(void** memory, const ipc_handle* handle) = nullptr;  ///< only another process's
+    int (*close_import)(void* memory) = nullptr;
+    /// Lets kernels use all memory of another GPU of this process. It may be called again.
+    int (*enable_peer_access)(int device) = nullptr;
 
     int (*make_stream)(stream_handle* made) = nullptr;  ///< one that does not wait for the default stream
     int (*destroy_stream)(stream_handle stream) = nullptr;

@@ -10,17 +10,16 @@ namespace simt {
 
 /// Whichever block ends last adds up the blocks' sums, by their numbers, so no timing changes the result.
 template <class Body>
-__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
-    sum_threads(const TUTTI_GRID_CONSTANT Body body) {
+TUTTI_DEVICE void add_up(const Body& body, double of_thread, unsigned number) {
     using block_reduce = ::cub::BlockReduce<double, block_threads>;
     __shared__ typename block_reduce::TempStorage scratch;
     __shared__ bool last;
     block_sums& sums = body.sums();
     volatile double* of_block = sums.of_block;
 
-    const double own = block_reduce(scratch).Sum(body(this_thread()));
+    const double own = block_reduce(scratch).Sum(of_thread);
     if (threadIdx.x == 0) {
-        of_block[blockIdx.x] = own;
+        of_block[number] = own;
         __threadfence();
         last = atomicInc(&sums.arrived, gridDim.x - 1) == gridDim.x - 1;  // which wraps it to 0
         if (last) __threadfence();
@@ -35,6 +34,20 @@ __global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
     if (threadIdx.x == 0) body.finish(total);
 }
 
+template <class Body>
+__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
+    sum_threads(const TUTTI_GRID_CONSTANT Body body) {
+    add_up(body, body(this_thread()), blockIdx.x);
+}
+
+template <class Body>
+__global__ void __launch_bounds__(block_threads, resident_blocks<Body>)
+    sum_blocks(const TUTTI_GRID_CONSTANT Body body) {
+    gpu_block block{gridDim.x};
+    const unsigned number = body(block);
+    add_up(body.data, block.sum, number);
+}
+
 }  // namespace simt
 
 template <class Body>
@@ -45,6 +58,16 @@ int kernel_launcher::launch_summing(const Body& body, unsigned blocks, stream_ha
 template <class Body>
 int kernel_launcher::load_summing() {
     return simt::load_kernel(simt::sum_threads<Body>);
+}
+
+template <class Body>
+int kernel_launcher::launch_summing_blocks(const Body& body, unsigned blocks, stream_handle stream) {
+    return simt::launch_kernel(simt::sum_blocks<Body>, body, blocks, stream);
+}
+
+template <class Body>
+int kernel_launcher::load_summing_blocks() {
+    return simt::load_kernel(simt::sum_blocks<Body>);
 }
 
 }  // namespace tutti::detail

@@ -37,6 +37,9 @@ public:
     virtual void enqueue(call what, stream_handle stream, device_operator own) = 0;
     virtual void enqueue_pair(const call& send, const call& receive, stream_handle stream) = 0;
 
+    /// An all-reduce of a bucket, with the packing before it and the unpacking after.
+    virtual void enqueue_average(call what, const averaging_job& gradients, stream_handle stream) = 0;
+
     /// Collective, and on the stream. `agreed` becomes the loss scale if every rank has the same bits there. Else it
     /// becomes NaN, and the group fails.
     virtual void compare_loss_scale(const float* loss_scale, float* agreed, call_label label, stream_handle stream) = 0;

@@ -12,6 +12,7 @@
 #include "tutti/core/buffer.hpp"
 #include "tutti/nccl/any_device_group.hpp"
 #include "tutti/nccl/own_collective.hpp"
+#include "tutti/nccl/peer_start_up.hpp"
 #include "tutti/nccl/staging.hpp"
 #include "tutti/nccl/stream_cursor.hpp"
 #include "tutti/plan/explain.hpp"
@@ -26,13 +27,23 @@ struct device_call {
     stream_handle stream = nullptr;
     std::uint64_t capture = 0;
     device_operator reduction{};
-    float* agreed = nullptr;  ///< for an all-gather of loss scales
+    std::optional<plan> fallback{};  ///< in case peer memory, which `how` is the first to need, fails its test
+    float* agreed = nullptr;         ///< for an all-gather of loss scales
+    std::optional<averaging_job> gradients{};  ///< for an all-reduce of their bucket
+    std::uint32_t fingerprint = 0;             ///< for its flags in peer memory
     // For one that tutti runs itself.
     std::int64_t wave = 0;
     std::size_t scratch_offset = 0;
 
     [[nodiscard]] bool sends() const { return what.kind == call_kind::send; }
     [[nodiscard]] bool receives() const { return what.kind == call_kind::recv; }
+
+    /// But for its number. A kernel that packs as it sends cuts the data by tensors, so those must be alike too.
+    [[nodiscard]] signature compared() const {
+        signature made = signature_of(what, is_counted_in_pairs(shape) ? 0 : shape.block_bytes, how);
+        if (gradients && how.in_one_kernel) made.counts_digest = gradients->layout;
+        return made;
+    }
 };
 
 /// The dispatcher takes it through its steps, in the order below. Between `open` and `close` its device must be
@@ -43,6 +54,22 @@ public:
         : group_(&group), staging_(group), preconnected_(static_cast<std::size_t>(group.size())) {}
 
     [[nodiscard]] device_state& group() const { return *group_; }
+
+    [[nodiscard]] bool tests_peer_memory() const { return std::ranges::any_of(calls, has_fallback); }
+
+    /// The group keeps it, since its proxy and its kernels use it.
+    peer_start_up& begin_peer_test() {
+        const auto made =
+            std::make_shared<peer_start_up>(*group_, staging_, std::ranges::find_if(calls, has_fallback)->compared());
+        group_->resources().peer_test = made;
+        return *made;
+    }
+
+    void end_peer_test() {
+        for (device_call& each : calls) {
+            if (each.fallback && group_->peer_memory_in_use() == nullptr) each.how = *each.fallback;
+        }
+    }
 
     /// Collectives that run in step each need scratch space, so they run in waves, which bound it. The ranks must agree
     /// on the waves, so those go by the most that any rank could need.
@@ -119,11 +146,22 @@ public:
         cursors_.clear();
         for (const device_call& each : calls) {
             if (is_pair(each.what.kind)) continue;
-            staging_.compare(each.what, each.shape, each.how);
+            const peer_launcher peers{group_->peer_memory_in_use(), &each.what, each.reduction.kernel, each.fingerprint,
+                                      group_->size()};
+            if (each.how.in_one_kernel) {
+                staging_.count(each.compared());
+                peers.launch(gpu(), each.how.in_one_kernel->job_for(each.what), stream_,
+                             each.gradients ? &*each.gradients : nullptr);
+                continue;
+            }
+            staging_.compare(each.compared());
+            if (each.gradients)
+                gpu().check(gpu().kernels().pack(each.gradients->tensors, each.gradients->weight, stream_),
+                            "pack gradients");
             if (is_left_to_nccl(each)) gpu().check(for_nccl(each).before(stream_), "start a reduction");
             if (!each.how.on_stream) continue;
             cursors_.emplace_back(*each.how.on_stream, each.what, each.shape, each.reduction.kernel,
-                                  scratch_ + each.scratch_offset, each.wave);
+                                  scratch_ + each.scratch_offset, each.wave, peers);
         }
     }
 
@@ -191,7 +229,14 @@ public:
                                      each.agreed, &group_->resources().counters().differing_rank};
             gpu().check(gpu().kernels().compare(job, stream_), "compare the loss scales");
         }
-        group_->end_batch(stream_, calls.front().capture != 0);
+        if (!std::ranges::all_of(calls, [](const device_call& each) { return each.how.in_one_kernel != nullptr; }))
+            group_->await_hosts(stream_, calls.front().capture != 0);
+        for (const device_call& each : calls) {
+            if (!each.gradients || each.how.in_one_kernel) continue;
+            const averaging_job& job = *each.gradients;
+            gpu().check(gpu().kernels().unpack(job.tensors, job.divisor, job.loss_scale, stream_), "unpack gradients");
+        }
+        group_->end_batch(stream_);
         hand_back();
         if (calls.front().capture != 0) last_capture_ = calls.front().capture;
         group_->throttle();
@@ -229,13 +274,19 @@ private:
     void check(int code) const { gpu().check(code, "order the call on its stream, which must be one of this GPU's"); }
 
     void begin_tracking() {
-        std::uint64_t collectives = 0;
-        std::vector<int> peers;
-        for (const device_call& each : calls) collectives += is_pair(each.what.kind) ? 0U : 1U;
-        for (std::size_t i = 0; collectives == 0 && i < calls.size(); ++i) add_in_order(peers, calls[i].what.root);
-        group_->begin_batch(stream_, calls.front().capture != 0, staging_.collectives() + collectives,
-                            std::move(peers));
+        stream_tracker::batch_info info{staging_.collectives(), {}, group_->timeout()};
+        for (device_call& each : calls) {
+            if (!is_pair(each.what.kind)) ++info.collectives;
+            if (!each.how.over_peers) continue;
+            info.over_peers.emplace_back(each.compared()).number = info.collectives;
+            each.fingerprint = flag_fingerprint(info.over_peers.back());
+        }
+        for (std::size_t i = 0; info.collectives == staging_.collectives() && i < calls.size(); ++i)
+            add_in_order(info.peers, calls[i].what.root);
+        group_->begin_batch(stream_, calls.front().capture != 0, std::move(info));
     }
+
+    static bool has_fallback(const device_call& one) { return one.fallback.has_value(); }
 
     void hand_back() {
         is_open_ = false;
@@ -276,9 +327,7 @@ private:
         return one.receives() && !is_with_self(one) && std::any_of(calls.begin(), calls.end(), conflicts);
     }
 
-    static bool is_left_to_nccl(const device_call& one) {
-        return !is_pair(one.what.kind) && !one.how.on_stream && one.shape.block_bytes > 0;
-    }
+    static bool is_left_to_nccl(const device_call& one) { return one.how.delegated && one.shape.block_bytes > 0; }
 
     [[nodiscard]] nccl_call for_nccl(const device_call& one) const {
         return {one.what, one.shape.block_bytes, one.reduction.kernel, group_->rank(), group_->size()};

@@ -12,9 +12,10 @@ namespace tutti::detail {
 
 /// What start-up has found to work between a group's GPUs.
 struct connectivity {
-    std::vector<int> cliques;  ///< for each rank, the first of those that NCCL joins it with
-    bool stream_waits = true;  ///< the stream waits for the proxy; else the caller does
-    bool stream_words = true;  ///< streams can write and await words in pinned memory
+    std::vector<int> cliques;     ///< for each rank, the first of those that NCCL joins it with
+    bool stream_waits = true;     ///< the stream waits for the proxy; else the caller does
+    bool stream_words = true;     ///< streams can write and await words in pinned memory
+    bool shares_context = false;  ///< with another rank, so that work of either may hold up the other's
 
     /// Whether some pair of ranks has only host memory between them.
     [[nodiscard]] bool stages() const {

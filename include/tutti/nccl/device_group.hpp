@@ -42,9 +42,6 @@ public:
             const std::string problem = capture == 0 ? gpu().why_unusable(data) : "";
             if (!problem.empty()) arguments.refuse("the data is ", problem);
         });
-        if (capture != 0 && (is_pair(what.kind) ? own_->nccl_rank(what.root) < 0 : own_->paths().stages()))
-            arguments.refuse("a call that is staged through host memory cannot be captured in a CUDA graph (",
-                             describe_connectivity(), ")");
         if (!waiting_.calls.empty() && waiting_.calls.front().capture != capture)
             arguments.refuse("calls that go out together must be in the same capture, or in none");
         if (own.load != nullptr) {
@@ -53,15 +50,26 @@ public:
         } else if (reduces(what.kind)) {
             own.kernel = gpu().kernels().reducer(what.type, what.op);
         }
-        plan how;
-        try {
-            shape.delegable = nccl_has(what, shape);
-            if (!is_pair(what.kind)) how = own_->plans().plan_for(shape, what.counts, what.prove);
-        } catch (const error& failure) {
-            arguments.refuse("its algorithm cannot run on ", own_->size(), " GPUs: ", cause_of(failure));
-        }
+        shape.delegable = nccl_has(what, shape);
+        const auto plan_with = [&](bool has_peer_memory) {
+            shape.has_peer_memory = has_peer_memory;
+            try {
+                return is_pair(what.kind) ? plan{} : own_->plans().plan_for(shape, what.counts, what.prove);
+            } catch (const error& failure) {
+                arguments.refuse("its algorithm cannot run on ", own_->size(), " GPUs: ", cause_of(failure));
+            }
+        };
+        plan how = plan_with(own_->plans().has_peer_memory);
+        std::optional<plan> fallback;
+        if (how.over_peers && own_->peer_memory_in_use() == nullptr) fallback = plan_with(false);
+        const bool may_stage = is_pair(what.kind) ? own_->nccl_rank(what.root) < 0
+                                                  : own_->paths().stages() && (!how.in_one_kernel || fallback);
+        if (capture != 0 && may_stage)
+            arguments.refuse("a call that is staged through host memory cannot be captured in a CUDA graph (",
+                             describe_connectivity(), ")",
+                             fallback ? "\nMake it once first, to test peer memory." : "");
         what.counts = nullptr;
-        waiting_.calls.push_back({what, shape, std::move(how), stream, capture, std::move(own)});
+        waiting_.calls.push_back({what, shape, std::move(how), stream, capture, std::move(own), std::move(fallback)});
         if (together_depth_ == 0) launch(std::array{&waiting_});
     }
 
@@ -74,9 +82,16 @@ public:
         });
     }
 
+    void enqueue_average(call what, const averaging_job& gradients, stream_handle stream) override {
+        if (gradients.tensors.largest_weight != nullptr) require_order();
+        together(std::array<any_device_group*, 1>{this}, [&] {
+            enqueue(what, stream, {});
+            waiting_.calls.back().gradients = gradients;
+        });
+    }
+
     void compare_loss_scale(const float* loss_scale, float* agreed, call_label label, stream_handle stream) override {
-        if (together_depth_ > 0)
-            throw refusal(own_->rank(), "gradients cannot be averaged inside `together`, which holds the calls back");
+        require_order();
         const std::span all(own_->resources().for_each_rank.as<float>(), static_cast<std::size_t>(own_->size()));
         together(std::array<any_device_group*, 1>{this}, [&] {
             enqueue({.kind = call_kind::all_gather,
@@ -158,11 +173,15 @@ public:
     plan_report describe_plan(call sample, std::size_t bytes, std::string_view collective) override {
         call_shape shape = shape_of_sample(sample, bytes, collective, own_->size());
         shape.delegable = nccl_has(sample, shape);
+        shape.has_peer_memory = own_->plans().has_peer_memory;
         return own_->plans().describe(shape);
     }
 
     [[nodiscard]] planner& plans() override { return own_->plans(); }
-    [[nodiscard]] std::string describe_connectivity() const override { return own_->paths().describe(); }
+    [[nodiscard]] std::string describe_connectivity() const override {
+        return concat(own_->paths().describe(),
+                      own_->peer_memory_in_use() != nullptr ? "; peer memory inside islands" : "");
+    }
 
     ncclComm* expose_nccl_comm() override {
         own_->require_usable();
@@ -182,6 +201,12 @@ private:
           waiting_(*own_) {}
 
     [[nodiscard]] bool has_one_nccl_comm() const { return own_->resources().comm && !own_->paths().stages(); }
+
+    /// For a mean of gradients that needs the result of an earlier call.
+    void require_order() const {
+        if (together_depth_ > 0)
+            throw refusal(own_->rank(), "gradients cannot be averaged inside `together`, which holds the calls back");
+    }
 
     void launch(std::span<batch* const> due) {
         struct clear_guard {

@@ -33,8 +33,8 @@ public:
           timeout_(settings.timeout),
           stream_(resources_->counters(), paths_.stream_words),
           proxy_(std::make_unique<proxy>(*host_, resources_->counters())),
-          watchdog_(
-              std::make_unique<watchdog>(state(), *proxy_, stream_, resources_->counters(), resources_->comm, scope)) {
+          watchdog_(std::make_unique<watchdog>(state(), *proxy_, stream_, resources_->counters(), resources_->comm,
+                                               scope, peer_island_of(plans_.shape(), rank()))) {
         int members = 0;
         const int own_clique = paths_.cliques[static_cast<std::size_t>(rank())];
         for (const int clique : paths_.cliques) nccl_ranks_.push_back(clique == own_clique ? members++ : -1);
@@ -48,6 +48,7 @@ public:
         try {
             const device::scope current(gpu());
             await([&] { return calls_have_ended() && !(paths_.stream_words && is_busy()); });
+            finish_calls();
         } catch (const error& failure) {
             fail_all(std::array{this}, failure);
         }
@@ -109,7 +110,7 @@ public:
                 throw state().fail(*other);
             if (give_up_by_.passed())
                 throw state().fail_here(error_kind::aborted, "gave up its calls because of an exception");
-            if (proxy_->waits_for_a_rank()) continue;
+            if (proxy_->waits_for_a_rank() || watchdog_->kernel_waits) continue;
             if (const std::optional<fault> found = detector.poll({&work, 1}, clock::now())) throw state().fail(*found);
         }
     }
@@ -122,6 +123,7 @@ public:
             watchdog_->adopt_failures();
             if (state().adopt_peer_failure()) state().throw_if_failed();
             stream_.confirm();
+            finish_calls();
         });
     }
 
@@ -137,9 +139,8 @@ public:
         await([&] { return proxy_->unfinished() <= allowed; });
     }
 
-    /// Begins a batch on `stream`. `collectives` and `peers` are as in `stream_tracker::batch_info`.
-    void begin_batch(stream_handle stream, bool is_captured, std::uint64_t collectives, std::vector<int> peers) {
-        marks_ = stream_.add({collectives, std::move(peers), timeout()}, is_captured);
+    void begin_batch(stream_handle stream, bool is_captured, stream_tracker::batch_info info) {
+        marks_ = stream_.add(std::move(info), is_captured);
         mark(stream, marks_.before);
     }
 
@@ -147,14 +148,15 @@ public:
     void note_inside_nccl(bool inside) { stream_.note_launch(inside ? timeout() : duration::zero()); }
 
     /// The stream goes on only once the hosts have compared the batch's calls, and while the group has not failed.
-    void end_batch(stream_handle stream, bool is_captured) {
+    void await_hosts(stream_handle stream, bool is_captured) {
         if (!is_captured) await_ops_done(proxy_->posted(), stream);
         const std::uint32_t captures = is_captured ? proxy_->end_capture() : 0;
         if (paths_.stream_words && (is_captured || !paths_.stream_waits))
             gpu().check(gpu().cuda().await_word(stream, &resources_->counters().captures_done, captures),
                         "wait for the host");
-        mark(stream, marks_.after);
     }
+
+    void end_batch(stream_handle stream) const { mark(stream, marks_.after); }
 
     /// Makes the stream wait for the proxy, or else this thread.
     void await_ops_done(std::uint32_t ended, stream_handle stream) {
@@ -184,8 +186,18 @@ public:
     /// What this rank's NCCL communicator calls a rank, or -1.
     [[nodiscard]] int nccl_rank(int peer) const { return nccl_ranks_[static_cast<std::size_t>(peer)]; }
 
-private:
     [[nodiscard]] duration timeout() const { return timeout_; }
+    [[nodiscard]] const options& settings() const { return host_->settings(); }
+
+    /// Null until it has passed its test. On a rank that has no island it is empty.
+    [[nodiscard]] const peer_call* peer_memory_in_use() const { return peers_ ? &*peers_ : nullptr; }
+    void use_peer_memory(const peer_call& island) { peers_ = island; }
+
+private:
+    /// For those that the hosts have not compared, once the GPU has ended them.
+    void finish_calls() const {
+        if (!state().failed()) state().finish({.number = state().members().box().recorder.reached()});
+    }
 
     void mark(stream_handle stream, std::uint32_t value) const {
         if (paths_.stream_words) gpu().check(gpu().cuda().write_word(stream, marks_.word, value), "signal the host");
@@ -226,6 +238,7 @@ private:
     group_ptr host_;
     connectivity paths_;
     std::vector<int> nccl_ranks_;
+    std::optional<peer_call> peers_;
     stream_tracker::marks marks_{};  // of the batch that is being enqueued
     deadline give_up_by_;
     device_planner plans_;

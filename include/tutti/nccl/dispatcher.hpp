@@ -2,7 +2,9 @@
 // group.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -16,6 +18,49 @@ class dispatcher {
 public:
     /// No batch is empty. If there is no memory for it, nothing has changed.
     void launch(std::span<batch* const> batches) {
+        std::ranges::any_of(batches, &batch::tests_peer_memory) ? launch_around_peer_test(batches) : run(batches);
+    }
+
+private:
+    /// The pairs go first, since their other ends may come before the call that the test waits for.
+    void launch_around_peer_test(std::span<batch* const> batches) {
+        const auto run_those_with_calls = [&] {
+            std::vector<batch*> due;
+            std::ranges::copy_if(batches, std::back_inserter(due), [](batch* each) { return !each->calls.empty(); });
+            if (!due.empty()) run(due);
+        };
+        std::vector<std::vector<device_call>> collectives;
+        for (batch* each : batches) {
+            const auto is_collective = [](const device_call& one) { return !is_pair(one.what.kind); };
+            std::ranges::copy_if(each->calls, std::back_inserter(collectives.emplace_back()), is_collective);
+            std::erase_if(each->calls, is_collective);
+        }
+        run_those_with_calls();
+        for (std::size_t i = 0; i < batches.size(); ++i) batches[i]->calls = std::move(collectives[i]);
+        test_peer_memory(batches);
+        run_those_with_calls();
+    }
+
+    static void test_peer_memory(std::span<batch* const> batches) {
+        std::vector<device_state*> groups;
+        std::vector<peer_start_up*> tests;
+        for (batch* each : batches) {
+            if (!each->tests_peer_memory()) continue;
+            groups.push_back(&each->group());
+            tests.push_back(&each->begin_peer_test());
+        }
+        device_state::under_watch(groups, [&] {
+            for (const auto step : peer_start_up::steps()) {
+                for (std::size_t i = 0; i < tests.size(); ++i) {
+                    const device::scope current(groups[i]->gpu());
+                    (tests[i]->*step)();
+                }
+            }
+        });
+        for (batch* each : batches) each->end_peer_test();
+    }
+
+    void run(std::span<batch* const> batches) {
         batches_ = batches;
         groups_.clear();
         for (batch* each : batches) each->reserve();
@@ -28,7 +73,6 @@ public:
         }
     }
 
-private:
     /// Pairs come first, on every rank, whatever else each has in its batch.
     void enqueue() {
         on_each([](batch& one) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/nccl/peer_launcher.hpp"
 #include "tutti/nccl/stream_plan.hpp"
 #include "tutti/plan/device_cost_model.hpp"
 #include "tutti/plan/nccl_cost_model.hpp"
@@ -66,6 +67,9 @@ public:
                        counted(shape().size, "rank"), "\n\nNCCL's own collective: predicted ", name_time(time), "\n")};
     }
 
+    /// For `call_shape`: until the kernel over peer memory has failed its test.
+    bool has_peer_memory = true;
+
 private:
     /// The call as the chooser takes it, once NCCL is out of the question.
     static call_shape scheduled(call_shape call) {
@@ -77,14 +81,31 @@ private:
     plan plan_collective(const call_shape& call, const block_counts& counts) override {
         if (decide(call).nccl) return {.algorithm = nccl_method.id(), .delegated = true};
         const choice chosen = choices().choose(scheduled(call), longest_block(call, counts));
+        if (chosen.how.over_peers && chosen.design->levels().size() == 1) {
+            return {.algorithm = chosen.how.id(),
+                    .counts_digest = call.counted ? counts.digest() : 0,
+                    .in_one_kernel = std::make_shared<peer_plan>(call, counts, chosen.design->rounds() == 2,
+                                                                 shape().rank, shape().size),
+                    .over_peers = true};
+        }
         plan made = plan_of(chosen, call, counts);
-        const auto on_stream = std::make_shared<stream_plan>(made.steps);
+        made.over_peers = chosen.how.over_peers;
+        const auto on_stream = std::make_shared<stream_plan>(made.steps, rounds_over_peers(chosen));
         if (call.averages) {
             weight_tracer tracer(*chosen.design, call.root, shape().rank, made.steps->actions());
             on_stream->weigh(call.type, tracer, shape().size);
         }
         made.on_stream = on_stream;
         return made;
+    }
+
+    [[nodiscard]] peer_rounds rounds_over_peers(const choice& chosen) const {
+        if (!chosen.how.over_peers || !fits_peer_memory(*chosen.design, shape(), shape().rank)) return {};
+        peer_rounds found{peer_island_of(shape(), shape().rank)};
+        for (const schedule_generator::phase& each : chosen.design->phases()) {
+            if (each.level == 0) found.rounds.push_back(each.first_round);
+        }
+        return found;
     }
 
     method_request requested_;

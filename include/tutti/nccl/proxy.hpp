@@ -22,9 +22,10 @@
 namespace tutti::detail {
 
 struct proxy_op {
-    call work;
+    call work{};
     std::optional<signature> stands_for{};  ///< as in `call`
     std::uint32_t after_signal = 0;
+    bool is_local = false;  ///< the GPUs compare `stands_for`, and the host only numbers and records it
 };
 
 class proxy {
@@ -46,6 +47,10 @@ public:
 
     /// Returns the value of `ops_done` at which this operation has ended.
     std::uint32_t post(const proxy_op& next) {
+        if (next.is_local && unfinished() == 0) {
+            record(*next.stands_for);
+            return posted_;
+        }
         std::unique_lock lock(mutex_);
         waiting_.push_back(next);
         lock.unlock();
@@ -75,7 +80,8 @@ public:
         if (unfinished() == 0) host_->progress();
     }
 
-    /// After a failure, `blocked` stops the stream at its next wait, and `released` lets it through all for good.
+    /// After a failure, `blocked` stops the stream at its next wait, and `released` lets it through all for good, and
+    /// aborts the kernels over peer memory.
     enum class gate : std::uint8_t { normal, blocked, released };
 
     /// It only moves down that list. Any thread may call it.
@@ -122,12 +128,12 @@ private:
     bool advance(const backoff& stalled) {
         bool moved = false;
         for (proxy_op next{}; take_next(next); moved = true) {
-            in_call_ = true;
+            in_call_ = !next.is_local;
             if (next.stands_for) next.work.stands_for = &*next.stands_for;
             if (is_pair(next.work.kind)) {
                 under_way_.push_back(host_->start(next.work, {}));
             } else {
-                host_->run(next.work);
+                next.is_local ? record(*next.work.stands_for) : host_->run(next.work);
                 end_one();
             }
         }
@@ -138,6 +144,12 @@ private:
         under_way_.pop_front();
         end_one();
         return true;
+    }
+
+    /// It does not count as finished, which would say that every rank has made it.
+    void record(signature call) {
+        host_->state().issue(call);
+        host_->state().record(call);
     }
 
     void end_one() {
@@ -151,6 +163,7 @@ private:
     void publish() {
         constexpr std::uint32_t far = 1U << 30;
         for (; !capture_ends_.empty() && capture_ends_.front() == ended_; capture_ends_.pop_front()) ++captures_done_;
+        if (gate_ == gate::released) stream_counters::advance(counters_->peers.abort, 1);
         std::uint32_t shift = 0;
         if (gate_ != gate::normal) shift = gate_ == gate::released ? far : -far;
         stream_counters::advance(counters_->ops_done, ended_ + shift);

@@ -5,6 +5,7 @@
 #include "tutti/cuda/device.hpp"
 #include "tutti/nccl/arena.hpp"
 #include "tutti/nccl/handle.hpp"
+#include "tutti/nccl/peer_memory.hpp"
 #include "tutti/nccl/stream_counters.hpp"
 
 namespace tutti::detail {
@@ -27,6 +28,7 @@ struct device_resources {
     [[nodiscard]] stream_counters& counters() const { return *counter_memory.as<stream_counters>(); }
 
     device gpu;
+    std::unique_ptr<peer_memory> peers;  ///< it goes last, once freeing the rest has waited for the GPU
     arena scratch;
     arena staging;
     /// A float for each, and then a byte for each. Freeing it waits for the GPU, which `scratch`'s allocator may not.
@@ -37,6 +39,7 @@ struct device_resources {
     device_event ordering;     ///< for a wait that follows its record at once
     device_stream own_stream;  ///< stands in for a per-thread one
     std::shared_ptr<void> first_test;
+    std::shared_ptr<void> peer_test;
 
     std::shared_ptr<nccl_handle> comm;  ///< null where NCCL reaches no other rank
 };

@@ -18,11 +18,17 @@ class staging {
 public:
     explicit staging(device_state& group) : group_(&group) {}
 
-    /// Has the hosts compare a collective, beside the stream. Staged data that follows waits for that.
-    void compare(const call& what, const call_shape& shape, const plan& how) {
+    /// Has the hosts compare a collective in one of their own, beside the stream. Staged data that follows waits for
+    /// that. Returns as `proxy::post`.
+    std::uint32_t compare(const signature& compared, const call& in = {}) {
         ++collectives_;
-        const signature compared = signature_of(what, is_counted_in_pairs(shape) ? 0 : shape.block_bytes, how);
-        group_->post({.work = {.kind = call_kind::barrier}, .stands_for = compared, .after_signal = signals_});
+        return group_->post({.work = in, .stands_for = compared, .after_signal = signals_});
+    }
+
+    /// For a collective that the GPUs compare themselves.
+    void count(const signature& made) {
+        ++collectives_;
+        group_->post({.stands_for = made, .after_signal = signals_, .is_local = true});
     }
 
     [[nodiscard]] std::uint64_t collectives() const { return collectives_; }

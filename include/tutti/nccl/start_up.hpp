@@ -88,7 +88,7 @@ public:
         // Streams of one context share the GPU's queues, so one that waits could hold up the one that it waits for.
         const bool shares_context = !ranks_on_gpu_of(self(), &gpu_info::process).empty();
         connectivity paths{finder.cliques(), streams_can_wait_ && !shares_context && copy->has_thread(),
-                           streams_can_wait_};
+                           streams_can_wait_, shares_context};
         report(shape, paths);
         return std::make_unique<device_state>(std::move(copy), std::move(resources_), scope_, std::move(shape),
                                               std::move(paths), settings_);

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "tutti/cuda/peer_job.hpp"
+
 namespace tutti::detail {
 
 /// The counts wrap around.
@@ -20,6 +22,8 @@ struct stream_counters {
     alignas(128) std::uint32_t ops_done = 0;  ///< by the proxy
     std::uint32_t captures_done =
         0;  ///< the captured batches among those, for graphs, which outlast a wrap of the former
+
+    peer_signals peers;
 
     static std::uint32_t read(std::uint32_t& counter) {
         return std::atomic_ref(counter).load(std::memory_order_acquire);

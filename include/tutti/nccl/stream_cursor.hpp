@@ -9,6 +9,7 @@
 
 #include "tutti/core/call.hpp"
 #include "tutti/cuda/device.hpp"
+#include "tutti/nccl/peer_launcher.hpp"
 #include "tutti/nccl/stream_plan.hpp"
 #include "tutti/nccl/transfer.hpp"
 
@@ -32,14 +33,15 @@ public:
 
     /// `layout` and `what` must outlive it. `scratch` starts at a multiple of `stream_plan::alignment`.
     stream_cursor(const stream_plan& layout, const call& what, const call_shape& shape, device_kernel kernel,
-                  std::byte* scratch, std::int64_t wave = 0)
+                  std::byte* scratch, std::int64_t wave = 0, peer_launcher peers = {})
         : layout_(&layout),
           what_(&what),
           declares_(is_counted_in_pairs(shape)),
           kernel_(kernel),
           spaces_{const_cast<std::byte*>(what.in.data()), what.out.data(), scratch},
           recv_buffer_(scratch + scratch_size(layout)),
-          wave_(wave) {}
+          wave_(wave),
+          peers_(peers) {}
 
     [[nodiscard]] bool done() const { return turn_ == layout_->turns(); }
     [[nodiscard]] step_index now() const { return {wave_, turn_, layout_->stream_steps()[step_].place}; }
@@ -84,6 +86,7 @@ public:
                                  what_->function};
             gpu.check(kernel_(job, stream), "start a reduction");
         });
+        for (const auto& [order, each] : layout_->stream_steps()[step_].exchanges) launch(each, gpu, stream);
         if (++step_ < layout_->stream_steps().size()) return;
         step_ = 0;
         ++turn_;
@@ -100,6 +103,22 @@ private:
             const std::int64_t slice = turn_ - work.delay;
             if (slice >= 0 && slice < work.slices) visit(each, slice, work.piece_in(slice));
         }
+    }
+
+    void launch(const peer_exchange& exchange, const device& gpu, stream_handle stream) const {
+        bool is_empty = true;
+        const auto part_of = [&](const task* work, space task::* place) -> peer_job::part {
+            const std::int64_t slice = work != nullptr ? turn_ - work->delay : -1;
+            if (slice < 0 || slice >= work->slices || work->piece_in(slice).bytes == 0) return {};
+            is_empty = false;
+            return {address(*work, work->*place, slice, work->piece_in(slice)), work->piece_in(slice).bytes};
+        };
+        peer_job job{{.reduces = exchange.reduces, .gathers = !exchange.reduces}};
+        for (std::size_t place = 0; place < most_peer_ranks; ++place) {
+            job.sends[place] = part_of(exchange.sends[place], &task::reads);
+            job.receives[place] = part_of(exchange.receives[place], &task::writes);
+        }
+        if (!is_empty) peers_.launch(gpu, job, stream);
     }
 
     [[nodiscard]] std::byte* address(const task& work, space place, std::int64_t slice, piece part) const {
@@ -119,6 +138,7 @@ private:
     std::array<std::byte*, 3> spaces_;  // the input is only ever read
     std::byte* recv_buffer_;
     std::int64_t wave_;
+    peer_launcher peers_;
     std::int64_t turn_ = 0;
     std::size_t step_ = 0;
 };

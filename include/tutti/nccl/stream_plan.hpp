@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -34,14 +35,31 @@ struct stream_op {
 
 struct step_place {
     std::int64_t round = 0;  ///< among those of one delay
-    int substep = 0;         ///< 0 for copies that come first; a send of what has just arrived starts a new one
+    int substep = 0;         ///< from `for_transfers` on, a send of what has just arrived starts a new one
+
+    static constexpr int for_first_copies = 0, for_peer_memory = 1, for_transfers = 2;
 
     auto operator<=>(const step_place&) const = default;
 };
 
+/// The rounds in which a rank's island runs a reduce-scatter or an all-gather over peer memory.
+struct peer_rounds {
+    std::vector<int> island;
+    std::vector<int> rounds{};
+};
+
+/// One launch for such a round: the n-th task of it for each rank of the island, by their places, or null. Every rank
+/// has a task for each share, and so knows how many launches there are, and their lengths.
+struct peer_exchange {
+    bool reduces = false;
+    std::array<const task*, most_peer_ranks> sends{};
+    std::array<const task*, most_peer_ranks> receives{};
+};
+
 struct stream_step {
-    step_place place;
     std::vector<stream_op> ops;
+    std::map<std::pair<int, int>, peer_exchange> exchanges;  ///< by round and n
+    step_place place;
 };
 
 class stream_plan {
@@ -50,29 +68,35 @@ public:
     /// loads.
     static constexpr std::size_t alignment = 16;
 
-    explicit stream_plan(std::shared_ptr<const program> steps) : steps_(std::move(steps)) {
+    explicit stream_plan(std::shared_ptr<const program> steps, const peer_rounds& peers = {})
+        : steps_(std::move(steps)) {
         std::vector<const task*> tasks(steps_->task_count());
         for (const task_queue* queue : {&steps_->sends(), &steps_->receives()}) {
             for (const task& each : queue->tasks) tasks[static_cast<std::size_t>(each.id)] = &each;
             turns_ = std::max(turns_, queue->turns);
         }
-        std::map<step_place, std::vector<stream_op>> found;
+        std::map<step_place, stream_step> found;
         std::vector<step_place> places;
         std::map<std::int64_t, int> last_substep;
         for (const task* each : tasks) {
             const action& act = action_of(*each);
             const std::int64_t round = act.round - steps_->first_round_like(act);
-            int& substep = last_substep.try_emplace(round, 1).first->second;
+            if (contains(peers.rounds, act.round) && !is_copy(*each)) {
+                places.push_back({round, step_place::for_peer_memory});
+                add_to_exchange(found[places.back()], *each, peers.island);
+                continue;
+            }
+            int& substep = last_substep.try_emplace(round, step_place::for_transfers).first->second;
             if (act.sends && in_round_of(act, act.after) &&
                 places[static_cast<std::size_t>(act.after)].substep == substep)
                 ++substep;
-            places.push_back({round, comes_first(*each) ? 0 : substep});
-            std::vector<stream_op>& ops = found[places.back()];
+            places.push_back({round, comes_first(*each) ? step_place::for_first_copies : substep});
+            std::vector<stream_op>& ops = found[places.back()].ops;
             ops.push_back({each, act.sends, !act.sends && may_receive_in_place(*each, ops)});
         }
-        for (auto& [place, ops] : found) {
-            recv_buffer_bytes_ = std::max(recv_buffer_bytes_, assign_recv_buffers(ops));
-            stream_steps_.push_back({place, std::move(ops)});
+        for (auto& [place, step] : found) {
+            recv_buffer_bytes_ = std::max(recv_buffer_bytes_, assign_recv_buffers(step.ops));
+            stream_steps_.emplace_back(std::move(step)).place = place;
         }
     }
 
@@ -111,6 +135,25 @@ private:
     }
 
     static bool is_copy(const task& work) { return work.own == 0 && work.ranks.size() == 1; }
+
+    /// A reduction stands at this rank's own place, both as what it sends itself and as what it receives.
+    void add_to_exchange(stream_step& step, const task& work, const std::vector<int>& island) const {
+        const action& act = action_of(work);
+        const int peer = work.ranks[static_cast<std::size_t>(std::max(work.own, 0))];
+        const auto place_of = [&](int rank) {
+            return static_cast<std::size_t>(std::ranges::find(island, rank) - island.begin());
+        };
+        const auto side = act.sends ? &peer_exchange::sends : &peer_exchange::receives;
+        int layer = 0;
+        while ((step.exchanges[{act.round, layer}].*side)[place_of(peer)] != nullptr) ++layer;
+        peer_exchange& exchange = step.exchanges[{act.round, layer}];
+        (exchange.*side)[place_of(peer)] = &work;
+        for (std::size_t i = 1; act.sends && i < work.ranks.size(); ++i)
+            exchange.sends[place_of(work.ranks[i])] = &work;
+        if (work.own < 0) return;
+        exchange.sends[place_of(peer)] = &work;
+        exchange.reduces = true;
+    }
 
     /// Were such a copy to cut its round in two, a send could be left waiting for a receive of the second half.
     [[nodiscard]] bool comes_first(const task& work) const {

@@ -21,6 +21,7 @@ public:
         std::uint64_t collectives;  ///< the group's, up to and including this batch
         std::vector<int> peers;     ///< of its messages; none if it has a collective, which needs every rank
         duration timeout;
+        std::vector<signature> over_peers{};  ///< those of its calls that use the kernel over peer memory
     };
 
     /// What the stream is to write.
@@ -36,6 +37,7 @@ public:
         // Of the oldest batch that has not ended, or 0.
         duration timeout{};
         std::uint64_t collectives = 0;
+        std::vector<signature> over_peers{};
     };
 
     /// `counters` must outlive it. Where streams cannot write marks, work counts as under way until it is confirmed.
@@ -97,6 +99,7 @@ private:
         if (!unfinished_.empty()) {
             now.timeout = unfinished_.front().timeout;
             now.collectives = unfinished_.front().collectives;
+            now.over_peers = unfinished_.front().over_peers;
         }
         if (edges % 2 != 0)
             now.status = {gpu_status::place::in_call, unfinished_.front().collectives, unfinished_.front().peers};
@@ -110,9 +113,9 @@ private:
         if (mark <= replay_ended) return now;
         const batch_info& replayed = captured_[(mark / 2) - 1];
         return {{gpu_status::place::in_graph, collectives_ended_, replayed.peers},
-
                 replayed.timeout,
-                replayed.collectives};
+                replayed.collectives,
+                replayed.over_peers};
     }
 
     static constexpr std::uint32_t replay_ended = 1;  // the start of the n-th captured batch is 2n

@@ -23,6 +23,7 @@
 #include "tutti/control/failure_detector.hpp"
 #include "tutti/nccl/abort_scope.hpp"
 #include "tutti/nccl/handle.hpp"
+#include "tutti/nccl/kernel_wait.hpp"
 #include "tutti/nccl/proxy.hpp"
 #include "tutti/nccl/stream_tracker.hpp"
 #include "tutti/os/thread.hpp"
@@ -34,15 +35,16 @@ public:
     /// How long it puts off an abort for ranks that have not yet said that they know.
     static constexpr std::chrono::seconds time_for_goodbyes{2};
 
-    /// `comm` may be null. The first four must outlive the watchdog.
+    /// `comm` may be null. The first four must outlive the watchdog. `island` is as `peer_island_of` gives it.
     watchdog(group_state& state, proxy& host_side, stream_tracker& stream, stream_counters& counters,
-             std::shared_ptr<nccl_handle> comm, abort_scope scope)
+             std::shared_ptr<nccl_handle> comm, abort_scope scope, std::vector<int> island)
         : state_(&state),
           proxy_(&host_side),
           stream_(&stream),
           counters_(&counters),
           comm_(std::move(comm)),
-          scope_(std::move(scope)) {
+          scope_(std::move(scope)),
+          island_(std::move(island)) {
         state.on_failure([this](const fault& cause) {
             proxy_->set_gate(proxy::gate::blocked);
             failed_at_ = state_->related()->reports();
@@ -96,6 +98,8 @@ public:
 
     /// A thread inside one of the group's calls looks for a failure after it clears this, and throws.
     std::atomic<bool> caller_inside = false;
+    /// Then the watchdog times the call, and knows for whom it waits.
+    std::atomic<bool> kernel_waits = false;
 
 private:
     void tell_related_groups() {
@@ -176,17 +180,31 @@ private:
                 state_->own_fault(error_kind::other, concat("lost its NCCL communicator: ", comm_->explain(result))),
                 "work on the GPUs", clock::now());
         }
-        const stalled_call work{.timer = &timer_, .waits_for = stalled_call::needs::unknown_ranks, .is_urgent = true};
+        stalled_call work{.timer = &timer_, .waits_for = stalled_call::needs::unknown_ranks, .is_urgent = true};
         const bool has_work = stream_->is_busy() || caller_inside;
-        follow_stream();
-        if (!has_work) detector_.note_progress();
+        const std::optional<kernel_wait> kernel = follow_stream();
+        if (kernel && !kernel->differing.empty()) report_difference(*kernel);
+        const bool is_known = kernel && !kernel->awaited.empty() && timer_.pings_after;
+        if (is_known)
+            work = {
+                .call = &kernel->call, .timer = &timer_, .awaited = kernel->awaited, .is_urgent = true, .on_gpu = true};
+        if ((kernel_waits.exchange(is_known) && !is_known) || !has_work) detector_.note_progress();
         if (const std::optional<fault> found = detector_.poll({&work, has_work ? 1U : 0U}, clock::now()))
             state_->fail(*found);
+        if (const std::optional<fault> late = detector_.take_warning())
+            state_->warn(fault_wording(*late, state_->members()).as_warning());
         return state_->failed();
     }
 
+    /// The other ranks' watchdogs first get time to see their kernels wait, so that they can say in which call.
+    void report_difference(const kernel_wait& kernel) {
+        if (difference_counts_.endless()) difference_counts_ = deadline(grace::explanation);
+        if (difference_counts_.passed() && !std::exchange(calls_differ_, true))
+            detector_.report(kernel.as_mismatch(state_->members(), island_), kernel.call, clock::now());
+    }
+
     /// Times the oldest batch that has not ended, and tells ranks that ask where the GPU stands.
-    void follow_stream() {
+    std::optional<kernel_wait> follow_stream() {
         const std::uint64_t moves = stream_->moves();
         stream_tracker::position now = stream_->sample();
         // A rank whose host has not made that call is left to the proxy, which can say more about it.
@@ -198,7 +216,9 @@ private:
         } else if (stream_->moves() != moves || !timer_.pings_after) {
             timer_ = {now.timeout, grace::first_gpu_ping};
         }
-        state_->members().box().note_gpu(std::move(now.status));
+        std::optional<kernel_wait> kernel = kernel_wait::among(now.over_peers, counters_->peers, island_);
+        state_->members().box().note_gpu(std::move(now.status), kernel ? kernel->call : signature{});
+        return kernel;
     }
 
     /// Whether every other rank has failed, left or died.
@@ -218,10 +238,13 @@ private:
     stream_counters* counters_;
     std::shared_ptr<nccl_handle> comm_;
     abort_scope scope_;
+    std::vector<int> island_;
     std::shared_ptr<recent_failure> part_failure_ = std::make_shared<recent_failure>();
     failure_detector detector_{*state_};
     wait_timer timer_ = untimed;
     bool nccl_failed_ = false;
+    deadline difference_counts_;
+    bool calls_differ_ = false;
     // As `related_groups` counts its reports.
     const std::uint64_t made_at_ = state_->related()->reports();
     std::atomic<std::uint64_t> failed_at_ = UINT64_MAX;

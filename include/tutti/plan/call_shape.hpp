@@ -28,7 +28,8 @@ struct call_shape {
     bool averages = false;
     bool in_place = false;
     bool counted = false;
-    bool delegable = false;  ///< MPI or NCCL can make this call by itself
+    bool delegable = false;        ///< MPI or NCCL can make this call by itself
+    bool has_peer_memory = false;  ///< it is on GPUs, whose kernel over peer memory has not failed its test
 
     friend bool operator==(const call_shape&, const call_shape&) = default;
 };

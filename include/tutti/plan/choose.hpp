@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tutti/core/options.hpp"
 #include "tutti/plan/call_shape.hpp"
 #include "tutti/plan/cost_estimator.hpp"
+#include "tutti/plan/peer_islands.hpp"
 
 namespace tutti::detail {
 
@@ -37,7 +39,9 @@ public:
           costs_(&costs),
           signature_(signature_of(group, costs.transports)),
           requested_(find_method(settings.algorithm)),
-          reproducible_(settings.reproducible) {}
+          reproducible_(settings.reproducible) {
+        requested_.exact = with_peer_memory(requested_.exact);
+    }
 
     /// `longest_block` may differ between ranks only in a direct move, which has one round that no window reorders.
     choice choose(const call_shape& call, std::size_t longest_block) {
@@ -53,7 +57,8 @@ public:
             return nullptr;
         const std::size_t bytes = call.block_bytes * blocks(call.kind);
         const tuning_row* typed = table.find(signature_ + type_suffix(call.type), call.kind, bytes, costs_->on_gpus);
-        return typed != nullptr ? typed : table.find(signature_, call.kind, bytes, costs_->on_gpus);
+        const tuning_row* row = typed != nullptr ? typed : table.find(signature_, call.kind, bytes, costs_->on_gpus);
+        return row != nullptr && row->how.over_peers && !call.has_peer_memory ? nullptr : row;
     }
 
     /// What the model weighs for a call: single algorithms, then hierarchies in families with the same inner levels.
@@ -72,11 +77,23 @@ public:
         return all;
     }
 
-    /// A `piece` of 0 leaves its size to the model.
-    choice priced(const method& how, const call_shape& call, std::size_t longest_block, std::size_t piece = 0) {
+    /// A `piece` of 0 leaves its size to the model. The result is over peer memory only if `how` is, and the call can
+    /// be.
+    choice priced(method how, const call_shape& call, std::size_t longest_block, std::size_t piece = 0) {
         constexpr std::size_t least_worth_trying = 16 * kibibyte;
+        const bool wants_peers = std::exchange(how.over_peers, false);
         const estimate& known = estimate_of(how, call.kind);
         const std::size_t largest = largest_piece(known.design);
+        how.over_peers = wants_peers && call.has_peer_memory && call.unit <= largest_peer_element &&
+                         fits_peer_memory(known.design, *group_);
+        if (how.over_peers && known.design.levels().size() == 1) {
+            const picoseconds waits = static_cast<picoseconds>(known.design.rounds()) * costs_->between(0, 1).latency;
+            return {how,
+                    &known.design,
+                    largest,
+                    {longest_block, call.unit},
+                    costs_->per_kernel + waits + known.cost.link.at(longest_block, false)};
+        }
         const bool free_size = piece == 0 && !is_direct_move(call.kind);
         choice best;
         for (std::size_t size = piece == 0 ? largest : std::min(piece, largest);; size /= 2) {
@@ -133,9 +150,12 @@ private:
     choice choose_method(const call_shape& call, std::size_t longest_block) {
         const bool free_order = !reduces(call.kind) || (!reproducible_ && call.order != arithmetic::rank_order);
         // A variable must not change what a program computes, as it would with an operator that does not commute.
-        const method* fixed =
-            free_order && requested_.wants == method_request::kind::exactly ? &requested_.exact : nullptr;
-        if (call.algorithm != nullptr && !(reproducible_ && reduces(call.kind))) fixed = call.algorithm;
+        const auto is_exact = [](const method& how) { return how.depth == 1 && how.levels[0]->is_direct(); };
+        const bool by_variable =
+            requested_.wants == method_request::kind::exactly && (free_order || is_exact(requested_.exact));
+        const method* fixed = by_variable ? &requested_.exact : nullptr;
+        if (call.algorithm != nullptr && (!reproducible_ || !reduces(call.kind) || is_exact(*call.algorithm)))
+            fixed = call.algorithm;
         if (fixed != nullptr && (call.delegable || !fixed->delegated)) {
             return given(*fixed, call, longest_block, call.piece, choice::source::caller);
         }

@@ -13,6 +13,7 @@
 namespace tutti::detail {
 
 class stream_plan;
+struct peer_plan;
 
 /// It may outlast the cache, through these pointers, in a call that is under way.
 struct plan {
@@ -20,7 +21,9 @@ struct plan {
     std::uint32_t counts_digest = 0;
     bool delegated = false;  ///< to MPI, after `steps`, which is then a barrier; or to NCCL, with no steps
     std::shared_ptr<const program> steps{};
-    std::shared_ptr<const stream_plan> on_stream{};  ///< for GPU memory: the same steps, laid out for a stream
+    std::shared_ptr<const stream_plan> on_stream{};    ///< for GPU memory: the same steps, laid out for a stream
+    std::shared_ptr<const peer_plan> in_one_kernel{};  ///< for GPU memory, in place of both
+    bool over_peers = false;  ///< some rank of the group runs that kernel, for all of the call or for some steps
 };
 
 /// But for its number.

@@ -40,7 +40,8 @@ inline std::string name_time(picoseconds time) {
 }
 
 /// "reduce_scatter by ring inside each island (4 groups of 2)"
-inline std::string describe_phase(const schedule_generator& design, const schedule_generator::phase& pass) {
+inline std::string describe_phase(const choice& chosen, const schedule_generator::phase& pass) {
+    const schedule_generator& design = *chosen.design;
     const level& here = design.levels()[pass.level];
     const std::string_view unit = pass.level == 0 ? "rank" : design.levels()[pass.level - 1].into;
     const int least = *std::min_element(here.sizes.begin(), here.sizes.end());
@@ -51,6 +52,7 @@ inline std::string describe_phase(const schedule_generator& design, const schedu
         text += concat(name_in(which, pass.in), here.into);
     }
     if (pass.level > 0) text += design.by_leaders() ? ", through one rank of each" : ", a share through every rank";
+    if (pass.level == 0 && chosen.how.over_peers) text += ", in one kernel over peer memory";
     return text;
 }
 
@@ -71,7 +73,7 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
     if (chosen.how.delegated) return text + "\n";
     text += concat(": predicted ", name_time(chosen.time), "\n");
     for (std::size_t i = 0; i < design.phases().size(); ++i) {
-        text += concat("  ", i + 1, ". ", describe_phase(design, design.phases()[i]), ": ",
+        text += concat("  ", i + 1, ". ", describe_phase(chosen, design.phases()[i]), ": ",
                        counted(design.phases()[i].rounds, "step"), "\n");
     }
     if (chosen.cut.window > 1) {
@@ -88,6 +90,7 @@ inline std::string describe(const explanation& shown, const group_shape& group, 
     }
 
     text += concat("\n", padded("algorithm", 52), "predicted\n");
+    if (chosen.how.over_peers) text += concat(padded(chosen.how.name(), 52), name_time(chosen.time), "  <- chosen\n");
     for (std::size_t i = 0; i < shown.ranked.size(); ++i) {
         const choice& other = shown.ranked[i];
         if (i >= most_alternatives && other.how.depth > 1 && other.how != chosen.how) continue;

@@ -162,8 +162,8 @@ inline tuning_row read_tuning_row(std::span<const std::string_view> words, const
         fail_usage(where, "\"", words[3], "\" does not name one algorithm");
     if (has_type(layout) && !reduces(kind))
         fail_usage(where, words[1], " only moves bytes, so its layout takes no type");
-    if (is_for_gpus(layout) ? named.exact.delegated : named.nccl)
-        fail_usage(where, words[3], " does not run in ", named.nccl ? "host" : "GPU", " memory");
+    if (is_for_gpus(layout) ? named.exact.delegated : named.nccl || named.exact.over_peers)
+        fail_usage(where, words[3], " does not run in ", is_for_gpus(layout) ? "GPU" : "host", " memory");
     return {std::move(layout), kind, bytes, named.nccl ? nccl_method : named.exact, piece, concat(words[5])};
 }
 

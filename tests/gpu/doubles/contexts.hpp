@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 
 #include "gpu/doubles/ordering.hpp"
 
@@ -10,6 +11,7 @@ struct CUctx_st {
     int device = 0;
     CUstream_st* default_stream = nullptr;
     bool kernels_loaded = false;
+    std::set<int> peers{};  ///< the other GPUs whose memory its kernels may use
 };
 
 namespace test::gpu::doubles {

@@ -1,6 +1,7 @@
 // The CUDA calls that find GPUs, and make contexts and memory on them.
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 #include "gpu/doubles/contexts.hpp"
 #include "gpu/doubles/memory.hpp"
@@ -105,6 +106,42 @@ int release(void* memory) {
     return 0;
 }
 
+int export_memory(tutti::detail::ipc_handle* made, void* memory) {
+    const call_in_context call("an export");
+    const exported_memory found = export_allocation(memory);
+    std::memcpy(made->data(), &found, sizeof found);
+    return 0;
+}
+
+int import_memory(void** memory, const tutti::detail::ipc_handle* handle) {
+    const call_in_context call("an import");
+    require_no_capture(call.name());
+    const std::string& fault = process().chosen.cuda;
+    if (fault == "no_ipc") return invalid_handle;
+    exported_memory from{};
+    std::memcpy(&from, handle->data(), sizeof from);
+    const std::size_t shared_bytes = fault == "loses_data" ? sizeof(tutti::detail::peer_workspace) : from.bytes;
+    *memory = import_allocation(call.context().device, from, fault == "loses_writes" ? 0 : shared_bytes);
+    if (*memory == nullptr) return invalid_handle;
+    ++process().counts.live_handles;
+    return 0;
+}
+
+/// It does not wait for the GPU, which CUDA does not promise.
+int close_import(void* memory) {
+    const call_in_context call("a close");
+    close_allocation(memory);
+    --process().counts.live_handles;
+    return 0;
+}
+
+int enable_peer_access(int device) {
+    const call_in_context call("enable_peer_access");
+    if (device == call.context().device || trouble_with(device) != 0) return invalid_device;
+    call.context().peers.insert(device);
+    return 0;
+}
+
 }  // namespace
 
 void add_devices(tutti::detail::cuda_table& table) {
@@ -119,6 +156,10 @@ void add_devices(tutti::detail::cuda_table& table) {
     table.release = release<false>;
     table.allocate_pinned = allocate<true>;
     table.release_pinned = release<true>;
+    table.export_memory = export_memory;
+    table.import_memory = import_memory;
+    table.close_import = close_import;
+    table.enable_peer_access = enable_peer_access;
 }
 
 }  // namespace test::gpu::doubles

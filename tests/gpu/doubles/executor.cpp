@@ -43,6 +43,7 @@ public:
 
     void look_again_by(steady::time_point time) { next_look_ = std::min(time, next_look_.value_or(time)); }
     [[nodiscard]] const std::vector<CUstream_st*>& busy() const { return busy_; }
+    void ring_bell() const { bell_->ring(); }
     [[nodiscard]] int bell_id() const { return bell_.id(); }
 
 private:
@@ -117,6 +118,7 @@ private:
 CUstream_st& new_stream(int device) { return lasting<executor>().add_stream(device); }
 void push(CUstream_st& stream, step advance) { lasting<executor>().push(stream, std::move(advance)); }
 void look_again_by(steady::time_point time) { lasting<executor>().look_again_by(time); }
+void ring_bell() { lasting<executor>().ring_bell(); }
 int bell_id() { return lasting<executor>().bell_id(); }
 
 void expect_launches(CUstream_st& stream, int change) {

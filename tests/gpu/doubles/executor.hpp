@@ -64,6 +64,8 @@ void wait_for_device(int device);
 /// A step that is not done is called again after the bell rings, or at the time that it asks for here.
 void look_again_by(steady::time_point time);
 
+void ring_bell();
+
 /// The id of the segment that holds this process's bell.
 int bell_id();
 

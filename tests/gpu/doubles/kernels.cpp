@@ -1,5 +1,7 @@
 // Launching kernels, and the checks around those of `kernels_on_cpu`.
 #include <array>
+#include <list>
+#include <thread>
 #include <utility>
 
 #include "gpu/doubles/contexts.hpp"
@@ -49,6 +51,24 @@ device_kernel guarded_reducer(tutti::detail::element type, tutti::detail::operat
     return launchers.at(slot);
 }
 
+struct running_grid {
+    unsigned blocks;
+    unsigned ended = 0;
+    std::vector<std::jthread> threads{};
+};
+
+void run_block(const CUctx_st& context, const std::function<void()>& block, running_grid& grid) {
+    const locked call;
+    std::list<device_access> open;
+    open.emplace_back(context.device);
+    for (const int peer : context.peers) open.emplace_back(peer);
+    {
+        const unlocked others_go_on;
+        block();
+    }
+    if (++grid.ended == grid.blocks) ring_bell();
+}
+
 int guarded_load() {
     {
         const call_in_context call("load");
@@ -79,6 +99,29 @@ int test::gpu::enqueue_kernel(tutti::stream_handle stream, std::function<void()>
             const device_access open(device);
             const unlocked others_go_on;
             body();
+            return true;
+        };
+    });
+    return 0;
+}
+
+int test::gpu::enqueue_blocks(tutti::stream_handle stream, unsigned blocks, std::function<void()> block,
+                              std::function<void()> last) {
+    using namespace doubles;
+    const call_in_context call("a kernel launch");
+    const CUctx_st& context = call.context();
+    if (call.target(stream).device != context.device) return invalid_handle;
+    ++process().counts.kernels;
+    ++process().counts.waiting_kernels;
+    submit(call.target(stream), [&context, blocks, block = std::move(block), last = std::move(last)]() -> step {
+        const auto grid = std::make_shared<running_grid>(running_grid{blocks});
+        return [&context, block, last, grid] {
+            while (grid->threads.size() < grid->blocks)
+                grid->threads.emplace_back([&context, &block, grid] { run_block(context, block, *grid); });
+            if (grid->ended < grid->blocks) return false;
+            grid->threads.clear();
+            const device_access open(context.device);
+            last();
             return true;
         };
     });

@@ -1,12 +1,14 @@
 #include "gpu/doubles/memory.hpp"
 
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <map>
+#include <vector>
 
 namespace test::gpu::doubles {
 namespace {
@@ -26,6 +28,8 @@ struct allocation {
     std::size_t bytes;
     int place;
     bool released = false;
+    int segment = -1;  ///< if it is exported or imported
+    bool is_imported = false;
 
     [[nodiscard]] bool holds(const void* start, std::size_t length) const {
         const std::size_t offset = address_of(start) - address_of(first);
@@ -40,6 +44,7 @@ struct allocation {
 struct address_space {
     std::map<std::uintptr_t, allocation> by_end;  ///< of the upper guard page
     std::map<int, int> key_of_device;             ///< -1 where there is none
+    std::map<int, int> openers_of_device;         ///< where there is none
     struct sigaction earlier_handler{};
 };
 
@@ -81,12 +86,23 @@ void hide_from_host(const allocation& memory, bool hidden) {
     if (const int key = key_of(memory.place); key >= 0) {
         pkey_mprotect(memory.pages, memory.pages_bytes, readable_and_writable, hidden ? key : 0);
     } else {
-        mprotect(memory.pages, memory.pages_bytes, hidden ? PROT_NONE : readable_and_writable);
+        mprotect(memory.pages, memory.pages_bytes,
+                 hidden && space().openers_of_device[memory.place] == 0 ? PROT_NONE : readable_and_writable);
     }
 }
 
 bool is_untouched(const std::byte* first, const std::byte* last) {
     return std::all_of(first, last, [](std::byte each) { return each == std::byte{garbage}; });
+}
+
+shmid_ds status_of(int segment) {
+    shmid_ds status{};
+    shmctl(segment, IPC_STAT, &status);
+    return status;
+}
+
+void unmap(allocation& memory) {
+    memory.released = mmap(memory.pages, memory.pages_bytes, PROT_NONE, private_pages | MAP_FIXED, -1, 0) != MAP_FAILED;
 }
 
 }  // namespace
@@ -112,11 +128,51 @@ void* allocate_at(int place, std::size_t bytes) {
 void release_allocation(void* memory) {
     allocation* found = allocation_around(memory);
     require(found != nullptr && !found->released && found->first == memory, "a release of what is no allocation");
+    require(!found->is_imported, "a release of imported memory");
+    require(found->segment < 0 || status_of(found->segment).shm_nattch == 1, "a release of ", found->name(),
+            ", which another process has imported");
     hide_from_host(*found, false);
     require(is_untouched(found->pages, found->first) &&
                 is_untouched(found->first + found->bytes, found->pages + found->pages_bytes),
             "something wrote outside the ", found->name());
-    found->released = mmap(found->pages, found->pages_bytes, PROT_NONE, private_pages | MAP_FIXED, -1, 0) != MAP_FAILED;
+    unmap(*found);
+}
+
+exported_memory export_allocation(void* memory) {
+    allocation* found = allocation_around(memory);
+    require(found != nullptr && !found->released && found->first == memory && found->place >= 0 && found->segment < 0,
+            "an export of what is no whole allocation on a GPU, or is shared already");
+    hide_from_host(*found, false);
+    const std::vector<std::byte> contents(found->pages, found->pages + found->pages_bytes);
+    found->segment = shmget(IPC_PRIVATE, found->pages_bytes, IPC_CREAT | 0600);
+    require(shmat(found->segment, found->pages, SHM_REMAP) == found->pages, "the doubles need System V shared memory");
+    shmctl(found->segment, IPC_RMID, nullptr);
+    std::memcpy(found->pages, contents.data(), contents.size());
+    hide_from_host(*found, true);
+    return {found->segment, found->bytes};
+}
+
+void* import_allocation(int place, exported_memory from, std::size_t shared_bytes) {
+    require(status_of(from.segment).shm_cpid != getpid(), "a process imports its own memory");
+    allocation& made = *allocation_around(allocate_at(place, from.bytes));
+    made.is_imported = true;
+    if (shmat(from.segment, made.pages, SHM_REMAP) != made.pages) return nullptr;
+    const auto before_data = static_cast<std::size_t>(made.first - made.pages);
+    const std::size_t kept = shared_bytes == 0 ? 0 : round_up(before_data + shared_bytes, page_size());
+    if (kept < made.pages_bytes) {
+        require(
+            mmap(made.pages + kept, made.pages_bytes - kept, PROT_NONE, private_pages | MAP_FIXED, -1, 0) != MAP_FAILED,
+            "the doubles cannot map memory");
+    }
+    hide_from_host(made, true);
+    return made.first;
+}
+
+void close_allocation(void* memory) {
+    allocation* found = allocation_around(memory);
+    require(found != nullptr && !found->released && found->is_imported && found->first == memory,
+            "a close of what is no import");
+    unmap(*found);
 }
 
 int place_of(const void* pointer) {
@@ -143,6 +199,7 @@ void device_access::set(bool open) const {
         pkey_set(key, open ? 0 : PKEY_DISABLE_ACCESS);
         return;
     }
+    space().openers_of_device[place_] += open ? 1 : -1;
     for (const auto& [end, each] : space().by_end) {
         if (each.place == place_ && !each.released) hide_from_host(each, !open);
     }

@@ -26,7 +26,8 @@ settings read_settings() {
         chosen.devices = tutti::detail::parse_number<int>(count).value_or(-1);
         require(chosen.devices >= 0, "GPU_DOUBLE_DEVICES cannot be ", count);
     }
-    chosen.cuda = one_of("GPU_DOUBLE_CUDA", {"no_driver", "no_words", "wrong_kernels", "no_keys"});
+    chosen.cuda = one_of("GPU_DOUBLE_CUDA",
+                         {"no_driver", "no_words", "wrong_kernels", "no_keys", "no_ipc", "loses_writes", "loses_data"});
     chosen.nccl = one_of("GPU_DOUBLE_NCCL", {"missing", "old", "2.23", "non_blocking", "init_fails", "init_hangs",
                                              "wrong_data", "no_network_fails", "no_network_hangs"});
     chosen.mismatch = one_of("GPU_DOUBLE_MISMATCH", {"hangs", "garbage"});

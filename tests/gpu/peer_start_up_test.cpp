@@ -1,0 +1,145 @@
+// When the kernel over peer memory is used, what it costs, and what a job does where it fails its test.
+#include <fstream>
+#include <tutti/control/group_state.hpp>
+#include <tutti/cuda.hpp>
+
+#include "gpu/doubles.hpp"
+#include "gpu/peers.hpp"
+#include "support/data.hpp"
+
+namespace test::gpu {
+namespace {
+
+/// Returns how many launches of that kernel the sum took.
+template <class Algorithm = tutti::automatic>
+std::size_t launches_for_sum(gpu_communicator& gpu, std::size_t count = 1000) {
+    const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), count), nullptr);
+    const std::size_t before = used().waiting_kernels;
+    gpu.all_reduce<Algorithm>(data.span(), tutti::sum, nullptr);
+    EXPECT(data.get(gpu, nullptr) == sum_over(gpu.size(), count));
+    return used().waiting_kernels - before;
+}
+
+constexpr std::size_t test_launches = 2;
+
+}  // namespace
+
+TEST_CASE("the kernel over peer memory runs only where it is named, and after its test") {
+    const islands_file island({0, 0, 0});
+    on_gpus(island.of(processes(3)).with("TUTTI_REPRODUCIBLE", GENERATE("0", "1")), [](gpu_communicator& gpu, auto) {
+        EXPECT(launches_for_sum(gpu) == 0 && launches_for_sum<tutti::ring>(gpu) == 0 && used().waiting_kernels == 0);
+        EXPECT(launches_for_sum<tutti::one_step>(gpu) == test_launches + 1);
+        EXPECT(launches_for_sum<tutti::two_step>(gpu, 1'000'000) == 1 && launches_for_sum(gpu) == 0);
+        EXPECT(gpu.plan<tutti::two_step>(4096).algorithm == "peer<two_step>");
+    });
+    const islands_file two({0, 0, 1});
+    on_gpus(two.of(processes(3)),
+            [](gpu_communicator& gpu, auto) { EXPECT(launches_for_sum<tutti::one_step>(gpu) == 0); });
+}
+
+TEST_CASE("inside a hierarchy the kernel over peer memory takes the island's two steps, and NCCL the rest") {
+    peer_layout{2, "one_step+one_step"}.run([](gpu_communicator& gpu, auto /*data*/, auto /*stream*/) {
+        const std::size_t sends = used().nccl_sends;
+        EXPECT(launches_for_sum(gpu) == 2 && used().nccl_sends == sends + 1);
+    });
+}
+
+TEST_CASE("a tuning table asks for the kernel over peer memory by its own name") {
+    const temporary_folder folder;
+    std::ofstream(folder / "table") << "tutti-tuning 2\n2/nvlink2/uint32 all_reduce 400 one_step 65536 9\n"
+                                       "2/nvlink2/uint32 all_reduce 40000 peer<two_step> 65536 9\n";
+    const islands_file island({0, 0});
+    const bool works = GENERATE(true, false);
+    const layout where = island.of(processes(2)).with("TUTTI_TUNING", folder / "table").with("TUTTI_LOG", "off");
+    on_gpus(where.with("GPU_DOUBLE_CUDA", works ? "" : "no_ipc"), [&](gpu_communicator& gpu, auto) {
+        EXPECT(launches_for_sum(gpu, 100) == 0 && launches_for_sum(gpu, 10'000) == (works ? test_launches + 1 : 0));
+        EXPECT(gpu.plan<tutti::automatic, std::uint32_t>(40'000).algorithm == (works ? "peer<two_step>" : "nccl"));
+    });
+}
+
+TEST_CASE("a call over peer memory, or a mean of gradients, is one launch, and the hosts exchange nothing") {
+    const std::string algorithm = GENERATE("one_step", "two_step");
+    peer_layout{4, algorithm}.run([](gpu_communicator& gpu, device_span<float> data, stream_handle stream) {
+        tutti::gradient_bucket<tutti::bfloat16> bucket(gpu.device(), {data.subspan(0, 9000), data.subspan(9000, 77)});
+        const tutti::detail::group_state& hosts = tutti::detail::access::device_group_of(gpu)->state();
+        const auto received = hosts.received();
+        const usage before = used();
+        gpu.all_reduce(data, tutti::avg, stream);
+        gpu.reduce_scatter(data.subspan(0, 400), data.subspan(1000, 100), tutti::min, stream);
+        gpu.all_gather(data.subspan(1000, 100), data.subspan(0, 400), stream);
+        bucket.average(gpu, stream, {.weight = 2, .total_weight = 8, .loss_scale = 4});
+        gpu.synchronize(stream);
+        EXPECT(used().kernels == before.kernels + 4 && used().waiting_kernels == before.waiting_kernels + 4);
+        EXPECT(used().nccl_launches == before.nccl_launches && used().allocations == before.allocations);
+        EXPECT(!received.empty() && hosts.received() == received);
+    });
+}
+
+TEST_CASE("where peer memory fails its test on one rank, all go without it after one warning") {
+    const auto [fault, cause] = GENERATE(table<std::string, std::string>({
+        {"no_ipc", "rank 1: GPU 1 could not map another process's memory"},
+        {"no_words", "rank 1: its streams cannot signal the host"},
+        {"loses_writes", "rank 0: its test got no answer from rank 1 in time"},
+        {"loses_data", "rank 0: its test had wrong data to or from rank"},
+    }));
+    const bool may_fall_back = GENERATE(true, false);
+    const islands_file islands({0, 0, 0, 1, 1});
+    const layout where =
+        islands.of(processes(5)).with("TUTTI_ALGORITHM", "one_step+ring").with("GPU_DOUBLE_DEVICES", "5");
+    on_ranks(where.with("TUTTI_FALLBACK", may_fall_back ? "1" : "0"),
+             [&, &fault = fault, &cause = cause](communicator& world) {
+                 if (world.rank() == 1) set_variables({{"GPU_DOUBLE_CUDA", fault}});
+                 std::optional<gpu_communicator> gpu;
+                 error_output_of([&] { gpu = attach(world); });
+                 if (fault == "loses_writes") gpu->set_timeout(4s);
+                 std::string said;
+                 try {
+                     said = error_output_of([&] { launches_for_sum(*gpu); });
+                     EXPECT(may_fall_back && !uses_peer_memory(*gpu) && launches_for_sum(*gpu) == 0);
+                 } catch (const tutti::error& failure) {
+                     EXPECT(!may_fall_back);
+                     said = failure.what();
+                 }
+                 const bool is_told = !may_fall_back || world.rank() == 0;
+                 if (is_told ? said.find(cause) == std::string::npos : !said.empty())
+                     throw std::logic_error("it said: " + said);
+             });
+}
+
+TEST_CASE("ranks that are threads on one GPU go without peer memory") {
+    const islands_file island({0, 0});
+    on_ranks(island.of(threads(2)).with("TUTTI_LOG", "off"), [](communicator& world) {
+        gpu_communicator gpu = tutti::nccl::attach(world, 0);
+        EXPECT(launches_for_sum<tutti::one_step>(gpu) == 0);
+    });
+}
+
+TEST_CASE("a first call over peer memory that differs gets the usual error") {
+    const islands_file island({0, 0, 0});
+    on_gpus(island.of(processes(3)), [](gpu_communicator& gpu, stream_handle stream) {
+        const buffer<float> data(gpu.device(), 100);
+        const auto call = [&] {
+            gpu.rank() == 1 ? gpu.all_reduce<tutti::one_step>(data.span(), tutti::sum, stream)
+                            : gpu.all_reduce<tutti::ring>(data.span(), tutti::sum, stream);
+        };
+        expect_failure(gpu, stream, call, "all_reduce(sum) of 100 x float32, by peer<one_step>", {1});
+    });
+}
+
+TEST_CASE("a workspace is freed, but only once the other ranks have let go of it or died") {
+    const islands_file island({0, 0, 0});
+    const std::string keys = GENERATE("", "no_keys");
+    on_ranks(over_peers(island.of(processes(3)), "one_step").with("GPU_DOUBLE_CUDA", keys), [](communicator& world) {
+        const std::size_t before = used().live_handles;
+        {
+            gpu_communicator gpu = attach(world);
+            EXPECT(launches_for_sum(gpu) == test_launches + 1);
+            world.barrier();
+            if (world.rank() > 0) std::this_thread::sleep_for(300ms);
+            if (world.rank() == 2) die();
+        }
+        while (used().live_handles != before) std::this_thread::sleep_for(10ms);
+    });
+}
+
+}  // namespace test::gpu
