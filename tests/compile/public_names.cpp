@@ -263,6 +263,7 @@ void fused_kernels(tutti::nccl::communicator& gpu, tutti::device_span<float> ten
     tutti::gradient_bucket<tutti::bfloat16> bucket(gpu.device(), {tensor});
     const tutti::gradient_bucket<float> listed(gpu.device(), std::vector{tensor});
     bucket.average(gpu, stream);
+    bucket.template average<tutti::two_step>(gpu, stream);
     bucket.average(
         gpu, stream,
         tutti::bucket_options{.weight = 1, .total_weight = 2, .loss_scale = 1, .device_loss_scale = nullptr});
