@@ -2,7 +2,9 @@
 #include <fstream>
 #include <tutti/control/group_state.hpp>
 #include <tutti/cuda.hpp>
+#include <tutti/os/user_count.hpp>
 
+#include "gpu/cpu_launcher.hpp"
 #include "gpu/doubles.hpp"
 #include "gpu/peers.hpp"
 #include "support/data.hpp"
@@ -42,6 +44,55 @@ TEST_CASE("inside a hierarchy the kernel over peer memory takes the island's two
         const std::size_t sends = used().nccl_sends;
         EXPECT(launches_for_sum(gpu) == 2 && used().nccl_sends == sends + 1);
     });
+}
+
+TEST_CASE("in an island's step, a rank that only sends cuts an odd type as the ranks that reduce do") {
+    using three_words = std::array<std::uint32_t, 3>;
+    const auto add = [](three_words a, three_words b) { return three_words{a[0] + b[0], a[1] + b[1], a[2] + b[2]}; };
+    const std::string algorithm = GENERATE("leaders<one_step,ring>", "one_step+ring");
+    const islands_file islands({0, 0, 0, 1, 1});
+    on_gpus(over_peers(islands.of(processes(5)), "auto"), [&](gpu_communicator& gpu, stream_handle stream) {
+        constexpr std::size_t count = std::size_t{5} * 2000;
+        const buffer<std::uint32_t> data(gpu.device(), words_of(gpu.rank(), 3 * count), stream);
+        const std::span all(reinterpret_cast<std::byte*>(data.span().data()), data.span().size_bytes());
+        const tutti::detail::method how = with_peer_memory(tutti::detail::find_method(algorithm).exact);
+        using launcher = tutti::detail::kernel_launcher;
+        tutti::detail::access::device_group_of(gpu)->enqueue(
+            {.kind = how.by_leaders ? tutti::detail::call_kind::all_reduce : tutti::detail::call_kind::reduce_scatter,
+             .op = tutti::detail::operation::custom, .in = all, .out = all, .element_bytes = sizeof(three_words),
+             .function = const_cast<void*>(static_cast<const void*>(&add)), .algorithm = &how},
+            stream, {tutti::detail::launch_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>,
+ tutti::detail::load_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>});
+        const std::vector<std::uint32_t> got = data.get(gpu, stream);
+        const std::vector<std::uint32_t> wanted = sum_over(5, 3 * count);
+        const std::ptrdiff_t block = 3 * count / 5;
+        EXPECT(used().waiting_kernels > test_launches);
+        EXPECT(std::equal(got.begin() + (gpu.rank() * block), got.begin() + ((gpu.rank() + 1) * block),
+                          wanted.begin() + (gpu.rank() * block)));
+    });
+}
+
+TEST_CASE("one thread may group more calls over peer memory than a GPU's queue holds") {
+    const islands_file island({0, 0});
+    on_ranks(over_peers(island.of(processes(1)), "one_step"), [](communicator& world) {
+        constexpr std::size_t calls = 1100;
+        auto gpus = attach_all(world, {0, 1});
+        const std::array data{buffer(0, words_of(0, calls), nullptr), buffer(1, words_of(1, calls), nullptr)};
+        tutti::nccl::together(gpus, [&] {
+            for (std::size_t i = 0; i < 2 * calls; ++i)
+                gpus[i / calls].all_reduce(data.at(i / calls).span().subspan(i % calls, 1), tutti::sum, nullptr);
+        });
+        EXPECT(data[0].get(gpus[0], nullptr) == sum_over(2, calls) && used().waiting_kernels > 2 * calls);
+    });
+}
+
+TEST_CASE("a segment of another IPC namespace is not taken for this process's own, which has the same id") {
+    const tutti::detail::user_count own;
+    CHECK_THROWS_WITH(tutti::detail::user_count({own.shared_as().id, own.shared_as().token + 1}),
+                      says("another IPC namespace"));
+    CHECK(own.is_only_user());
+    const tutti::detail::user_count further(own.shared_as());
+    CHECK((further.began_in_this_process() && !own.is_only_user()));
 }
 
 TEST_CASE("a tuning table asks for the kernel over peer memory by its own name") {

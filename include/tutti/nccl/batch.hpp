@@ -144,14 +144,12 @@ public:
 
     void begin_collectives() {
         cursors_.clear();
+        in_one_kernel_.clear();
         for (const device_call& each : calls) {
             if (is_pair(each.what.kind)) continue;
-            const peer_launcher peers{group_->peer_memory_in_use(), &each.what, each.reduction.kernel, each.fingerprint,
-                                      group_->size()};
             if (each.how.in_one_kernel) {
                 staging_.count(each.compared());
-                peers.launch(gpu(), each.how.in_one_kernel->job_for(each.what), stream_,
-                             each.gradients ? &*each.gradients : nullptr);
+                in_one_kernel_.push_back(&each);
                 continue;
             }
             staging_.compare(each.compared());
@@ -161,8 +159,17 @@ public:
             if (is_left_to_nccl(each)) gpu().check(for_nccl(each).before(stream_), "start a reduction");
             if (!each.how.on_stream) continue;
             cursors_.emplace_back(*each.how.on_stream, each.what, each.shape, each.reduction.kernel,
-                                  scratch_ + each.scratch_offset, each.wave, peers);
+                                  scratch_ + each.scratch_offset, each.wave, for_peers(each));
         }
+    }
+
+    /// Launches the n-th of the calls that are one kernel each. Returns whether there is one.
+    [[nodiscard]] bool launch_in_one_kernel(std::size_t n) const {
+        if (n >= in_one_kernel_.size()) return false;
+        const device_call& one = *in_one_kernel_[n];
+        for_peers(one).launch(gpu(), one.how.in_one_kernel->job_for(one.what), stream_,
+                              one.gradients ? &*one.gradients : nullptr);
+        return true;
     }
 
     [[nodiscard]] bool has_nccl_collectives() const { return std::any_of(calls.begin(), calls.end(), is_left_to_nccl); }
@@ -333,6 +340,10 @@ private:
         return {one.what, one.shape.block_bytes, one.reduction.kernel, group_->rank(), group_->size()};
     }
 
+    [[nodiscard]] peer_launcher for_peers(const device_call& one) const {
+        return {group_->peer_memory_in_use(), &one.what, one.reduction.kernel, one.fingerprint, group_->size()};
+    }
+
     [[nodiscard]] bool goes_by_nccl(const device_transfer& one) const {
         return one.bytes > 0 && group_->nccl_rank(one.peer) >= 0;
     }
@@ -346,6 +357,7 @@ private:
     std::byte* scratch_ = nullptr;
     std::vector<device_transfer> transfers_;
     std::vector<stream_cursor> cursors_;
+    std::vector<const device_call*> in_one_kernel_;
 };
 
 }  // namespace tutti::detail

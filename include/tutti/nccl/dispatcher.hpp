@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tutti/nccl/batch.hpp"
@@ -84,6 +85,9 @@ private:
             one.unpack_pairs();
             one.begin_collectives();
         });
+        // In step, since one GPU's queue could fill up behind a kernel that waits for the next GPU's first.
+        for (std::size_t n = 0, launched = 1; std::exchange(launched, 0) > 0; ++n)
+            on_each([&](batch& one) { launched += one.launch_in_one_kernel(n) ? 1U : 0U; });
         // Over a link with no thread, the hosts could not compare the calls while NCCL connects for them.
         for (const batch* each : batches_) each->group().throttle();
         in_one_nccl_group(&batch::has_nccl_collectives, &batch::add_nccl_collectives);

@@ -85,8 +85,8 @@ struct peer_launcher {
             reduction.divisor = weigh_mean(what->type, std::span(weights).first(island->ranks),
                                            static_cast<std::uint32_t>(group_size), scales);
         }
-        // Any kernel only moves bytes where it does not reduce.
-        const device_kernel kernel = asked.reduces ? reducer : gpu.kernels().reducer(element::uint8, operation::bit_or);
+        // The kernel's type sets how parts are cut, so a rank that only sends takes that of the ranks that reduce.
+        const device_kernel kernel = reducer != nullptr ? reducer : gpu.kernels().reducer(element::uint8, operation::bit_or);
         gpu.check(
             gradients != nullptr ? gpu.kernels().average(*gradients, reduction, stream) : kernel(reduction, stream),
             "start a call over peer memory");

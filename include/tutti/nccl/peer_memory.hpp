@@ -17,7 +17,7 @@ public:
         ipc_handle handle{};
         peer_workspace* in_its_process = nullptr;
         int device = 0;
-        int users = 0;  ///< the id of its `user_count`
+        user_count::name users;
     };
 
     /// The workspace is not cleared.
@@ -38,7 +38,7 @@ public:
 
     /// The device must be current for this and for `map`.
     [[nodiscard]] address share() const {
-        address made{{}, own(), gpu_.ordinal(), users_.id()};
+        address made{{}, own(), gpu_.ordinal(), users_.shared_as()};
         gpu_.check(gpu_.cuda().export_memory(&made.handle, own()), "share its memory");
         return made;
     }

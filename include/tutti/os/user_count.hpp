@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "tutti/core/error.hpp"
+#include "tutti/os/process.hpp"
 
 namespace tutti::detail {
 
@@ -15,16 +16,25 @@ namespace tutti::detail {
 /// whose attachments the kernel counts, and which goes with the last.
 class user_count {
 public:
+    /// Each IPC namespace hands out the same ids, so the segment also holds a token.
+    struct name {
+        int id = -1;
+        std::uint64_t token = 0;
+    };
+
     /// The first user.
-    user_count() : id_(shmget(IPC_PRIVATE, 1, IPC_CREAT | 0600)) {
-        attach();
-        shmctl(id_, IPC_RMID, nullptr);
+    user_count() : name_{shmget(IPC_PRIVATE, sizeof(std::uint64_t), IPC_CREAT | 0600), random_token()} {
+        std::uint64_t& token = attach(0);
+        shmctl(name_.id, IPC_RMID, nullptr);
+        token = name_.token;
     }
 
     /// A further one.
-    explicit user_count(int id) : id_(id) { attach(); }
+    explicit user_count(name shared) : name_(shared) {
+        if (attach(SHM_RDONLY) != name_.token) fail("another rank is in another IPC namespace");
+    }
 
-    [[nodiscard]] int id() const { return id_; }
+    [[nodiscard]] name shared_as() const { return name_; }
     [[nodiscard]] bool is_only_user() const { return status().shm_nattch <= 1; }
 
     /// Unlike a comparison of process ids, this holds between containers.
@@ -35,20 +45,21 @@ private:
         void operator()(void* page) const { shmdt(page); }
     };
 
-    void attach() {
-        void* const page = shmat(id_, nullptr, SHM_RDONLY);
+    std::uint64_t& attach(int flags) {
+        void* const page = shmat(name_.id, nullptr, flags);
         if (reinterpret_cast<std::intptr_t>(page) == -1) fail_system("share a System V segment with the other ranks");
         page_.reset(page);
         madvise(page, 1, MADV_DONTFORK);
+        return *static_cast<std::uint64_t*>(page);
     }
 
     [[nodiscard]] shmid_ds status() const {
         shmid_ds found{};
-        shmctl(id_, IPC_STAT, &found);
+        shmctl(name_.id, IPC_STAT, &found);
         return found;
     }
 
-    int id_;
+    name name_;
     std::unique_ptr<void, detach> page_;
 };
 
