@@ -59,10 +59,15 @@ TEST_CASE("in an island's step, a rank that only sends cuts an odd type as the r
         using launcher = tutti::detail::kernel_launcher;
         tutti::detail::access::device_group_of(gpu)->enqueue(
             {.kind = how.by_leaders ? tutti::detail::call_kind::all_reduce : tutti::detail::call_kind::reduce_scatter,
-             .op = tutti::detail::operation::custom, .in = all, .out = all, .element_bytes = sizeof(three_words),
-             .function = const_cast<void*>(static_cast<const void*>(&add)), .algorithm = &how},
-            stream, {tutti::detail::launch_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>,
- tutti::detail::load_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>});
+             .op = tutti::detail::operation::custom,
+             .in = all,
+             .out = all,
+             .element_bytes = sizeof(three_words),
+             .function = const_cast<void*>(static_cast<const void*>(&add)),
+             .algorithm = &how},
+            stream,
+            {tutti::detail::launch_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>,
+             tutti::detail::load_own_operator<launcher, three_words, std::remove_const_t<decltype(add)>>});
         const std::vector<std::uint32_t> got = data.get(gpu, stream);
         const std::vector<std::uint32_t> wanted = sum_over(5, 3 * count);
         const std::ptrdiff_t block = 3 * count / 5;

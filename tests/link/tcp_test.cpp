@@ -144,7 +144,7 @@ TEST_CASE("the checksum is CRC32C at every length, in hardware and in software")
     CHECK(checksum(std::vector<std::byte>(32)) == 0x8a9136aa);  // RFC 3720, B.4
     std::mt19937 random(1);
     std::vector<std::byte> data;
-    for (std::uint32_t by_bytes = ~0U; data.size() < 7 * crc32c_lane;
+    for (std::uint32_t by_bytes = ~0U; data.size() < 13 * crc32c_lane;
          by_bytes = crc32c_of_byte(by_bytes, static_cast<std::uint8_t>(data.back()))) {
         REQUIRE(checksum(data) == ~by_bytes);
         REQUIRE((!has_crc32c_instruction() || checksum_by<crc32c_in_hardware>(data) == ~by_bytes));

@@ -87,7 +87,7 @@ public:
     [[nodiscard]] virtual bool multicasts() const { return false; }
 
     /// The size of the pieces of a send. Both ends must give the same.
-    [[nodiscard]] virtual std::size_t pair_piece() const { return std::size_t{128} << 10; }
+    [[nodiscard]] virtual std::size_t pair_piece() const { return std::size_t{512} << 10; }
 
     // ---- Waiting and failing.
 

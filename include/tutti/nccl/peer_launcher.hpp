@@ -86,7 +86,8 @@ struct peer_launcher {
                                            static_cast<std::uint32_t>(group_size), scales);
         }
         // The kernel's type sets how parts are cut, so a rank that only sends takes that of the ranks that reduce.
-        const device_kernel kernel = reducer != nullptr ? reducer : gpu.kernels().reducer(element::uint8, operation::bit_or);
+        const device_kernel kernel =
+            reducer != nullptr ? reducer : gpu.kernels().reducer(element::uint8, operation::bit_or);
         gpu.check(
             gradients != nullptr ? gpu.kernels().average(*gradients, reduction, stream) : kernel(reduction, stream),
             "start a call over peer memory");

@@ -77,26 +77,27 @@ inline std::uint32_t crc32c_skip_lane(std::uint32_t crc) {
            table[768 + (crc >> 24)];
 }
 
+inline std::uint64_t crc32c_word(std::span<const std::byte> bytes, std::size_t at) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + at, sizeof word);
+    return word;
+}
+
 /// The instruction takes three cycles and can start in every one, so three lanes are worked on side by side.
 template <std::uint32_t (*Add)(std::uint32_t, std::uint64_t)>
 std::uint32_t checksum_by(std::span<const std::byte> bytes, std::uint32_t crc = ~0U) {
-    const auto word_at = [&](std::size_t at) {
-        std::uint64_t word = 0;
-        std::memcpy(&word, bytes.data() + at, sizeof word);
-        return word;
-    };
     std::size_t at = 0;
     for (; at + (3 * crc32c_lane) <= bytes.size(); at += 3 * crc32c_lane) {
         std::uint32_t second = 0;
         std::uint32_t third = 0;
         for (std::size_t i = at; i < at + crc32c_lane; i += 8) {
-            crc = Add(crc, word_at(i));
-            second = Add(second, word_at(i + crc32c_lane));
-            third = Add(third, word_at(i + (2 * crc32c_lane)));
+            crc = Add(crc, crc32c_word(bytes, i));
+            second = Add(second, crc32c_word(bytes, i + crc32c_lane));
+            third = Add(third, crc32c_word(bytes, i + (2 * crc32c_lane)));
         }
         crc = crc32c_skip_lane(crc32c_skip_lane(crc) ^ second) ^ third;
     }
-    for (; at + 8 <= bytes.size(); at += 8) crc = Add(crc, word_at(at));
+    for (; at + 8 <= bytes.size(); at += 8) crc = Add(crc, crc32c_word(bytes, at));
     for (; at < bytes.size(); ++at) crc = crc32c_of_byte(crc, static_cast<std::uint8_t>(bytes[at]));
     return ~crc;
 }
@@ -138,12 +139,48 @@ __attribute__((target("avx512f"))) inline std::uint32_t checksum_by_folding(std:
     std::memcpy(last.data(), &sums, sizeof sums);
     return checksum_by<crc32c_in_hardware>(bytes, ~checksum_by<crc32c_in_hardware>(last, 0));
 }
+
+/// With vectors of half that width, folding is only as fast as the instruction. But the two use different units, so
+/// three lanes are folded while the next three go through the instruction.
+__attribute__((target("avx2"))) inline std::uint32_t checksum_by_both(std::span<const std::byte> bytes) {
+    using words __attribute__((vector_size(32))) = std::uint64_t;
+    constexpr std::size_t half = 3 * crc32c_lane;
+    constexpr std::uint64_t low = crc32c_power_of_x((24 * sizeof(words)) + 31);
+    constexpr std::uint64_t high = crc32c_power_of_x((24 * sizeof(words)) - 33);
+    const words factors = {low, high, low, high};
+    std::uint32_t crc = ~0U;
+    for (; bytes.size() >= 2 * half; bytes = bytes.subspan(2 * half)) {
+        words sums[3] = {};  // NOLINT(*-avoid-c-arrays): a template's argument would lose the attribute
+        std::array<std::uint32_t, 3> lanes{};
+        for (std::size_t at = 0; at < crc32c_lane; at += sizeof(words)) {
+#pragma GCC unroll 3
+            for (std::size_t i = 0; i < 3; ++i) {
+                words next;
+                words product;
+                std::memcpy(&next, &bytes[(3 * at) + (i * sizeof next)], sizeof next);
+                asm("vpclmulqdq {$0, %2, %1, %0|%0, %1, %2, 0}" : "=x"(product) : "x"(sums[i]), "x"(factors));
+                asm("vpclmulqdq {$17, %1, %0, %0|%0, %0, %1, 17}" : "+x"(sums[i]) : "x"(factors));
+                sums[i] ^= product ^ next;
+#pragma GCC unroll 4
+                for (std::size_t word = at; word < at + sizeof next; word += 8)
+                    lanes[i] = crc32c_in_hardware(lanes[i], crc32c_word(bytes, half + (i * crc32c_lane) + word));
+            }
+        }
+        for (std::size_t i = 0; i < 3; ++i) crc = crc32c_skip_lane(crc);
+        std::uint32_t folded = 0;
+#pragma GCC unroll 12
+        for (std::size_t i = 0; i < 12; ++i) folded = crc32c_in_hardware(folded, sums[i / 4][i % 4]);
+        crc ^= folded;
+        for (const std::uint32_t lane : lanes) crc = crc32c_skip_lane(crc) ^ lane;
+    }
+    return checksum_by<crc32c_in_hardware>(bytes, crc);
+}
 #endif
 
 inline std::uint32_t checksum(std::span<const std::byte> bytes) {
 #if defined(__x86_64__)
-    if (bytes.size() >= 2 * crc32c_block && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
-        return checksum_by_folding(bytes);
+    if (bytes.size() >= 2 * crc32c_block && __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2"))
+        return __builtin_cpu_supports("avx512f") ? checksum_by_folding(bytes) : checksum_by_both(bytes);
 #endif
     return has_crc32c_instruction() ? checksum_by<crc32c_in_hardware>(bytes) : checksum_by<crc32c_in_software>(bytes);
 }

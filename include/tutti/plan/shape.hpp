@@ -23,9 +23,10 @@ namespace tutti::detail {
 inline constexpr std::size_t kibibyte = 1024;
 inline constexpr std::size_t mebibyte = 1024 * kibibyte;
 
-/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs.
+/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs,
+/// which over a network is some system calls at each end.
 inline constexpr std::size_t shared_piece = 64 * kibibyte;
-inline constexpr std::size_t network_piece = 128 * kibibyte;
+inline constexpr std::size_t network_piece = 512 * kibibyte;
 
 /// No link takes more at once.
 inline constexpr std::size_t largest_message = mebibyte;
