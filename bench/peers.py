@@ -18,7 +18,10 @@ def peers_for(layout: Layout, folder: Path) -> list[Peer]:
 
     def open_mpi(name: str, **settings: str) -> Peer:
         launcher = layout.launcher(
-            Path(), folder / "openmpi/bin/mpirun", btl="tcp,self" if layout.over_tcp else "sm,self", **settings
+            Path(),
+            folder / "openmpi/bin/mpirun",
+            btl="tcp,self" if layout.transport == "tcp" else "sm,self",
+            **settings,
         )
         return Peer(f"Open MPI 5{name}", "tutti-bench-beside-openmpi", launcher)
 
@@ -29,15 +32,14 @@ def peers_for(layout: Layout, folder: Path) -> list[Peer]:
             name, f"tutti-bench-beside-{package}", launcher + (["-bind-to", "core"] if package == "mpich" else [])
         )
 
-    if layout.over_tcp:
-        return [open_mpi("")]
+    if layout.transport != "auto":
+        return [open_mpi("")] if layout.transport == "tcp" else []
     intel = [f"I_MPI_ROOT={folder / 'impi_rt'}", "I_MPI_FABRICS=shm"]
-    peers = [open_mpi("")]
     if layout.ranks > CORES:
         return [
-            *peers,
+            open_mpi(""),
             hydra("Intel MPI", "impi_rt", *intel, "I_MPI_PIN=0", "I_MPI_THREAD_YIELD=2", "I_MPI_SPIN_COUNT=1"),
         ]
     ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
-    peers += [open_mpi(", UCC", **ucx, coll_ucc_enable="1", coll_ucc_priority="100")]
+    peers = [open_mpi(""), open_mpi(", UCC", **ucx, coll_ucc_enable="1", coll_ucc_priority="100")]
     return [*peers, hydra("Intel MPI", "impi_rt", *intel, "I_MPI_PIN_DOMAIN=core"), hydra("MPICH", "mpich")]

@@ -57,6 +57,9 @@ struct implementation {
     collective last = collective::array_operator;  ///< it makes all up to this one
 };
 
+/// Collective. Under TUTTI_TRANSPORT=mpi, MPI carries its data.
+tutti::communicator start_world();
+
 /// With the automatic choice.
 implementation with_tutti(tutti::communicator& world);
 

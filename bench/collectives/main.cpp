@@ -141,7 +141,9 @@ private:
 void run(double seconds, const std::vector<std::size_t>& sizes, tutti::communicator& world) {
     std::vector<implementation> libraries{with_tutti(world)};
     for (const auto find : {with_mpi, with_gloo}) std::ranges::move(find(world), std::back_inserter(libraries));
-    for (const implementation& who : {with_requests(world), with_any_span(world), with_c()}) libraries.push_back(who);
+    for (const implementation& who : {with_requests(world), with_any_span(world)}) libraries.push_back(who);
+    if (tutti::detail::access::group_of(world)->settings().transport != tutti::transport_choice::mpi)
+        libraries.push_back(with_c());
     const implementation allocating{"allocate", libraries.front().prepare};
 
     suite cases(world, seconds);
@@ -177,7 +179,7 @@ void run(double seconds, const std::vector<std::size_t>& sizes, tutti::communica
 }  // namespace bench
 
 int main(int argc, char** argv) try {
-    auto world = tutti::init();
+    auto world = bench::start_world();
     std::vector<char*> arguments(argv, argv + argc);
     // Only rank 0 writes the file.
     std::erase_if(arguments,

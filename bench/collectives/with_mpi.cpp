@@ -4,6 +4,7 @@
 #include <mpi.h>
 
 #include <memory>
+#include <tutti/mpi.hpp>
 #endif
 
 namespace bench {
@@ -14,7 +15,8 @@ namespace {
 
 struct mpi_scope {
     mpi_scope() {
-        MPI_Init(nullptr, nullptr);
+        MPI_Initialized(&was_running);
+        if (was_running == 0) MPI_Init(nullptr, nullptr);
         // NOLINTNEXTLINE(readability-non-const-parameter): the type is MPI's
         const auto add = [](void* from, void* into, int* count, MPI_Datatype* /*type*/) {
             add_arrays(static_cast<float*>(into), static_cast<float*>(from), static_cast<std::size_t>(*count));
@@ -24,8 +26,12 @@ struct mpi_scope {
 
     mpi_scope(const mpi_scope&) = delete;
     mpi_scope& operator=(const mpi_scope&) = delete;
-    ~mpi_scope() { MPI_Finalize(); }
 
+    ~mpi_scope() {
+        if (was_running == 0) MPI_Finalize();
+    }
+
+    int was_running = 0;
     MPI_Op own = MPI_OP_NULL;
 };
 
@@ -66,6 +72,11 @@ call mpi_call(const task& work, int rank, int ranks, MPI_Op own) {
 
 }  // namespace
 
+tutti::communicator start_world() {
+    if (tutti::detail::environment::of_this_process().get("TUTTI_TRANSPORT") != "mpi") return tutti::init();
+    return tutti::communicator(tutti::detail::access::group_of(tutti::mpi::init()));
+}
+
 /// Only under MPI's own launcher: under any other, each process would start a world of one.
 std::vector<implementation> with_mpi(tutti::communicator& world) {
     const auto variables = tutti::detail::environment::of_this_process();
@@ -77,6 +88,7 @@ std::vector<implementation> with_mpi(tutti::communicator& world) {
 
 #else
 
+tutti::communicator start_world() { return tutti::init(); }
 std::vector<implementation> with_mpi(tutti::communicator& /*world*/) { return {}; }
 
 #endif

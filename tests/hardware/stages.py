@@ -181,7 +181,7 @@ def host(machine: Machine) -> list[Case]:
             partial(summaries.all_reduce, layout, peers),
             without_gpu="",
         )
-        for layout in (Layout(ranks, over_tcp=False) for ranks in (4, 8, 16))
+        for layout in (Layout(ranks) for ranks in (4, 8, 16))
     ]
     return cases if mpirun else [*cases, Case("beside MPI", [], "", skip_reason="the pack has no Open MPI 4")]
 

@@ -191,7 +191,7 @@ def test_each_kernel_is_held_to_its_aim():
 def test_a_benchmark_that_lacks_a_peer_is_not_whole():
     alone = {"benchmarks": [{"name": "all_reduce/8/tutti", "run_type": "iteration", "real_time": 1, "label": ""}]}
     with pytest.raises(ValueError, match="Gloo was not timed"):
-        summaries.all_reduce(Layout(4, over_tcp=False), ["Gloo"], "", json.dumps(alone))
+        summaries.all_reduce(Layout(4), ["Gloo"], "", json.dumps(alone))
 
 
 def test_a_folder_that_is_no_pack_is_neither_run_nor_written_over(tmp_path):

@@ -49,10 +49,10 @@ inline std::vector<level> levels_of(const method& how, const rank_layout& ranks)
         units = groups;
     };
     const bool at_islands = how.depth == 3 || (how.depth == 2 && ranks.hosts() == 1 && ranks.islands() < ranks.size());
-    for (const rank_layout::division& each : ranks.by_processor) {
-        if (at_islands) add(0, each.name, each.starts);
+    if (at_islands) {
+        for (const rank_layout::division& each : ranks.by_processor) add(0, each.name, each.starts);
+        add(0, "island", ranks.island_starts);
     }
-    if (at_islands) add(0, "island", ranks.island_starts);
     if (how.depth == 3 || (how.depth == 2 && !at_islands)) add(how.depth - 2, "host", ranks.host_starts);
     add(how.depth - 1, "", {0, ranks.size()});
     return levels;

@@ -5,11 +5,13 @@
 // of two below 1/p, which is exact and keeps the sum finite, and a kernel makes up the difference.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <optional>
 
 #include "tutti/core/call.hpp"
+#include "tutti/core/lists.hpp"
 #include "tutti/nccl/handle.hpp"
 #include "tutti/plan/call_shape.hpp"
 
@@ -73,8 +75,9 @@ inline std::optional<nccl_arithmetic> nccl_arithmetic_for(const call& what) {
 
 /// The direct moves are left out: NCCL makes those of sends and receives, as tutti does.
 inline bool nccl_has(const call& what, const call_shape& shape) {
-    const call_kind kind = what.kind;
-    return !shape.counted && !is_direct_move(kind) && kind < call_kind::barrier && nccl_arithmetic_for(what);
+    using enum call_kind;
+    constexpr std::array its_own{all_reduce, reduce, broadcast, all_gather, reduce_scatter};
+    return !shape.counted && contains(its_own, what.kind) && nccl_arithmetic_for(what);
 }
 
 /// Of a call for which `nccl_has`. The kernels are enqueued on the current context, and return a `cudaError_t`.

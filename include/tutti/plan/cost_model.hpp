@@ -104,7 +104,7 @@ public:
             islands_matter = islands_matter || (place.host == before.host && place.shm_domain != before.shm_domain &&
                                                 group.largest_shm_domain > 1);
         }
-        if (!islands_matter) layout = processor_layout_of(group);
+        if (!islands_matter) layout = processor_layout_of(group, layout);
         islands_matter = islands_matter || !layout.by_processor.empty();
         links = {{link_kind::shared_memory, 0}, {link_kind::loopback, 0}};
         for (const machine& host : group.job->hosts) {
@@ -116,6 +116,9 @@ public:
             const physical_link port{link_kind::network, time_per_kibibyte(fastest > 0 ? fastest : ten_gigabits)};
             links.insert(links.end(), 2, port);
             has_rdma_ = has_rdma_ && fastest >= least_with_rdma;
+            // Nothing goes on with a piece until all of it has come, and a network is often slower than its cards say.
+            const std::size_t in_time = std::bit_floor(110 * microsecond / port.per_kibibyte) * kibibyte;
+            if (layout.hosts() > 1) network_piece_ = std::min(network_piece_, std::max(in_time, network_piece / 4));
         }
         add_processor_links();
     }
@@ -180,7 +183,7 @@ public:
         const std::size_t staged =
             largest_message / (near ? 2 : 1) / static_cast<std::size_t>(group_->largest_shm_domain);
         const std::size_t share = std::min(staged, 8 * mebibyte / fan) / smallest * smallest;
-        return std::clamp(share, smallest, near ? shared_piece : network_piece);
+        return std::clamp(share, smallest, near ? shared_piece : network_piece_);
     }
 
 private:
@@ -215,6 +218,7 @@ private:
     const group_shape* group_;
     std::vector<processor_parts> parts_;  // by rank
     bool over_mpi_;
+    std::size_t network_piece_ = network_piece;
     bool has_rdma_ = true;  ///< a guess from the speed of every host's cards: MPI does not tell what it uses
 };
 

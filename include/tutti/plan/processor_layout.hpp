@@ -29,10 +29,10 @@ inline std::size_t level_between(const processor_place& a, const processor_place
     return level;
 }
 
-/// As `rank_layout_of`, with the processors' levels in the place of islands, if any of them divides a host into parts
-/// that are not all single ranks. The ranks of a host that have no part at some level count as one part there.
-inline rank_layout processor_layout_of(const group_shape& group) {
-    rank_layout with_islands = rank_layout_of(group);
+/// What `rank_layout_of` has given, with the processors' levels in the place of islands, if any of them divides a host
+/// into parts that are not all single ranks. The ranks of a host that have no part at some level count as one part
+/// there.
+inline rank_layout processor_layout_of(const group_shape& group, const rank_layout& with_islands) {
     rank_layout made{{}, {}, with_islands.host_starts};
     for (int host = 0; host < with_islands.hosts(); ++host) {
         std::vector<int> ranks(with_islands.on_host(host).begin(), with_islands.on_host(host).end());
