@@ -208,7 +208,7 @@ TEST_CASE("the kernel over peer memory takes many passes, across a wrap of its c
         salted function{1};
         const std::size_t bytes = is_real() ? 9'000'000 : 600'000 / sanitizer_divisor;
         for (const peer_form form : peer_forms) {
-            compare_with_cpu(fixture, ranks, builtin_pair<tutti::bfloat16, operation::avg>(), form, bytes / 2 + 1,
+            compare_with_cpu(fixture, ranks, builtin_pair<tutti::bfloat16, operation::avg>(), form, (bytes / 2) + 1,
                              random);
             compare_with_cpu(fixture, ranks, pair_with<triple>(function, "triples", own_kernels().of_triple), form,
                              bytes / 24, random);

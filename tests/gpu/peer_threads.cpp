@@ -166,7 +166,7 @@ int main() {
         island({3, in_two_steps, 7001, 2, mishap::differs}).run();
         for (const unsigned ranks : {2U, 3U, 4U, 8U}) {
             island({ranks, in_two_steps, 3}).run();
-            island({ranks, in_two_steps, 40'003, ranks % 3 + 1}).run();
+            island({ranks, in_two_steps, 40'003, (ranks % 3) + 1}).run();
         }
         island({2, in_two_steps, several_passes * (in_two_steps ? 2 : 1)}).run();
         island({3, in_two_steps, 7001, 2, mishap::lags, 3, UINT32_MAX - 2}).run();

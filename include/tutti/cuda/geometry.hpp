@@ -44,7 +44,7 @@ struct block_sums {
     double of_block[most_blocks];  // NOLINT(*-avoid-c-arrays): std::array's members are host code
 };
 
-constexpr std::size_t pieces_of(std::size_t count, std::size_t each) { return (count + each - 1) / each; }
+constexpr std::size_t pieces_of(std::size_t total, std::size_t each) { return (total + each - 1) / each; }
 
 constexpr unsigned blocks_for(std::size_t tiles) {
     return static_cast<unsigned>(std::clamp<std::size_t>(tiles, 1, most_blocks));
