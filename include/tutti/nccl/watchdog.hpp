@@ -242,13 +242,13 @@ private:
     std::shared_ptr<recent_failure> part_failure_ = std::make_shared<recent_failure>();
     failure_detector detector_{*state_};
     wait_timer timer_ = untimed;
-    bool nccl_failed_ = false;
     deadline difference_counts_;
     bool calls_differ_ = false;
+    bool nccl_failed_ = false;
+    std::atomic<bool> reported_ = false;
     // As `related_groups` counts its reports.
     const std::uint64_t made_at_ = state_->related()->reports();
     std::atomic<std::uint64_t> failed_at_ = UINT64_MAX;
-    std::atomic<bool> reported_ = false;
 
     std::mutex mutex_;
     std::condition_variable woken_;
