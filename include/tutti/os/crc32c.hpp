@@ -140,38 +140,52 @@ __attribute__((target("avx512f"))) inline std::uint32_t checksum_by_folding(std:
     return checksum_by<crc32c_in_hardware>(bytes, ~checksum_by<crc32c_in_hardware>(last, 0));
 }
 
+/// A third of `checksum_by_both`: 32 bytes at a time are folded onto `sum`, and as many others go into `crc`.
+struct crc32c_pair {
+    using words __attribute__((vector_size(32))) = std::uint64_t;
+    words sum{};
+    std::uint32_t crc = 0;
+
+    __attribute__((target("avx2"))) void add(const std::byte* folded, const std::byte* direct) {
+        constexpr std::uint64_t low = crc32c_power_of_x((24 * sizeof sum) + 31);
+        constexpr std::uint64_t high = crc32c_power_of_x((24 * sizeof sum) - 33);
+        const words factors = {low, high, low, high};
+        words product = factors;  // NOLINT(misc-const-correctness): the assembly writes it
+        words next = factors;
+        std::memcpy(&next, folded, sizeof next);
+        asm("vpclmulqdq {$0, %2, %1, %0|%0, %1, %2, 0}" : "=x"(product) : "x"(sum), "x"(factors));
+        asm("vpclmulqdq {$17, %1, %0, %0|%0, %0, %1, 17}" : "+x"(sum) : "x"(factors));
+        sum ^= product ^ next;
+        const auto word = [&](std::size_t at) { return crc32c_word({direct, sizeof next}, at); };
+        crc = after(crc, word(0), word(8), word(16), word(24));
+    }
+
+    [[nodiscard]] __attribute__((target("avx2"))) std::uint32_t sum_after(std::uint32_t before) const {
+        return after(before, sum[0], sum[1], sum[2], sum[3]);
+    }
+
+    static std::uint32_t after(std::uint32_t before, auto... each) {
+        return (..., (before = crc32c_in_hardware(before, each)));
+    }
+};
+
 /// With vectors of half that width, folding is only as fast as the instruction. But the two use different units, so
 /// three lanes are folded while the next three go through the instruction.
 __attribute__((target("avx2"))) inline std::uint32_t checksum_by_both(std::span<const std::byte> bytes) {
-    using words __attribute__((vector_size(32))) = std::uint64_t;
-    constexpr std::size_t half = 3 * crc32c_lane;
-    constexpr std::uint64_t low = crc32c_power_of_x((24 * sizeof(words)) + 31);
-    constexpr std::uint64_t high = crc32c_power_of_x((24 * sizeof(words)) - 33);
-    const words factors = {low, high, low, high};
+    constexpr std::size_t lane = crc32c_lane;
     std::uint32_t crc = ~0U;
-    for (; bytes.size() >= 2 * half; bytes = bytes.subspan(2 * half)) {
-        words sums[3] = {};  // NOLINT(*-avoid-c-arrays): a template's argument would lose the attribute
-        std::array<std::uint32_t, 3> lanes{};
-        for (std::size_t at = 0; at < crc32c_lane; at += sizeof(words)) {
-#pragma GCC unroll 3
-            for (std::size_t i = 0; i < 3; ++i) {
-                words next;
-                words product;
-                std::memcpy(&next, &bytes[(3 * at) + (i * sizeof next)], sizeof next);
-                asm("vpclmulqdq {$0, %2, %1, %0|%0, %1, %2, 0}" : "=x"(product) : "x"(sums[i]), "x"(factors));
-                asm("vpclmulqdq {$17, %1, %0, %0|%0, %0, %1, 17}" : "+x"(sums[i]) : "x"(factors));
-                sums[i] ^= product ^ next;
-#pragma GCC unroll 4
-                for (std::size_t word = at; word < at + sizeof next; word += 8)
-                    lanes[i] = crc32c_in_hardware(lanes[i], crc32c_word(bytes, half + (i * crc32c_lane) + word));
-            }
+    for (; bytes.size() >= 6 * lane; bytes = bytes.subspan(6 * lane)) {
+        crc32c_pair first;
+        crc32c_pair second;
+        crc32c_pair third;
+        for (std::size_t at = 0; at < lane; at += 32) {
+            first.add(&bytes[3 * at], &bytes[(3 * lane) + at]);
+            second.add(&bytes[(3 * at) + 32], &bytes[(4 * lane) + at]);
+            third.add(&bytes[(3 * at) + 64], &bytes[(5 * lane) + at]);
         }
-        for (std::size_t i = 0; i < 3; ++i) crc = crc32c_skip_lane(crc);
-        std::uint32_t folded = 0;
-#pragma GCC unroll 12
-        for (std::size_t i = 0; i < 12; ++i) folded = crc32c_in_hardware(folded, sums[i / 4][i % 4]);
-        crc ^= folded;
-        for (const std::uint32_t lane : lanes) crc = crc32c_skip_lane(crc) ^ lane;
+        for (int skipped = 0; skipped < 3; ++skipped) crc = crc32c_skip_lane(crc);
+        crc ^= third.sum_after(second.sum_after(first.sum_after(0)));
+        for (const std::uint32_t next : {first.crc, second.crc, third.crc}) crc = crc32c_skip_lane(crc) ^ next;
     }
     return checksum_by<crc32c_in_hardware>(bytes, crc);
 }
