@@ -59,7 +59,9 @@ TEST_CASE("calls over peer memory that differ are an error, and no stream passes
 
 TEST_CASE("a call over peer memory is told from any other, however far the hosts have run on", "[gpu][peer][failure]") {
     using call = std::function<void(gpu_communicator&, device_span<float>, stream_handle, bool)>;
-    const auto [words, make] = GENERATE(table<std::string, call>({
+    std::string words;
+    call make;
+    std::tie(words, make) = GENERATE(table<std::string, call>({
         {"of 0 x float32", [](auto& gpu, auto data, auto stream,
                               bool odd) { gpu.all_reduce(data.subspan(0, odd ? 0 : 19'000), tutti::sum, stream); }},
         {"labelled \"odd\"", [](auto& gpu, auto data, auto stream,
@@ -77,14 +79,13 @@ TEST_CASE("a call over peer memory is told from any other, however far the hosts
     }));
     INFO(words);
     const int later_calls = GENERATE(0, 100);
-    peer_layout{3, "one_step"}.run(
-        [&, &words = words, &make = make](gpu_communicator& gpu, auto data, stream_handle stream) {
-            const auto calls = [&] {
-                make(gpu, data, stream, gpu.rank() == 1);
-                for (int i = 0; i < later_calls; ++i) gpu.all_reduce(data, tutti::sum, stream);
-            };
-            expect_failure(gpu, stream, calls, words, {1});
-        });
+    peer_layout{3, "one_step"}.run([&](gpu_communicator& gpu, auto data, stream_handle stream) {
+        const auto calls = [&] {
+            make(gpu, data, stream, gpu.rank() == 1);
+            for (int i = 0; i < later_calls; ++i) gpu.all_reduce(data, tutti::sum, stream);
+        };
+        expect_failure(gpu, stream, calls, words, {1});
+    });
 }
 
 TEST_CASE("ranks that replay different graphs over peer memory get an error", "[gpu][peer][failure]") {

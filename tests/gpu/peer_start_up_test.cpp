@@ -132,7 +132,9 @@ TEST_CASE("a call over peer memory, or a mean of gradients, is one launch, and t
 }
 
 TEST_CASE("where peer memory fails its test on one rank, all go without it after one warning") {
-    const auto [fault, cause] = GENERATE(table<std::string, std::string>({
+    std::string fault;
+    std::string cause;
+    std::tie(fault, cause) = GENERATE(table<std::string, std::string>({
         {"no_ipc", "rank 1: GPU 1 could not map another process's memory"},
         {"no_words", "rank 1: its streams cannot signal the host"},
         {"loses_writes", "rank 0: its test got no answer from rank 1 in time"},
@@ -142,24 +144,22 @@ TEST_CASE("where peer memory fails its test on one rank, all go without it after
     const islands_file islands({0, 0, 0, 1, 1});
     const layout where =
         islands.of(processes(5)).with("TUTTI_ALGORITHM", "one_step+ring").with("GPU_DOUBLE_DEVICES", "5");
-    on_ranks(where.with("TUTTI_FALLBACK", may_fall_back ? "1" : "0"),
-             [&, &fault = fault, &cause = cause](communicator& world) {
-                 if (world.rank() == 1) set_variables({{"GPU_DOUBLE_CUDA", fault}});
-                 std::optional<gpu_communicator> gpu;
-                 error_output_of([&] { gpu = attach(world); });
-                 if (fault == "loses_writes") gpu->set_timeout(4s);
-                 std::string said;
-                 try {
-                     said = error_output_of([&] { launches_for_sum(*gpu); });
-                     EXPECT(may_fall_back && !uses_peer_memory(*gpu) && launches_for_sum(*gpu) == 0);
-                 } catch (const tutti::error& failure) {
-                     EXPECT(!may_fall_back);
-                     said = failure.what();
-                 }
-                 const bool is_told = !may_fall_back || world.rank() == 0;
-                 if (is_told ? said.find(cause) == std::string::npos : !said.empty())
-                     throw std::logic_error("it said: " + said);
-             });
+    on_ranks(where.with("TUTTI_FALLBACK", may_fall_back ? "1" : "0"), [&](communicator& world) {
+        if (world.rank() == 1) set_variables({{"GPU_DOUBLE_CUDA", fault}});
+        std::optional<gpu_communicator> gpu;
+        error_output_of([&] { gpu = attach(world); });
+        if (fault == "loses_writes") gpu->set_timeout(4s);
+        std::string said;
+        try {
+            said = error_output_of([&] { launches_for_sum(*gpu); });
+            EXPECT(may_fall_back && !uses_peer_memory(*gpu) && launches_for_sum(*gpu) == 0);
+        } catch (const tutti::error& failure) {
+            EXPECT(!may_fall_back);
+            said = failure.what();
+        }
+        const bool is_told = !may_fall_back || world.rank() == 0;
+        if (is_told ? said.find(cause) == std::string::npos : !said.empty()) throw std::logic_error("it said: " + said);
+    });
 }
 
 TEST_CASE("ranks that are threads on one GPU go without peer memory") {
