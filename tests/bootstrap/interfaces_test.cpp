@@ -137,14 +137,17 @@ TEST_CASE("a tunnel is taken before a far address, unless the user named that") 
     expect_carried_by(network, {{"MASTER_ADDR", ""}, {"TUTTI_RENDEZVOUS", "file:" + (folder / "meet")}}, "vpn");
 }
 
-TEST_CASE("NCCL's sockets stay on the tunnel, unless the user names others") {
+TEST_CASE("NCCL's sockets stay on the tunnel, also while it is down, unless the user names others") {
     if (tunnels_unavailable()) return;
     const cluster network(2);
     add_tunnel(network);
     start_across(network, 2, 2, {{"MASTER_ADDR", "10.88.0.1"}}, [](int rank) {
         set_variables({{"NCCL_SOCKET_IFNAME", rank == 0 ? "^docker,lo" : "eth0"}});
         const communicator world = start();
-        tell_nccl_the_interfaces(*tutti::detail::access::group_of(world)->connections());
+        const auto& own = *tutti::detail::access::group_of(world)->connections();
+        const auto is_down = [](const tutti::detail::connection_set& wire) { return wire.connections.empty(); };
+        while (rank == 0 && !own.session(1)->with_connections(is_down)) poll(nullptr, 0, 1);  // until rank 1 has left
+        tell_nccl_the_interfaces(own);
         EXPECT(tutti::detail::environment::of_this_process().get("NCCL_SOCKET_IFNAME") ==
                (rank == 0 ? "=vpn" : "eth0"));
     });

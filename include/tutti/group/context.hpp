@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -82,6 +83,10 @@ public:
 
     /// Null for a rank that is reached through shared memory.
     [[nodiscard]] tcp_session* session(int rank) const { return network_ ? network_->session(rank) : nullptr; }
+
+    [[nodiscard]] std::span<const endpoint> first_addresses() const {
+        return network_ ? network_->first_addresses() : std::span<const endpoint>();
+    }
 
     /// All ranks of the world. `own` points to `control()`.
     [[nodiscard]] std::vector<member> members(const std::shared_ptr<control_transport>& own) const {

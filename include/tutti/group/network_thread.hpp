@@ -59,6 +59,7 @@ public:
             peer& added = *(peers_[static_cast<std::size_t>(rank)] = std::make_unique<peer>());
             added.name = found.job.name(rank);
             added.paths = &paths;
+            if (!is_neighbour) add_once(first_addresses_, own_endpoint(sockets.data).at_port(0));
             added.data.emplace(*this, paths, hello{.from = rank_, .to = rank, .wants = purpose::more_data}, leads);
             added.data->keeper.add(std::move(sockets.data), leads, route.encrypted != 0);
             if (is_neighbour) continue;
@@ -89,6 +90,9 @@ public:
     [[nodiscard]] tcp_session* session(int rank) const {
         return at(rank) != nullptr ? &at(rank)->data->session : nullptr;
     }
+
+    /// This end of the connections to other hosts that start-up made, whatever has become of them.
+    [[nodiscard]] const std::vector<endpoint>& first_addresses() const { return first_addresses_; }
 
     /// Tells every peer that this rank ends, which has it acknowledge all at once.
     void say_leaving() {
@@ -408,6 +412,7 @@ private:
     kept_from_children port_kept_;
     std::map<int, host_paths> hosts_;
     std::vector<std::unique_ptr<peer>> peers_;
+    std::vector<endpoint> first_addresses_;
     std::vector<int> neighbours_;  // this rank too
     std::vector<int> reported_;
     std::mutex mutex_;

@@ -31,16 +31,9 @@ struct nccl_interfaces {
     bool tunnel = false;
 };
 
-/// Those that carry this rank's connections to other hosts.
+/// Those that start-up chose for this rank's connections to other hosts.
 inline nccl_interfaces working_interfaces(const context& own) {
-    std::vector<endpoint> working;
-    for (int peer = 0; peer < own.size(); ++peer) {
-        if (own.session(peer) == nullptr || own.about(peer).host == own.about(own.rank()).host) continue;
-        own.session(peer)->with_connections([&](const connection_set& wire) {
-            if (!wire.connections.empty())
-                add_once(working, own_endpoint(wire.connections.front().socket()).at_port(0));
-        });
-    }
+    const auto working = own.first_addresses();
     if (working.empty()) return {};
     std::vector<std::string> names;
     std::string list;
