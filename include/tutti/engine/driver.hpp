@@ -17,6 +17,7 @@
 #include "tutti/control/failure_detector.hpp"
 #include "tutti/engine/execution.hpp"
 #include "tutti/engine/single_round.hpp"
+#include "tutti/engine/yield_backoff.hpp"
 #include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
@@ -138,12 +139,15 @@ private:
         const instant now = clock::now();
         const auto is_collective = [](const execution* each) { return !is_pair(each->id().kind); };
         count_wait(now, policy.program_waits || std::any_of(calls.begin(), calls.end(), is_collective));
+        // A rank with a core to itself would be woken on its waker's, and background work yields to its own program.
+        const bool backs_off = !policy.spins && policy.program_waits;
         if (stage_ == stage::awake) {
             stage_ = stage::yielding;
-            yield_until_ = deadline(longest_yield, now);
+            yield_until_ = backs_off && !yields_.allows(now) ? deadline::at_once() : deadline(longest_yield, now);
         }
         if (stage_ == stage::yielding && !yield_until_.passed(now)) {
             sched_yield();
+            if (backs_off) yields_.record(now, clock::now());
         } else if (stage_ != stage::ticket_taken) {
             prepare_to_sleep(calls, policy);
         } else {
@@ -264,6 +268,7 @@ private:
     bool fresh_ticket_ = false;
     std::uint32_t ticket_ = 0;
     deadline yield_until_;
+    yield_backoff yields_;
     instant counted_until_;
     std::vector<stalled_call> stalled_ = std::vector<stalled_call>(2);
     std::size_t stalled_count_ = 0;
