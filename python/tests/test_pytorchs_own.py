@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import re
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -58,4 +59,5 @@ def backend_under_test(request, monkeypatch):
 class TestShipped(shipped.TestDistBackend, shipped.DistributedTest._DistTestBase):
     def setUp(self):
         super().setUp()
+        self.addCleanup(Path(self.file_name).unlink, missing_ok=True)  # the store, which PyTorch leaves behind
         self._start_processes(multiprocessing.get_context("fork").Process)
