@@ -78,3 +78,18 @@ TEST_CASE("plans are reused, and a full cache drops the one that was used longes
     CHECK(!first.expired());
     CHECK(second.expired());
 }
+
+TEST_CASE("calls with one hash keep their own plans, also after the cache has turned over") {
+    plan_cache plans;
+    int made = 0;
+    const auto algorithm_for = [&](std::uint16_t piece) {
+        const auto make = [&] { return ++made, plan{.algorithm = piece}; };
+        return plans.get({.piece = piece}, nullptr, make).algorithm;
+    };
+    REQUIRE(call_shape{.piece = 1}.hash() == call_shape{.piece = 2}.hash());
+    for (std::uint16_t piece = 1; piece < 3 * plan_cache::capacity; ++piece) {
+        REQUIRE(algorithm_for(piece) == piece);
+        REQUIRE(algorithm_for(0) == 0);
+    }
+    CHECK(made == 3 * plan_cache::capacity);
+}

@@ -31,6 +31,13 @@ struct call_shape {
     bool delegable = false;        ///< MPI or NCCL can make this call by itself
     bool has_peer_memory = false;  ///< it is on GPUs, whose kernel over peer memory has not failed its test
 
+    /// Of what most often tells a program's calls apart.
+    [[nodiscard]] std::size_t hash() const {
+        const std::uint64_t rest = static_cast<std::uint64_t>(root) << 16 | static_cast<std::uint64_t>(kind) << 8 |
+                                   static_cast<std::uint64_t>(type);
+        return static_cast<std::size_t>((block_bytes + (rest << 24)) * 0x9e3779b97f4a7c15 >> 56);
+    }
+
     friend bool operator==(const call_shape&, const call_shape&) = default;
 };
 

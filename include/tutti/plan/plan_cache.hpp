@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -43,20 +44,19 @@ class plan_cache {
 public:
     static constexpr std::size_t capacity = 128;
 
+    plan_cache() = default;
+    plan_cache(const plan_cache&) = delete;
+    plan_cache& operator=(const plan_cache&) = delete;
+
     /// The plan for the call, which `make()` gives if it is not here. `counts` is null unless it is `counted`. The plan
-    /// stays where it is while one more is got, and finding it allocates nothing. Programs repeat their calls in
-    /// cycles, so the search runs forwards from the last hit.
+    /// stays where it is while one more is got, and finding it allocates nothing.
     template <class Make>
     const plan& get(const call_shape& shape, const block_counts* counts, Make make) {
-        for (std::size_t left = entries_.size(); left > 0; --left) {
-            entry& known = entries_[cursor_];
-            if (known.shape == shape && (counts == nullptr || known.counts == *counts)) {
-                known.last_used = ++uses_;
-                return known.how;
-            }
-            if (++cursor_ == entries_.size()) cursor_ = 0;
-        }
-        return add(shape, counts, make());
+        entry*& found = last_found_[shape.hash() % last_found_.size()];
+        if (found == nullptr || !found->is_for(shape, counts)) found = find(shape, counts);
+        if (found == nullptr) found = add(shape, counts, make());
+        found->last_used = ++uses_;
+        return found->how;
     }
 
 private:
@@ -65,19 +65,29 @@ private:
         block_counts counts;
         plan how;
         std::uint64_t last_used = 0;
+
+        [[nodiscard]] bool is_for(const call_shape& wanted, const block_counts* wanted_counts) const {
+            return shape == wanted && (wanted_counts == nullptr || counts == *wanted_counts);
+        }
     };
 
-    [[gnu::noinline]] const plan& add(const call_shape& shape, const block_counts* counts, plan made) {
+    [[gnu::noinline]] entry* find(const call_shape& shape, const block_counts* counts) {
+        for (entry& each : entries_) {
+            if (each.is_for(shape, counts)) return &each;
+        }
+        return nullptr;
+    }
+
+    [[gnu::noinline]] entry* add(const call_shape& shape, const block_counts* counts, plan made) {
         entries_.reserve(capacity);
         if (entries_.size() < capacity) entries_.emplace_back();
         const auto stalest = std::min_element(entries_.begin(), entries_.end(),
                                               [](const entry& a, const entry& b) { return a.last_used < b.last_used; });
-        cursor_ = static_cast<std::size_t>(stalest - entries_.begin());
-        return (*stalest = {shape, counts != nullptr ? *counts : block_counts{}, std::move(made), ++uses_}).how;
+        return &(*stalest = {shape, counts != nullptr ? *counts : block_counts{}, std::move(made)});
     }
 
-    std::vector<entry> entries_;
-    std::size_t cursor_ = 0;
+    std::vector<entry> entries_;                     // never reallocated
+    std::array<entry*, 2 * capacity> last_found_{};  // by hash; the entry may since have been given to another shape
     std::uint64_t uses_ = 0;
 };
 
