@@ -20,6 +20,11 @@ T random_element(std::mt19937_64& random, bool any_bits) {
     if constexpr (tutti::detail::complex_float<T>) {
         const auto real = random_element<typename T::value_type>(random, any_bits);
         return {real, random_element<typename T::value_type>(random, any_bits)};
+    } else if constexpr (tutti::detail::ranked<T>) {
+        using value = decltype(T::value);
+        const bool ties = random() % 2 == 0;
+        return {ties ? static_cast<value>(random() % 2) : random_element<value>(random, any_bits),
+                random_element<int>(random, any_bits)};
     } else {
         std::uint64_t bits = random();
         if constexpr (std::is_same_v<T, bool>) bits &= 1;
@@ -105,6 +110,8 @@ void for_each_kernel(Visit visit) {
     integers.template operator()<bool, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t,
                                  std::uint32_t, std::int64_t, std::uint64_t>();
     reals.template operator()<tutti::float16, tutti::bfloat16, float, double>();
+    const auto with_ranks = [&]<class... T>() { (for_operators<tutti::with_rank<T>, Visit, min, max>(visit), ...); };
+    with_ranks.template operator()<std::int32_t, std::uint32_t, float>();
     for_operators<std::complex<float>, Visit, sum, prod, avg>(visit);
     for_operators<std::complex<double>, Visit, sum, prod, avg>(visit);
 }

@@ -73,14 +73,14 @@ auto selection_key(T value) {
 /// `min` or `max` of a `with_rank`. The element that wins is copied whole, so that even its padding is the same on
 /// every rank. `job` is copied, which tells the compiler that no store changes it.
 template <class T, operation Op>
-void select(const reduce_job& given) {
+void select_from(const reduce_job& given, std::size_t start) {
     __extension__ using both = std::conditional_t < sizeof(T) == 8, std::uint64_t, unsigned __int128 > ;
     const auto order_of = [](const std::byte* element) {
         const T each = load<T>(element);
         return (both{in_order_unsigned(selection_key<Op>(each.value))} << 32) | in_order_unsigned(each.rank);
     };
     const reduce_job job = given;
-    for (std::size_t at = 0; at < job.bytes; at += sizeof(T)) {
+    for (std::size_t at = start; at < job.bytes; at += sizeof(T)) {
         const std::byte* best = job.sources[0] + at;
         both least = order_of(best);
         for (const std::byte* source : job.sources.subspan(1)) {
@@ -91,6 +91,11 @@ void select(const reduce_job& given) {
         const auto winner = load<std::array<std::byte, sizeof(T)>>(best);
         std::memcpy(job.target + at, &winner, sizeof winner);
     }
+}
+
+template <class T, operation Op>
+void select(const reduce_job& job) {
+    select_from<T, Op>(job, 0);
 }
 
 /// Folds with the user's own function, which `job.function` points to.

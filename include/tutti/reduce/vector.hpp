@@ -49,6 +49,7 @@ TUTTI_TARGET inline bool may_hold_nan(Vector a, Vector b) {
 #include "tutti/reduce/vector_kernel.inc"
 //
 #include "tutti/reduce/vector_convert.inc"
+#include "tutti/reduce/vector_select.inc"
 #undef TUTTI_TARGET
 }  // namespace avx2
 
@@ -66,6 +67,7 @@ TUTTI_TARGET inline bool may_hold_nan(Vector /*a*/, Vector /*b*/) {
 #include "tutti/reduce/vector_kernel.inc"
 //
 #include "tutti/reduce/vector_convert.inc"
+#include "tutti/reduce/vector_select.inc"
 #undef TUTTI_TARGET
 }  // namespace avx512
 
@@ -120,6 +122,7 @@ inline vector_t<std::uint16_t, 4> narrow_float16(vector_t<float, 4> floats) {
 #include "tutti/reduce/vector_kernel.inc"
 //
 #include "tutti/reduce/vector_convert.inc"
+#include "tutti/reduce/vector_select.inc"
 #undef TUTTI_TARGET
 }  // namespace neon
 
