@@ -20,7 +20,11 @@ using no_operator = builtin_operator<operation::none>;
 /// All that the types decide, but for the kernel.
 template <call_kind Kind, class Algorithm, class T, class Op>
 call typed_call() {
-    call made{.kind = Kind, .type = element_of<T>(), .op = operation_of<Op>, .element_bytes = sizeof(T)};
+    static constexpr call known{
+        .kind = Kind, .type = element_of<T>(), .op = operation_of<Op>, .element_bytes = sizeof(T)};
+    const call* unseen = &known;
+    asm("" : "+r"(unseen));  // else g++ clears the copy with `rep stos`, which is slow to start
+    call made = *unseen;
     if constexpr (!std::is_same_v<Algorithm, automatic>) {
         constexpr method how = method_of<Algorithm>;
         static_assert(how.depth != 1 || how.outermost().form_for(Kind).exists,

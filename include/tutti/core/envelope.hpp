@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string>
+#include <type_traits>
 
 #include "tutti/core/call_kind.hpp"
 #include "tutti/core/element.hpp"
@@ -21,8 +23,11 @@ struct fingerprint {
     std::uint16_t algorithm = 0;
     std::int32_t root = 0;  ///< or the tag of a message
 
-    friend bool operator==(const fingerprint&, const fingerprint&) = default;
+    /// A compiler would take the bit-fields apart.
+    friend bool operator==(const fingerprint& a, const fingerprint& b) { return std::memcmp(&a, &b, sizeof a) == 0; }
 };
+
+static_assert(std::has_unique_object_representations_v<fingerprint>);
 
 /// "all_reduce(sum) of 1000 x float32"
 inline std::string describe(const fingerprint& call, std::uint64_t block_bytes) {
