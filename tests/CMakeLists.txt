@@ -8,7 +8,7 @@ set(tests_of_parts
   engine/yield_backoff_test.cpp
   plan/check_test.cpp plan/cost_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp plan/tuning_test.cpp
   reduce/kernels_test.cpp
-  link/shm_test.cpp link/tcp_test.cpp
+  link/shm_link_test.cpp link/shm_test.cpp link/tcp_test.cpp
   support/skip_test.cpp)
 set(tests_on_ranks
   support/cluster.cpp support/ranks.cpp support/shell.cpp

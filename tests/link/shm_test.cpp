@@ -35,6 +35,21 @@ TEST_CASE("a writer streams only after two measurements in a row favour that, an
     CHECK(!choice.streams());
 }
 
+TEST_CASE("a writer of small pieces measures no more often for each byte than one of large pieces") {
+    const auto measurements_with = [](std::size_t bytes) {
+        store_choice choice;
+        int count = 0;
+        for (std::size_t sent = 0; sent < 16 << 20; sent += bytes) {
+            if (!choice.is_measurement_due(bytes)) continue;
+            try_stores(choice, 10, 10);
+            ++count;
+        }
+        return count;
+    };
+    CHECK(measurements_with(16 << 10) > 10);
+    CHECK(measurements_with(1 << 10) == measurements_with(16 << 10));
+}
+
 TEST_CASE("a writer keeps to the faster of zero-copy and copying, also when that changes") {
     using namespace std::chrono_literals;
     tutti::detail::zero_copy_choice choice;

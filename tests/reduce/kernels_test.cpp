@@ -34,6 +34,25 @@ TEST_CASE("every vector kernel gives the portable kernel's bits") {
     CHECK(best_instruction_set() == test::instruction_sets_here().back());
 }
 
+TEST_CASE("what a kernel says that it has copied is the start of its result") {
+    std::vector<float> left(1001, 1.5F);
+    const std::vector<float> right(left.size(), 2);
+    const std::array<const std::byte*, 2> sources{reinterpret_cast<const std::byte*>(left.data()),
+                                                  reinterpret_cast<const std::byte*>(right.data())};
+    for (const instruction_set set : test::instruction_sets_here()) {
+        std::vector<float> copied(left.size());
+        partial_copy copy{reinterpret_cast<std::byte*>(copied.data())};
+        builtin_kernel<float, operation::sum>(set)({.target = reinterpret_cast<std::byte*>(left.data()),
+                                                    .sources = sources,
+                                                    .bytes = left.size() * sizeof(float),
+                                                    .copy = &copy});
+        std::vector<float> expected(copy.done / sizeof(float), left.back());
+        expected.resize(left.size());
+        CHECK(copied == expected);
+        CHECK((copy.done > 0) == (set != instruction_set::portable));
+    }
+}
+
 TEST_CASE("the portable kernel adds from the left and rounds a 16-bit sum once") {
     CHECK(reduced<operation::sum, float>({1e8F, 1, -1e8F}) == 0);
     CHECK(reduced<operation::sum, float>({1e8F, -1e8F, 1}) == 1);

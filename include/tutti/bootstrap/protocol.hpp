@@ -19,7 +19,7 @@
 namespace tutti::detail {
 
 inline constexpr std::uint32_t protocol_magic = 0x74757474;  // "ttut"
-inline constexpr std::uint32_t protocol_version = 8;
+inline constexpr std::uint32_t protocol_version = 9;
 inline constexpr std::size_t longest_handshake = 256;
 
 struct greeting {

@@ -8,6 +8,12 @@ namespace tutti::detail {
 
 inline constexpr std::size_t cache_line = 64;
 
+/// A copy that one part of the code may begin, and another finishes.
+struct partial_copy {
+    std::byte* to = nullptr;
+    std::size_t done = 0;
+};
+
 /// Up to 32, with no call: as two moves that may overlap.
 inline void copy_few_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
     const auto both_ends = [&](std::size_t each) {
@@ -46,18 +52,39 @@ inline constexpr std::size_t prefetch_distance = 4096;
 inline void prefetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
 /// Into the first. g++ drops a function that does nothing but prefetch, unless it has this empty statement.
-inline void prefetch_now(const std::byte* line) {
+inline void prefetch_now(const void* line) {
     __builtin_prefetch(line);
     asm volatile("");
 }
 
-/// For data that another core has written. Asks for nothing past its end, which that core may be writing now.
-[[gnu::noinline]] inline void copy_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
+/// Asks for nothing past the end, which the writer may be filling now.
+[[gnu::always_inline]] inline void copy_lines_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
+    using half_line = std::uint64_t __attribute__((vector_size(cache_line / 2)));
+    const auto pass_on = [&](std::size_t at) __attribute__((always_inline)) {
+        half_line values;
+        std::memcpy(&values, from + at, sizeof values);
+        std::memcpy(to + at, &values, sizeof values);
+    };
     for (; bytes > prefetch_distance; bytes -= cache_line, to += cache_line, from += cache_line) {
         prefetch_to_read(from + prefetch_distance);
-        std::memcpy(to, from, cache_line);
+        pass_on(0), pass_on(sizeof(half_line));
     }
     copy_bytes(to, from, bytes);
+}
+
+#if defined(__x86_64__)
+/// With fewer instructions for each line, more lines are under way at once.
+__attribute__((target("avx2"))) inline void copy_with_avx2(std::byte* to, const std::byte* from, std::size_t bytes) {
+    copy_lines_with_prefetch(to, from, bytes);
+}
+#endif
+
+/// For data that another core has written.
+[[gnu::noinline]] inline void copy_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
+#if defined(__x86_64__)
+    if (bytes > prefetch_distance && __builtin_cpu_supports("avx2")) return copy_with_avx2(to, from, bytes);
+#endif
+    copy_lines_with_prefetch(to, from, bytes);
 }
 
 #if defined(__x86_64__)

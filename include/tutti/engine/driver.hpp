@@ -39,6 +39,9 @@ public:
         std::span<const unmatched_receive> unmatched{};
     };
 
+    /// How long a call may wait on the short way.
+    enum class patience : std::uint8_t { none, spin, yield };
+
     driver(link_table& links, group_state& state) : links_(&links), state_(&state), detector_(state) {
         for (stalled_call& each : stalled_) each.awaited.reserve(static_cast<std::size_t>(links.size()));
     }
@@ -53,14 +56,31 @@ public:
     }
 
     /// Takes a call as far as `single_round` gets it, which may be nowhere. Returns whether it has ended.
-    bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
+    bool try_single_round(const call& what, const plan& how, issued_call& issued, const wait_policy& policy,
+                          patience most) {
         shm_link* const via = links_->shared_memory_alone();
         if (via == nullptr || how.delegated || !how.steps->is_single_round() || detector_.has_goodbyes()) return false;
-        single_round round(*via, what, *how.steps, issued, spins ? most_spins : 0);
-        if (!round.send()) return false;
+        int spins_left = most == patience::none ? 0 : most_spins;
+        // Once the other ranks on a shared core have all sent, they can only wait too.
+        const auto spin = [&](int times) {
+            if (spins_left < times || !(policy.spins || via->is_last_to_send_on(sched_getcpu(), issued.way)))
+                return false;
+            for (spins_left -= times; times > 0; --times) relax();
+            return true;
+        };
+        const auto yield = [&] {
+            if (most != patience::yield || !try_yield(policy, true)) return false;
+            via->prefetch_slots(issued.way);
+            return true;
+        };
+        single_round round(*via, what, *how.steps, issued);
+        // Each look at a full queue takes a line from its reader, so that gets the time to read several pieces. The
+        // reader may be waiting to send as well, so a sender soon goes the long way, which also receives.
+        if (!round.send([&] { return spin(64); })) return false;
         record(issued.id);
         memory_.fit(*how.steps, false);
-        if (!round.receive(*state_, memory_)) return false;
+        if (!round.receive(*state_, memory_, [&] { return spin(1) || yield(); })) return false;
+        note_progress();
         state_->finish(issued.id);
         return true;
     }
@@ -86,9 +106,7 @@ public:
 
     void note_progress() {
         polls_ = 0;
-        if (stage_ == stage::awake) return;
-        count_wait(clock::now(), false);
-        if (std::exchange(stage_, stage::awake) > stage::yielding) detector_.note_progress();
+        if (stage_ != stage::awake) end_wait();
     }
 
     /// Ends the group for this rank after the exception being handled, and returns what to throw: the user's own
@@ -136,23 +154,30 @@ private:
 
     [[gnu::noinline]] void wait_longer(std::span<execution* const> calls, const wait_policy& policy) {
         const std::chrono::nanoseconds longest = links_->progress(state_->bell());
-        const instant now = clock::now();
         const auto is_collective = [](const execution* each) { return !is_pair(each->id().kind); };
-        count_wait(now, policy.program_waits || std::any_of(calls.begin(), calls.end(), is_collective));
+        if (try_yield(policy, policy.program_waits || std::any_of(calls.begin(), calls.end(), is_collective))) return;
+        stage_ != stage::ticket_taken ? prepare_to_sleep(calls, policy) : sleep(policy, longest);
+    }
+
+    /// Returns false once it is time to sleep instead.
+    [[gnu::noinline]] bool try_yield(const wait_policy& policy, bool is_stalled) {
+        const instant now = clock::now();
+        count_wait(now, is_stalled);
         // A rank with a core to itself would be woken on its waker's, and background work yields to its own program.
         const bool backs_off = !policy.spins && policy.program_waits;
         if (stage_ == stage::awake) {
             stage_ = stage::yielding;
             yield_until_ = backs_off && !yields_.allows(now) ? deadline::at_once() : deadline(longest_yield, now);
         }
-        if (stage_ == stage::yielding && !yield_until_.passed(now)) {
-            sched_yield();
-            if (backs_off) yields_.record(now, clock::now());
-        } else if (stage_ != stage::ticket_taken) {
-            prepare_to_sleep(calls, policy);
-        } else {
-            sleep(policy, longest);
-        }
+        if (stage_ != stage::yielding || yield_until_.passed(now)) return false;
+        sched_yield();
+        if (backs_off) yields_.record(now, clock::now());
+        return true;
+    }
+
+    [[gnu::noinline]] void end_wait() {
+        count_wait(clock::now(), false);
+        if (std::exchange(stage_, stage::awake) > stage::yielding) detector_.note_progress();
     }
 
     /// A wait that ends while the rank spins is spared the clock, and is too short to matter.

@@ -13,6 +13,7 @@
 #include "tutti/engine/issued_call.hpp"
 #include "tutti/engine/workspace.hpp"
 #include "tutti/link/link_table.hpp"
+#include "tutti/link/shm_link.hpp"
 
 namespace tutti::detail {
 
@@ -124,7 +125,9 @@ private:
                (receives_.done() || sends_.turn() <= receives_.turn() + steps_->window());
     }
 
+    /// A message goes a piece at a time, so that a receive beside it keeps pace, and finds its pieces still in cache.
     bool advance_sends() {
+        if (call_.way == lane::pair) return may_send() && try_send();
         bool moved = false;
         while (may_send() && try_send()) moved = true;
         return moved;
@@ -170,10 +173,13 @@ private:
         }
         if (missing_ > 0 || !may_write()) return false;
 
+        shm_link* const onward = count > 1 ? link_that_sends_next({target, bytes}) : nullptr;
+        partial_copy* const copy =
+            onward != nullptr ? onward->begin_copy(sends_.current().ranks, {target, bytes}) : nullptr;
         if (count == 1) {
             copy_source(0, target);
         } else {
-            memory_->reduce(reducer_, call_.print, links_->size(), target, count, bytes);
+            memory_->reduce(reducer_, call_.print, links_->size(), target, count, bytes, copy);
         }
         std::uint32_t weight = 0;
         for (std::size_t i = 0; i < count; ++i) {
@@ -184,7 +190,20 @@ private:
         gathering_ = false;
         bytes_received_ += bytes;
         receives_.next();
+        if (copy != nullptr) {
+            // Now or never, since a later receive might change the result before it is sent.
+            if (may_send()) try_send();
+            onward->drop_copy();
+        }
         return true;
+    }
+
+    /// The link of the next send, if that is of this data and through shared memory.
+    [[nodiscard]] shm_link* link_that_sends_next(std::span<const std::byte> data) const {
+        if (sends_.done() || address(sends_, sends_.current().reads) != data.data() ||
+            sends_.part().bytes != data.size())
+            return nullptr;
+        return links_->of(sends_.current().ranks[0]).as_shared_memory();
     }
 
     void start_gathering() {

@@ -8,7 +8,6 @@
 #include "tutti/engine/issued_call.hpp"
 #include "tutti/engine/workspace.hpp"
 #include "tutti/link/shm_link.hpp"
-#include "tutti/os/doorbell.hpp"
 
 namespace tutti::detail {
 
@@ -17,26 +16,27 @@ namespace tutti::detail {
 /// from there. That works because shared memory copies what it sends, and gives a piece again until that is released.
 class single_round {
 public:
-    /// It pauses for other ranks at most `patience` times.
-    single_round(shm_link& via, const call& what, const program& steps, issued_call& issued, int patience)
-        : via_(&via), what_(&what), steps_(&steps), issued_(&issued), patience_(patience) {}
+    single_round(shm_link& via, const call& what, const program& steps, issued_call& issued)
+        : via_(&via), what_(&what), steps_(&steps), issued_(&issued) {}
 
-    /// These two return whether all such tasks are done.
-    bool send() {
+    /// These two return whether all such tasks are done. When they are held up they call `wait()`, and stop unless it
+    /// returns true.
+    template <class Wait>
+    bool send(Wait wait) {
         for (const task& next : steps_->sends().tasks) {
             const std::span data(address(next, next.reads), next.last.bytes);
-            // Each look at a full queue takes a line from its reader, so that gets the time to read several pieces.
             while (!via_->try_send({issued_->way, next.ranks, issued_->header_of(next, 1), data})) {
-                if (!pause(16)) return false;
+                if (!wait()) return false;
             }
             ++issued_->sends_done;
         }
         return issued_->has_sent_all = true;
     }
 
-    bool receive(group_state& state, workspace& memory) {
+    template <class Wait>
+    bool receive(group_state& state, workspace& memory, Wait wait) {
         for (const task& next : steps_->receives().tasks) {
-            if (!gather(next, memory)) return false;
+            if (!gather(next, memory, wait)) return false;
             const std::size_t count = next.ranks.size();
             std::byte* const target = address(next, next.writes);
             if (count > 1) {
@@ -62,14 +62,8 @@ private:
         return buffer + step.origin[index_of(place)] + step.last.offset;
     }
 
-    bool pause(int times) {
-        patience_ -= times;
-        if (patience_ < 0) return false;
-        while (times-- > 0) relax();
-        return true;
-    }
-
-    bool gather(const task& next, workspace& memory) {
+    template <class Wait>
+    bool gather(const task& next, workspace& memory, Wait wait) {
         for (std::size_t i = 0; i < next.ranks.size(); ++i) {
             if (static_cast<int>(i) == next.own) {
                 memory.source_weights[i] = 1;
@@ -79,7 +73,7 @@ private:
             arrival found;
             const route from{issued_->way, next.ranks[i]};
             while (via_->expect(from, next.last.bytes), !via_->try_receive(from, {}, found)) {
-                if (!pause(1)) return false;
+                if (!wait()) return false;
             }
             if (!issued_->matches(next, next.last.bytes, found)) return false;
             memory.source_weights[i] = found.label.weight;
@@ -92,7 +86,6 @@ private:
     const call* what_;
     const program* steps_;
     issued_call* issued_;
-    int patience_;
 };
 
 }  // namespace tutti::detail

@@ -44,9 +44,10 @@ struct workspace {
 
     /// Combines the first `count` sources, in a group of so many ranks.
     void reduce(const reducer& with, const fingerprint& call, int ranks, std::byte* target, std::size_t count,
-                std::size_t bytes) {
+                std::size_t bytes, partial_copy* copy = nullptr) {
         if (bytes == 0) return;
         reduce_job job{target, {sources.data(), count}, bytes, scales.data(), 1, with.function, with.element_bytes};
+        job.copy = copy;
         if (call.op == operation::avg)
             job.divisor =
                 weigh_mean(call.type, {source_weights.data(), count}, static_cast<std::uint32_t>(ranks), scales);

@@ -72,23 +72,18 @@ public:
         const call_shape shape = check(what);
         const plan& how = plan_for(what, shape);
         issued_call issued(state(), what, shape, how);
-        if (!try_single_round(what, how, issued, blocking_.spins)) run_rest(what, how, issued);
+        if (!try_single_round(what, how, issued, patience::yield)) run_rest(what, how, issued);
     }
 
-    void run_pair(call& send, call& receive) override {
-        if (!engine_.idle()) return finish(start_pair(send, receive));
+    [[gnu::flatten]] void run_pair(call& send, call& receive) override {
+        if (!engine_.idle()) return run_in_turn(send, receive);
         const planned_pair both = plan_pair(send, receive);
         issued_call sent(state(), send, both.send_shape, both.send_plan);
         issued_call received(state(), receive, both.receive_shape, both.receive_plan);
-        if (try_single_round(send, both.send_plan, sent, false)) {
-            if (!try_single_round(receive, both.receive_plan, received, blocking_.spins))
-                run_rest(receive, both.receive_plan, received);
-            return;
-        }
-        execution out(parts_.links, state(), send, both.send_plan, sent);
-        execution in(parts_.links, state(), receive, both.receive_plan, received);
-        if (both.send_shape.in_place) in.follow(out);
-        drive(std::array{&out, &in});
+        if (!try_single_round(send, both.send_plan, sent, patience::none))
+            return run_rest(send, receive, both, sent, received);
+        if (!try_single_round(receive, both.receive_plan, received, patience::yield))
+            run_rest(receive, both.receive_plan, received);
     }
 
     std::shared_ptr<completion> start(call& what, completion_handlers with) override {
@@ -108,7 +103,7 @@ public:
         const call_shape shape = check(what);
         const plan& how = plan_for(what, shape);
         issued_call issued(state(), what, shape, how);
-        if (try_single_round(what, how, issued, blocking_.spins)) return nullptr;
+        if (try_single_round(what, how, issued, patience::spin)) return nullptr;
         if (!spare_call_) spare_call_ = make_async_call({});
         spare_call_->prepare(parts_.links, state(), what, how, issued);
         execution& only = *spare_call_->run;
@@ -133,7 +128,7 @@ public:
         const auto in = make_async_call({.kept_alive = out, .is_waited_for = true});
         issued_call sent(state(), send, both.send_shape, both.send_plan);
         const issued_call received(state(), receive, both.receive_shape, both.receive_plan);
-        if (engine_.idle() && try_single_round(send, both.send_plan, sent, false))
+        if (engine_.idle() && try_single_round(send, both.send_plan, sent, patience::none))
             return {submit(in, receive, both.receive_plan, received)};
         out->prepare(parts_.links, state(), send, both.send_plan, sent);
         in->prepare(parts_.links, state(), receive, both.receive_plan, received);
@@ -274,6 +269,8 @@ public:
     [[nodiscard]] const group_parts& parts() const { return parts_; }
 
 private:
+    using patience = driver::patience;
+
     /// Both halves are planned before either is numbered, so that a refusal changes nothing.
     struct planned_pair {
         call_shape send_shape;
@@ -344,7 +341,7 @@ private:
     std::shared_ptr<completion> submit(const std::shared_ptr<async_call>& next, const call& what, const plan& how,
                                        issued_call issued) {
         if (next->handlers.is_waited_for && engine_.idle()) {
-            next->done = try_single_round(what, how, issued, false);
+            next->done = try_single_round(what, how, issued, patience::none);
             if (next->done) return next;
             // A piece that is not read keeps its place in staging, and these may have much more to stage for other
             // ranks.
@@ -366,10 +363,11 @@ private:
     }
 
     [[gnu::noinline]] void run_in_turn(call& what) { finish({start(what, {.awaited_at_once = true})}); }
+    [[gnu::noinline]] void run_in_turn(call& send, call& receive) { finish(start_pair(send, receive)); }
 
-    bool try_single_round(const call& what, const plan& how, issued_call& issued, bool spins) {
+    bool try_single_round(const call& what, const plan& how, issued_call& issued, patience most) {
         try {
-            return driver_.try_single_round(what, how, issued, spins);
+            return driver_.try_single_round(what, how, issued, blocking_, most);
         } catch (...) {
             std::rethrow_exception(driver_.give_up());
         }
@@ -378,6 +376,14 @@ private:
     [[gnu::noinline]] void run_rest(const call& what, const plan& how, const issued_call& issued) {
         execution only(parts_.links, state(), what, how, issued);
         drive(std::array{&only});
+    }
+
+    [[gnu::noinline]] void run_rest(const call& send, const call& receive, const planned_pair& both,
+                                    const issued_call& sent, const issued_call& received) {
+        execution out(parts_.links, state(), send, both.send_plan, sent);
+        execution in(parts_.links, state(), receive, both.receive_plan, received);
+        if (both.send_shape.in_place) in.follow(out);
+        drive(std::array{&out, &in});
     }
 
     template <std::size_t Count>

@@ -54,14 +54,15 @@ public:
         for (std::size_t owner = 0; owner < by_rank.size(); ++owner) known_.push_back({latest_, owner, by_rank[owner]});
     }
 
-    /// Where `data` lies among `owner`'s buffers; allocation 0 if in none.
+    /// Where `data` lies among `owner`'s buffers; the default if in none.
     [[nodiscard]] shm_slot::elsewhere locate(std::size_t owner, std::span<const std::byte> data) const {
         for (const entry& each : known_) {
             if (each.owner != owner) continue;
             const std::span<std::byte> whole = each.buffer.data();
             const std::uintptr_t offset =
                 reinterpret_cast<std::uintptr_t>(data.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
-            if (offset < whole.size() && data.size() <= whole.size() - offset) return {each.number, offset};
+            if (offset < whole.size() && data.size() <= whole.size() - offset)
+                return {shm_slot::storage::allocation, offset, each.number};
         }
         return {};
     }

@@ -18,8 +18,13 @@ class store_choice {
 public:
     [[nodiscard]] bool streams() const { return streams_; }
 
-    /// Counts a copy.
-    bool is_measurement_due() { return --copies_to_measurement_ == 0; }
+    /// Counts a copy. A measurement takes as long as many small ones, so those count for less.
+    bool is_measurement_due(std::size_t bytes) {
+        uncounted_bytes_ += bytes;
+        if (uncounted_bytes_ < least_counted) return false;
+        uncounted_bytes_ = 0;
+        return --copies_to_measurement_ == 0;
+    }
 
     /// Of the same number of bytes. A reader pays for streaming too, so that must win by a margin.
     void record(clock::duration cached, clock::duration streamed) {
@@ -33,7 +38,9 @@ private:
     // Odd, so that the measurements do not all fall on the same step of an algorithm.
     static constexpr int soon = 3;
     static constexpr int seldom = 61;
+    static constexpr std::size_t least_counted = 16 << 10;
 
+    std::size_t uncounted_bytes_ = 0;
     int copies_to_measurement_ = soon;
     bool streams_ = false;
     bool in_doubt_ = false;
@@ -44,7 +51,7 @@ public:
     /// `to` starts a cache line. A release store that follows publishes the copy.
     void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
         if (!can_stream || bytes < least_streamed) return copy_bytes(to, from, bytes);
-        if (choice_.is_measurement_due()) return try_both(to, from, bytes);
+        if (choice_.is_measurement_due(bytes)) return try_both(to, from, bytes);
         choice_.streams() ? stream_bytes(to, from, bytes) : copy_bytes(to, from, bytes);
     }
 

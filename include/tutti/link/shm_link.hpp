@@ -14,6 +14,7 @@
 #include "tutti/link/link.hpp"
 #include "tutti/link/shm_allocations.hpp"
 #include "tutti/link/shm_outbox.hpp"
+#include "tutti/link/shm_reader.hpp"
 #include "tutti/link/shm_segment.hpp"
 #include "tutti/os/cores.hpp"
 #include "tutti/os/doorbell.hpp"
@@ -76,24 +77,53 @@ public:
         return try_publish(piece, *writer({piece.way, piece.to[0]}).outbox);
     }
 
+    /// For a collective's piece that is about to be computed: where it can be copied meanwhile, or null. Then try to
+    /// send it and nothing else, and call `drop_copy`.
+    partial_copy* begin_copy(std::span<const int> to, std::span<const std::byte> data) {
+        if (outboxes_.front().choice().is_zero_copy() &&
+            allocations_.locate(place_of(rank_), data).in == storage::allocation)
+            return nullptr;
+        begun_ = {take_buffer(to, data.size())};
+        return begun_.to != nullptr ? &begun_ : nullptr;
+    }
+
+    void drop_copy() {
+        if (begun_.to != nullptr) pool_.keep(std::exchange(begun_, {}).to);
+    }
+
     std::optional<envelope> peek(route from) override {
-        const shm_slot* const next = next_slot(reader(from));
+        const shm_slot* const next = reader(from).next_slot();
         return next != nullptr ? std::optional(next->header) : std::nullopt;
     }
 
     /// Fetches a few lines from where the next piece will probably lie, so that they come with its stamp and not after
-    /// it.
+    /// it. Right after a send it first pauses. In an exchange the peer is writing at this very moment, and a line that
+    /// is fetched too early crosses between the cores three times instead of once.
     void expect(route from, std::size_t bytes) {
-        constexpr std::size_t most = 1024;  // more would take lines from the writer while it fills them
-        if (bytes <= sizeof(shm_slot::content) || bytes > most) return;
-        const shm_reader& source = reader(from);
-        const std::size_t end = std::min(source.next_offset + bytes, source.staging.size());
-        for (std::size_t at = source.next_offset; at < end; at += cache_line) prefetch_now(&source.staging[at]);
+        if (std::exchange(sent_at_expect_, sent_) != sent_) relax();
+        reader(from).prefetch_data(bytes);
+    }
+
+    /// For a rank that has been away. Lines that are asked for together come in the time of one.
+    void prefetch_slots(lane way) {
+        for (const neighbour& each : neighbours_) reader({way, each.rank}).prefetch_slot();
+    }
+
+    /// Whether each neighbour that may be on `core` has sent a piece that this rank has not released. Tells them that
+    /// this rank is there.
+    [[gnu::noinline]] bool is_last_to_send_on(int core, lane way) {
+        std::atomic<int>& own = segment_->status(place_of(rank_)).core;
+        if (own.load(std::memory_order_relaxed) != core + 1) own.store(core + 1, std::memory_order_relaxed);
+        return std::all_of(neighbours_.begin(), neighbours_.end(), [&](const neighbour& each) {
+            const int theirs = segment_->status(place_of(each.rank)).core.load(std::memory_order_relaxed);
+            const bool is_elsewhere = theirs != 0 && theirs != core + 1;
+            return each.rank == rank_ || is_elsewhere || reader({way, each.rank}).next_slot() != nullptr;
+        });
     }
 
     bool try_receive(route from, std::span<std::byte> /*recv_buffer*/, arrival& found) override {
         shm_reader& source = reader(from);
-        const shm_slot* const next = next_slot(source);
+        const shm_slot* const next = source.next_slot();
         if (next == nullptr) return false;
         const shm_slot& slot = *next;
         found.label = slot.header;
@@ -101,13 +131,13 @@ public:
             found.data = {slot.content.data(), slot.bytes};
             return true;
         }
-        shm_slot::elsewhere where{};
+        shm_slot::elsewhere& where = source.reading;
         std::memcpy(&where, slot.content.data(), sizeof where);
-        source.in_place = where.allocation != 0;
-        const auto whole = source.in_place ? allocations_.find(place_of(from.peer), where.allocation) : source.staging;
+        std::span<const std::byte> whole = where.in == storage::pool ? segment_->bytes() : source.staging;
+        if (where.in == storage::allocation) whole = allocations_.find(place_of(from.peer), where.allocation);
         if (where.offset + slot.bytes > whole.size()) fail_revoked(from.peer);
         found.data = whole.subspan(where.offset, slot.bytes);
-        source.next_offset = where.offset + staging_ring::padded(slot.bytes);
+        if (where.in == storage::staging) source.next_offset = where.offset + staging_ring::padded(slot.bytes);
         // Whoever reads it asks for the rest.
         for (std::size_t at = 0; at < std::min(found.data.size(), prefetch_distance); at += cache_line)
             prefetch_to_read(&found.data[at]);
@@ -116,12 +146,19 @@ public:
 
     void release(route from) override {
         shm_reader& source = reader(from);
+        const storage was_in = std::exchange(source.reading.in, storage::staging);
+        if (was_in == storage::pool) {
+            std::byte* const buffer = &segment_->bytes()[source.reading.offset];
+            pool_.keep(buffer);
+            source.note_buffer(buffer);
+        }
         // A read-modify-write, so that the reads of the data cannot slip past it.
-        if (std::exchange(source.in_place, false) && segment_->revoked(place_of(from.peer)).fetch_or(0) != 0) {
+        if (was_in == storage::allocation && segment_->status(place_of(from.peer)).revoked.fetch_or(0) != 0) {
             fail_revoked(from.peer);
         }
         source.read_count->store(++source.read, std::memory_order_release);
-        __builtin_prefetch(&slot_of(source.slots, source.read));
+        // Only a writer that waits for nothing from this rank can be ahead. See `expect`.
+        if (std::exchange(source.sent_at_release, sent_) == sent_) source.prefetch_slot();
         source.bell->ring();
     }
 
@@ -136,8 +173,8 @@ public:
     /// Neighbours ring of their own accord. A send may be held up by any reader of the same staging space.
     int watch(route where, direction which) override {
         if (which == direction::in || where.way == lane::pair) return where.peer;
-        for (std::size_t place = 0; place < writers_.size() / lane_count; ++place) {
-            if (!writers_[place].unread_at_most(segment_->depth() - 1)) return writers_[place].peer;
+        for (const neighbour& each : neighbours_) {
+            if (!writer({lane::collective, each.rank}).unread_at_most(segment_->depth() - 1)) return each.rank;
         }
         const shm_writer* slowest = outboxes_.front().slowest_reader();
         return slowest == nullptr ? where.peer : slowest->peer;
@@ -145,7 +182,7 @@ public:
 
     link_state state(int /*peer*/) override { return link_state::immediate; }
 
-    void abandon() override { segment_->revoked(place_of(rank_)).exchange(1); }
+    void abandon() override { segment_->status(place_of(rank_)).revoked.exchange(1); }
 
     [[nodiscard]] std::vector<int> memory_peers() const override {
         std::vector<int> ranks;
@@ -157,18 +194,10 @@ public:
     void register_buffers(const std::vector<shm_allocation>& buffers) override { allocations_.add(buffers); }
 
 private:
+    using storage = shm_slot::storage;
+
     static constexpr std::size_t absent = ~std::size_t{0};
     static constexpr std::size_t least_zero_copy = 4096;  // below this a copy costs less than waiting for the readers
-
-    struct shm_reader {
-        const shm_slot* slots = nullptr;
-        std::atomic<std::uint32_t>* read_count = nullptr;
-        doorbell* bell = nullptr;
-        std::span<const std::byte> staging;
-        std::size_t next_offset = 0;
-        std::uint32_t read = 0;
-        bool in_place = false;
-    };
 
     [[noreturn, gnu::cold]] static void fail_revoked(int peer) {
         throw error(error_kind::aborted, "a rank gave up on this call while its buffer was being read", {peer});
@@ -180,6 +209,7 @@ private:
         const std::size_t self = place_of(rank_);
         const std::size_t cache = private_cache_bytes();
         place_memory(self);
+        pool_ = segment.pool(self);
         writers_.resize(lane_count * count);
         readers_.resize(lane_count * count);
         outboxes_.reserve(count + 1);
@@ -192,8 +222,9 @@ private:
                 writer({which_lane, peer}) = {segment.slots(which_lane, self, place),
                                               &segment.read_count(which_lane, self, place), bell,
                                               which_lane == lane::pair ? &outboxes_.back() : &outboxes_.front(), peer};
-                reader({which_lane, peer}) = {segment.slots(which_lane, place, self),
-                                              &segment.read_count(which_lane, place, self), bell,
+                reader({which_lane, peer}) = {{segment.slots(which_lane, place, self), segment.depth()},
+                                              &segment.read_count(which_lane, place, self),
+                                              bell,
                                               segment.staging(which_lane, place, self)};
             }
         }
@@ -215,32 +246,41 @@ private:
     [[nodiscard]] std::size_t place_of(int peer) const { return place_of_[static_cast<std::size_t>(peer)]; }
 
     [[nodiscard]] std::size_t index_of(route where) const {
-        return (where.way == lane::pair ? writers_.size() / lane_count : 0) + place_of(where.peer);
+        return (place_of(where.peer) * lane_count) + static_cast<std::size_t>(where.way);
     }
 
     shm_writer& writer(route to) { return writers_[index_of(to)]; }
     shm_reader& reader(route from) { return readers_[index_of(from)]; }
 
     /// `message` counts from 0.
-    template <class Slot>
-    [[nodiscard]] Slot& slot_of(Slot* slots, std::uint32_t message) const {
-        return slots[message & (segment_->depth() - 1)];
+    [[nodiscard]] shm_slot& slot_of(const shm_writer& to, std::uint32_t message) const {
+        return to.slots[message & (segment_->depth() - 1)];
     }
 
-    /// Null until it has been written.
-    [[nodiscard]] const shm_slot* next_slot(const shm_reader& source) const {
-        const shm_slot& slot = slot_of(source.slots, source.read);
-        return slot.stamp.load(std::memory_order_acquire) == source.read + 1 ? &slot : nullptr;
+    /// Null if there is none for such a piece. A buffer can have only one owner, and stays on its NUMA node.
+    std::byte* take_buffer(std::span<const int> to, std::size_t bytes) {
+        const bool may_go = to.size() == 1 && neighbours_[place_of(to[0])].node == neighbours_[place_of(rank_)].node;
+        return may_go ? pool_.take(bytes) : nullptr;
+    }
+
+    bool try_pool(const outgoing& piece, shm_slot::elsewhere& where) {
+        auto [buffer, done] = std::exchange(begun_, {});
+        if (buffer == nullptr) buffer = take_buffer(piece.to, piece.data.size());
+        if (buffer == nullptr) return false;
+        copy_bytes(buffer + done, piece.data.data() + done, piece.data.size() - done);
+        where = {storage::pool, static_cast<std::uint64_t>(buffer - segment_->bytes().data())};
+        return true;
     }
 
     /// Puts data that does not fit a slot where its readers can find it, or returns false until more has been read.
     [[gnu::noinline]] bool try_place(const outgoing& piece, shm_outbox& outbox, shm_slot::elsewhere& where) {
         if (piece.position != no_position && piece.data.size() >= least_zero_copy)
             where = allocations_.locate(place_of(rank_), piece.data);
-        const bool has_choice = where.allocation != 0;
+        const bool has_choice = where.in == storage::allocation;
         if (has_choice && !outbox.choice().is_zero_copy()) where = {};
-        const bool placed = where.allocation != 0 ? outbox.zero_copy().has_space(piece.to.size())
-                                                  : outbox.try_stage(piece.data, piece.to.size(), where.offset);
+        const bool placed = where.in == storage::allocation
+                                ? outbox.zero_copy().has_space(piece.to.size())
+                                : try_pool(piece, where) || outbox.try_stage(piece.data, piece.to.size(), where.offset);
         if (placed && has_choice) outbox.choice().count(piece.position, piece.data.size(), clock::now);
         return placed;
     }
@@ -251,21 +291,22 @@ private:
         if (!beside_stamp && !try_place(piece, outbox, where)) return false;
         for (const int peer : piece.to) {
             shm_writer& to = writer({piece.way, peer});
-            shm_slot& slot = slot_of(to.slots, to.written);
+            shm_slot& slot = slot_of(to, to.written);
             slot.bytes = static_cast<std::uint32_t>(piece.data.size());
             slot.header = piece.header;
             beside_stamp ? copy_few_bytes(slot.content.data(), piece.data.data(), piece.data.size())
                          : void(std::memcpy(slot.content.data(), &where, sizeof where));
             slot.stamp.store(++to.written, std::memory_order_release);
-            if (where.allocation != 0) {
+            if (where.in == storage::allocation) {
                 outbox.zero_copy().add(to, piece.position);
-            } else if (!beside_stamp) {
+            } else if (!beside_stamp && where.in == storage::staging) {
                 outbox.add_reader(to);
             }
-            // Not the next slot, which its reader may be watching already.
-            prefetch_to_write(&slot_of(to.slots, to.written + 1));
+            // Not the next slot, which its reader may be watching already; nor one that it has yet to read.
+            if (to.written + 1 - to.known_read < segment_->depth()) prefetch_to_write(&slot_of(to, to.written + 1));
             to.bell->ring();
         }
+        ++sent_;
         return true;
     }
 
@@ -277,6 +318,10 @@ private:
     std::vector<shm_writer> writers_;
     std::vector<shm_reader> readers_;
     shm_allocations allocations_;
+    shm_buffer_pool pool_;
+    partial_copy begun_;
+    std::uint32_t sent_ = 0;  // pieces, to any rank
+    std::uint32_t sent_at_expect_ = 0;
 };
 
 }  // namespace tutti::detail

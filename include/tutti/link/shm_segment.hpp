@@ -12,15 +12,19 @@
 #include <utility>
 
 #include "tutti/link/link.hpp"
+#include "tutti/link/shm_buffer_pool.hpp"
 #include "tutti/os/shared_memory.hpp"
 
 namespace tutti::detail {
 
 /// Announces one message, in one cache line. Small data lies beside the stamp, so it arrives with it.
 struct alignas(64) shm_slot {
+    enum class storage : std::uint8_t { staging, pool, allocation };
+
     struct elsewhere {
-        std::uint64_t allocation;  ///< 0 for the writer's staging space
-        std::uint64_t offset;
+        storage in = storage::staging;
+        std::uint64_t offset = 0;      ///< for a pool, into the whole segment
+        std::uint64_t allocation = 0;  ///< its number
     };
 
     std::atomic<std::uint32_t> stamp;  ///< the message's number on its route, from 1; written last
@@ -29,11 +33,17 @@ struct alignas(64) shm_slot {
     std::array<std::byte, 32> content;  ///< the data if it fits, else an `elsewhere`
 };
 
-static_assert(sizeof(shm_slot) == 64);
+static_assert(sizeof(shm_slot) == 64 && sizeof(shm_slot::elsewhere) <= sizeof(shm_slot::content));
+
+/// What a rank tells all its neighbours. It seldom changes, and starts as zeros.
+struct alignas(128) shm_status {
+    std::atomic<std::uint32_t> revoked;  ///< it has taken back the buffers that others read in place
+    std::atomic<int> core;               ///< where it last waited, from 1; only where ranks share cores
+};
 
 /// Each rank has a region of one fixed size, so a host's memory grows in step with its ranks and not with their pairs:
 ///
-///     revoked flag | counts of messages read | slots written to it | staging for its collectives | for sends to it
+///     status | counts of messages read | slots written to it | staging for its collectives | for sends to it | pool
 ///
 /// Ranks are numbered within the host here. Only pages that get used take up memory.
 class shm_segment {
@@ -55,15 +65,12 @@ public:
     /// How many messages a route holds; a power of two.
     [[nodiscard]] std::uint32_t depth() const { return depth_; }
 
-    /// Set by a rank that has taken back the buffers that others read in place.
-    [[nodiscard]] std::atomic<std::uint32_t>& revoked(std::size_t rank) const {
-        return *memory_->at<std::atomic<std::uint32_t>>(rank * region_);
-    }
+    [[nodiscard]] shm_status& status(std::size_t rank) const { return *memory_->at<shm_status>(rank * region_); }
 
     [[nodiscard]] std::atomic<std::uint32_t>& read_count(lane which_lane, std::size_t writer,
                                                          std::size_t reader) const {
         return memory_->at<std::atomic<std::uint32_t>>((reader * region_) +
-                                                       flag_bytes)[route_index(which_lane, writer)];
+                                                       sizeof(shm_status))[route_index(which_lane, writer)];
     }
 
     [[nodiscard]] shm_slot* slots(lane which_lane, std::size_t writer, std::size_t reader) const {
@@ -77,13 +84,20 @@ public:
         return pairs.subspan(writer * pair_staging(ranks_), pair_staging(ranks_));
     }
 
+    /// The buffers that a rank starts with. Each holds the largest piece of a call among these ranks alone.
+    [[nodiscard]] shm_buffer_pool pool(std::size_t rank) const {
+        return {region(rank).last(pool_bytes), std::min<std::size_t>(whole_pages(pool_bytes / 2 / ranks_), 64 << 10)};
+    }
+
+    [[nodiscard]] std::span<std::byte> bytes() const { return memory_->bytes(); }
+
     [[nodiscard]] std::span<std::byte> region(std::size_t rank) const {
         return memory_->bytes().subspan(rank * region_, region_);
     }
 
 private:
     static constexpr std::size_t page = 4096;
-    static constexpr std::size_t flag_bytes = 128;
+    static constexpr std::size_t pool_bytes = std::size_t{1} << 20;
 
     static std::size_t whole_pages(std::size_t bytes) { return (bytes + page - 1) / page * page; }
 
@@ -94,7 +108,7 @@ private:
     }
 
     static std::size_t counts_end(std::size_t ranks) {
-        return whole_pages(flag_bytes + (lane_count * ranks * sizeof(std::uint32_t)));
+        return whole_pages(sizeof(shm_status) + (lane_count * ranks * sizeof(std::uint32_t)));
     }
 
     static std::size_t slots_end(std::size_t ranks) {
@@ -102,7 +116,7 @@ private:
     }
 
     static std::size_t region_bytes(std::size_t ranks) {
-        return slots_end(ranks) + collective_staging + whole_pages(ranks * pair_staging(ranks));
+        return slots_end(ranks) + collective_staging + whole_pages(ranks * pair_staging(ranks)) + pool_bytes;
     }
 
     [[nodiscard]] std::size_t route_index(lane which_lane, std::size_t writer) const {

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <span>
 
+#include "tutti/core/copy.hpp"
+
 namespace tutti::detail {
 
 /// target[i] = sources[0][i] op sources[1][i] op ..., from the left, rounded to the element type once.
@@ -17,6 +19,7 @@ struct reduce_job {
     double divisor = 1;              ///< avg: and the sum is divided by this
     void* function = nullptr;        ///< the user's own operator
     std::size_t element_bytes = 0;   ///< for that
+    partial_copy* copy = nullptr;    ///< of the result, which a kernel may begin while it waits for its sources
 };
 
 using reduce_kernel = void (*)(const reduce_job&);

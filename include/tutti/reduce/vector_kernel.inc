@@ -150,6 +150,15 @@ template <std::size_t Bytes>
     }
 }
 
+/// g++ would move only 16 bytes at a time for a memcpy.
+template <std::size_t Bytes>
+[[gnu::always_inline]] TUTTI_TARGET inline void copy_registers(std::byte* to, const std::byte* from) {
+    TUTTI_UNROLL for (std::size_t at = 0; at < Bytes; at += width) {
+        const words values = pin(load_raw<words>(from + at));
+        std::memcpy(to + at, &values, sizeof values);
+    }
+}
+
 /// Reduces two or four registers' worth into `to`, from where `place_in(source)` says. Several independent chains of
 /// additions hide each other's latency.
 template <class T, operation Op, std::size_t Vectors, class Place>
@@ -183,11 +192,14 @@ TUTTI_TARGET void reduce(const reduce_job& given) {
     constexpr std::size_t few = 4 * sizeof(T);  // for which padding takes longer than one element at a time
     if (given.bytes <= few) return portable::reduce_from<T, Op>(given, 0);
     const reduce_job job = given;  // which tells the compiler that no store changes it
+    std::byte* const copy = job.copy != nullptr ? job.copy->to : nullptr;
     std::size_t at = 0;
     for (; at + (2 * two) <= job.bytes; at += 2 * two) {
         if (at + prefetch_distance + (2 * two) <= job.bytes) prefetch_sources<2 * two>(job, at + prefetch_distance);
         reduce_vectors<T, Op, 4>(job, job.target + at, [at](const std::byte* source) { return source + at; });
+        if (copy != nullptr) copy_registers<2 * two>(copy + at, job.target + at);
     }
+    if (copy != nullptr) job.copy->done = at;
     for (std::array<std::byte, two> padded{}; at + few < job.bytes; at += two) {
         const std::size_t left = job.bytes - at;
         reduce_vectors<T, Op, 2>(job, left < two ? padded.data() : job.target + at, [&](const std::byte* source) {
