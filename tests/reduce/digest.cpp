@@ -20,7 +20,7 @@ int main(int argc, char** /*argv*/) {
         std::puts(
             concat(name, " ", digest({reinterpret_cast<const char*>(reference.data()), reference.size()})).c_str());
     };
-    test::for_each_kernel([&]<class T, operation Op>() {
+    test::for_each_host_kernel([&]<class T, operation Op>() {
         print(concat(name_of(element_of<T>()), " ", name_of(Op)),
               [&](instruction_set set) { return test::results_of<T>(builtin_kernel<T, Op>(set), argc > 1); });
     });

@@ -21,7 +21,7 @@ T reduced(const std::vector<T>& values) {
 }  // namespace
 
 TEST_CASE("every vector kernel gives the portable kernel's bits") {
-    test::for_each_kernel([]<class T, operation Op>() {
+    test::for_each_host_kernel([]<class T, operation Op>() {
         for (const bool any_bits : {false, true}) {
             const auto reference = test::results_of<T>(builtin_kernel<T, Op>(instruction_set::portable), any_bits);
             for (const instruction_set set : test::instruction_sets_here()) {

@@ -110,10 +110,17 @@ void for_each_kernel(Visit visit) {
     integers.template operator()<bool, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t,
                                  std::uint32_t, std::int64_t, std::uint64_t>();
     reals.template operator()<tutti::float16, tutti::bfloat16, float, double>();
-    const auto with_ranks = [&]<class... T>() { (for_operators<tutti::with_rank<T>, Visit, min, max>(visit), ...); };
-    with_ranks.template operator()<std::int32_t, std::uint32_t, float>();
     for_operators<std::complex<float>, Visit, sum, prod, avg>(visit);
     for_operators<std::complex<double>, Visit, sum, prod, avg>(visit);
+}
+
+/// Also the vector kernels that a GPU has no match for.
+template <class Visit>
+void for_each_host_kernel(Visit visit) {
+    using enum operation;
+    for_each_kernel(visit);
+    const auto with_ranks = [&]<class... T>() { (for_operators<tutti::with_rank<T>, Visit, min, max>(visit), ...); };
+    with_ranks.template operator()<std::int32_t, std::uint32_t, float>();
 }
 
 inline std::vector<instruction_set> instruction_sets_here() {
