@@ -84,7 +84,7 @@ TEST_CASE("pieces in shared memory stay whole however their buffers come to be s
         const std::size_t start = random() % longest;
         const auto data = std::span(noise).subspan(start, (random() % longest) >> below(12));
         if (ranks.send(from, to, data)) {
-            for (const int each : to) route(from, each).push_back(data);
+            for (const int each : to) route(from, each).emplace_back(data);
         }
         for (int tries = 0; tries < 9; ++tries) {
             const int writer = below(3);
