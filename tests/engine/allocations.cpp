@@ -20,7 +20,9 @@ std::size_t allocations_when_repeated(tutti::communicator& world) {
     std::vector<float> small(3);
     std::vector<float> large(900'000);
     auto shared = world.allocate<float>(large.size());
+    std::vector<float> middle(1000);
     const std::vector counts{1, 2, 0};
+    tutti::communicator other = world.split(0, 0);
     const auto calls = [&] {
         // Long enough for the others to fall asleep.
         if (world.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -30,6 +32,9 @@ std::size_t allocations_when_repeated(tutti::communicator& world) {
         world.reduce<tutti::tree>(large, tutti::sum, 1);
         world.all_gather(small, small, counts);
         world.send_recv(large, (world.rank() + 1) % 3, large, (world.rank() + 2) % 3);
+        // Its sender loses a buffer of its pool each time, and so comes to need its staging space in a later round.
+        if (other.rank() == 0) other.send(middle, 1);
+        if (other.rank() == 1) other.recv(middle, 0);
         world.barrier();
     };
     calls();

@@ -120,6 +120,7 @@ TEST_CASE("staging goes round at least a private cache, and takes the largest me
     for (const auto& [cache, lap] : laps) {
         CAPTURE(cache);
         tutti::detail::shm_outbox outbox(staging, 64, cache * kibibyte);
+        outbox.prepare();
         std::uint64_t offset = 0;
         for (std::size_t staged = 0; staged <= lap; staged += 64) {
             REQUIRE(outbox.try_stage({data.data(), 64 * kibibyte}, 1, offset));

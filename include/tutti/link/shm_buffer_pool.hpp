@@ -10,13 +10,14 @@
 
 namespace tutti::detail {
 
+/// Up to this size staging space is fetched ahead on both sides, which is as fast as a pool. More lines would hold up
+/// the reads of the call itself.
+inline constexpr std::size_t most_prefetched_staging = 256;
+
 /// The buffers that one rank holds. Nobody ever waits for one: a rank that sends more than it receives runs out, and
 /// uses its staging space.
 class shm_buffer_pool {
 public:
-    /// Below this, staging space is fetched ahead on both sides, which is as fast.
-    static constexpr std::size_t least_bytes = 257;
-
     shm_buffer_pool() = default;
 
     /// It starts with those that `own` has room for, whose pages stay untouched until they are needed.
@@ -24,7 +25,7 @@ public:
 
     /// The one that came last. Null if there is none, or they are not for a message of that size.
     std::byte* take(std::size_t bytes) {
-        if (bytes < least_bytes || bytes > buffer_bytes_) return nullptr;
+        if (bytes <= most_prefetched_staging || bytes > buffer_bytes_) return nullptr;
         if (std::byte* const last = last_kept_) {
             std::memcpy(static_cast<void*>(&last_kept_), last, sizeof last_kept_);
             return last;

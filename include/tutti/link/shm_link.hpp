@@ -274,6 +274,7 @@ private:
 
     /// Puts data that does not fit a slot where its readers can find it, or returns false until more has been read.
     [[gnu::noinline]] bool try_place(const outgoing& piece, shm_outbox& outbox, shm_slot::elsewhere& where) {
+        outbox.prepare();
         if (piece.position != no_position && piece.data.size() >= least_zero_copy)
             where = allocations_.locate(place_of(rank_), piece.data);
         const bool has_choice = where.in == storage::allocation;

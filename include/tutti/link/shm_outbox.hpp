@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tutti/link/shm_copier.hpp"
@@ -45,14 +47,10 @@ public:
 
     explicit in_flight_queue(std::size_t capacity) : capacity_(std::bit_ceil(capacity)) {}
 
-    /// Not at construction, as most routes are never used.
-    void allocate() {
-        if (in_flight_.empty()) in_flight_ = std::vector<in_flight>(capacity_);
-    }
+    void allocate() { in_flight_.resize(capacity_); }
 
-    /// Whether `count` more fit.
+    /// Whether `count` more fit, once it is allocated.
     bool has_space(std::size_t count) {
-        allocate();
         while (end_ - begin_ + count > capacity_) {
             if (!drop_oldest_if_read()) return false;
         }
@@ -140,18 +138,24 @@ public:
           spare_(staging.subspan(warm_.size()), most_unread),
           zero_copy_(most_unread) {}
 
+    /// Before a message that does not fit a slot. Most routes never carry one, so the constructor allocates nothing.
+    /// Where a message goes depends on timing, so the first allocates for every way that a later one may take.
+    void prepare() {
+        if (std::exchange(is_prepared_, true)) return;
+        for (in_flight_queue* queue : queues()) queue->allocate();
+    }
+
     /// Copies `data` in and says where it is, or returns false until more has been read. Then call `add_reader` for
     /// each reader.
     bool try_stage(std::span<const std::byte> data, std::size_t readers, std::uint64_t& offset) {
         if (data.size() > std::max(warm_.size(), spare_.size()))
             fail("a message of ", data.size(), " bytes does not fit its staging space");
-        spare_.queue().allocate();  // now, and not in whichever later call first spills
         std::byte* staged = warm_.try_reserve(data.size(), readers);
         spilled_ = staged == nullptr;
         if (spilled_) staged = spare_.try_reserve(data.size(), readers);
         if (staged == nullptr) return false;
         copier_.copy(staged, data.data(), data.size());
-        if (data.size() <= most_fetched_ahead) (spilled_ ? spare_ : warm_).fetch_next(data.size());
+        if (data.size() <= most_prefetched_staging) (spilled_ ? spare_ : warm_).fetch_next(data.size());
         offset = static_cast<std::uint64_t>(staged - start_);
         return true;
     }
@@ -168,14 +172,14 @@ public:
 
     /// A reader whose unread message may be in the way, or null.
     shm_writer* slowest_reader() {
-        for (in_flight_queue* queue : {&zero_copy_, &spare_.queue(), &warm_.queue()}) {
+        for (in_flight_queue* queue : queues()) {
             if (const in_flight_queue::in_flight* oldest = queue->oldest_unread()) return oldest->writer;
         }
         return nullptr;
     }
 
 private:
-    static constexpr std::size_t most_fetched_ahead = 256;  // more lines would hold up the reads of the call itself
+    std::array<in_flight_queue*, 3> queues() { return {&zero_copy_, &spare_.queue(), &warm_.queue()}; }
 
     /// While readers keep up, only this much is used; the rest is for when they lag, as they do on shared cores. With
     /// less, a line is still in its reader's private cache when it is written again, and must be taken back from there.
@@ -192,6 +196,7 @@ private:
     staging_copier copier_;
     zero_copy_choice choice_;
     bool spilled_ = false;
+    bool is_prepared_ = false;
 };
 
 }  // namespace tutti::detail

@@ -26,20 +26,21 @@ struct shm_reader {
     std::size_t next_offset = 0;                     ///< in staging
     std::array<const std::byte*, 3> last_buffers{};  ///< from a pool, latest first
 
+    [[nodiscard]] const shm_slot& slot() const { return slots[read & (slots.size() - 1)]; }
+
     /// Null until it has been written.
     [[nodiscard]] const shm_slot* next_slot() const {
-        const shm_slot& slot = slots[read & (slots.size() - 1)];
-        return slot.stamp.load(std::memory_order_acquire) == read + 1 ? &slot : nullptr;
+        return slot().stamp.load(std::memory_order_acquire) == read + 1 ? &slot() : nullptr;
     }
 
-    void prefetch_slot() const { prefetch_now(&slots[read & (slots.size() - 1)]); }
+    void prefetch_slot() const { prefetch_now(&slot()); }
 
     /// Two ranks that exchange messages take turns with two buffers. Otherwise each message follows the last.
     void prefetch_data(std::size_t bytes) const {
         constexpr std::size_t most = 1024;  // more would take lines from the writer while it fills them
         if (bytes <= sizeof(shm_slot::content) || bytes > most) return;
         const bool takes_turns = last_buffers[0] != nullptr && last_buffers[0] == last_buffers[2];
-        const std::span next = takes_turns && bytes >= shm_buffer_pool::least_bytes ? std::span(last_buffers[1], bytes)
+        const std::span next = takes_turns && bytes > most_prefetched_staging ? std::span(last_buffers[1], bytes)
                                                                                     : staging.subspan(next_offset);
         for (std::size_t at = 0; at < std::min(bytes, next.size()); at += cache_line) prefetch_now(&next[at]);
     }
