@@ -11,6 +11,7 @@
 #include <span>
 #include <utility>
 
+#include "tutti/core/piece_sizes.hpp"
 #include "tutti/link/link.hpp"
 #include "tutti/link/shm_buffer_pool.hpp"
 #include "tutti/os/shared_memory.hpp"
@@ -48,7 +49,7 @@ struct alignas(128) shm_status {
 /// Ranks are numbered within the host here. Only pages that get used take up memory.
 class shm_segment {
 public:
-    static constexpr std::size_t collective_staging = std::size_t{2} << 20;
+    static constexpr std::size_t collective_staging = 2 * largest_message;
 
     shm_segment(std::shared_ptr<shared_memory> memory, std::size_t ranks)
         : memory_(std::move(memory)), ranks_(ranks), depth_(depth_for(ranks)), region_(region_bytes(ranks)) {
@@ -86,7 +87,7 @@ public:
 
     /// The buffers that a rank starts with. Each holds the largest piece of a call among these ranks alone.
     [[nodiscard]] shm_buffer_pool pool(std::size_t rank) const {
-        return {region(rank).last(pool_bytes), std::min<std::size_t>(whole_pages(pool_bytes / 2 / ranks_), 64 << 10)};
+        return {region(rank).last(pool_bytes), whole_pages(shared_piece(ranks_))};
     }
 
     [[nodiscard]] std::span<std::byte> bytes() const { return memory_->bytes(); }
@@ -97,7 +98,7 @@ public:
 
 private:
     static constexpr std::size_t page = 4096;
-    static constexpr std::size_t pool_bytes = std::size_t{1} << 20;
+    static constexpr std::size_t pool_bytes = largest_message;
 
     static std::size_t whole_pages(std::size_t bytes) { return (bytes + page - 1) / page * page; }
 

@@ -6,6 +6,7 @@
 
 #include "tutti/algorithm/method.hpp"
 #include "tutti/core/call.hpp"
+#include "tutti/core/mix_bits.hpp"
 
 namespace tutti::detail {
 
@@ -32,10 +33,14 @@ struct call_shape {
     bool has_peer_memory = false;  ///< it is on GPUs, whose kernel over peer memory has not failed its test
 
     /// Of what most often tells a program's calls apart.
-    [[nodiscard]] std::size_t hash() const {
+    [[nodiscard]] std::size_t hash(const block_counts* counts) const {
         const std::uint64_t rest = static_cast<std::uint64_t>(root) << 16 | static_cast<std::uint64_t>(kind) << 8 |
                                    static_cast<std::uint64_t>(type);
-        return static_cast<std::size_t>((block_bytes + (rest << 24)) * 0x9e3779b97f4a7c15 >> 56);
+        std::uint64_t sum = (block_bytes + (rest << 24)) * golden_step;
+        if (counts != nullptr) {
+            for (const std::size_t bytes : counts->input) sum = (sum + bytes) * golden_step;
+        }
+        return static_cast<std::size_t>(sum >> 56);
     }
 
     friend bool operator==(const call_shape&, const call_shape&) = default;

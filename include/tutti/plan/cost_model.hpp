@@ -179,11 +179,11 @@ public:
     /// A round's pieces must fit the staging space of shared memory, and scratch space must stay small.
     [[nodiscard]] std::size_t largest_piece(std::size_t fan) const override {
         constexpr std::size_t smallest = 4 * kibibyte;
+        const auto sharing = static_cast<std::size_t>(group_->largest_shm_domain);
         const bool near = group_->all_share_memory();
-        const std::size_t staged =
-            largest_message / (near ? 2 : 1) / static_cast<std::size_t>(group_->largest_shm_domain);
-        const std::size_t share = std::min(staged, 8 * mebibyte / fan) / smallest * smallest;
-        return std::clamp(share, smallest, near ? shared_piece : network_piece_);
+        const std::size_t staged = near ? shared_piece(sharing) : largest_message / sharing;
+        const std::size_t share = std::max(std::min(staged, 8 * mebibyte / fan) / smallest * smallest, smallest);
+        return near ? share : std::min(share, network_piece_);
     }
 
 private:

@@ -52,7 +52,7 @@ public:
     /// stays where it is while one more is got, and finding it allocates nothing.
     template <class Make>
     const plan& get(const call_shape& shape, const block_counts* counts, Make make) {
-        entry*& found = last_found_[shape.hash() % last_found_.size()];
+        entry*& found = last_found_[shape.hash(counts) % last_found_.size()];
         if (found == nullptr || !found->is_for(shape, counts)) found = find(shape, counts);
         if (found == nullptr) found = add(shape, counts, make());
         found->last_used = ++uses_;

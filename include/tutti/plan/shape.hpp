@@ -14,22 +14,12 @@
 
 #include "tutti/algorithm/rank_layout.hpp"
 #include "tutti/core/lists.hpp"
+#include "tutti/core/piece_sizes.hpp"
 #include "tutti/core/processor_place.hpp"
 #include "tutti/plan/tuning.hpp"
 #include "tutti/topology/machine.hpp"
 
 namespace tutti::detail {
-
-inline constexpr std::size_t kibibyte = 1024;
-inline constexpr std::size_t mebibyte = 1024 * kibibyte;
-
-/// A piece should stay in the second-level cache between the steps that touch it, yet outweigh what a message costs,
-/// which over a network is some system calls at each end.
-inline constexpr std::size_t shared_piece = 64 * kibibyte;
-inline constexpr std::size_t network_piece = 512 * kibibyte;
-
-/// No link takes more at once.
-inline constexpr std::size_t largest_message = mebibyte;
 
 /// Oversubscription is in ranks for every 100 cores.
 inline constexpr int a_core_each = 100;

@@ -30,27 +30,12 @@ reduce_kernel vector_kernel([[maybe_unused]] instruction_set set) {
 }
 
 template <class T, operation Op>
-reduce_kernel selection_kernel([[maybe_unused]] instruction_set set) {
-    if constexpr (sizeof(T) == sizeof(std::int64_t)) {
-#if defined(__x86_64__)
-        if (set == instruction_set::avx512) return avx512::select<T, Op>;
-        if (set == instruction_set::avx2) return avx2::select<T, Op>;
-#elif defined(__aarch64__)
-        if (set == instruction_set::neon) return neon::select<T, Op>;
-#endif
-    }
-    return portable::select<T, Op>;
-}
-
-template <class T, operation Op>
 reduce_kernel builtin_kernel(instruction_set set) {
     using enum operation;
     if constexpr (std::same_as<T, bool>) {
         constexpr bool conjunction = Op == prod || Op == min || Op == bit_and;
         constexpr operation logical = conjunction ? bit_and : bit_or;
         return vector_kernel<std::uint8_t, (Op == bit_xor ? bit_xor : logical)>(set);
-    } else if constexpr (ranked<T>) {
-        return selection_kernel<T, Op>(set);
     } else if constexpr (complex_float<T> && Op != prod) {
         return vector_kernel<typename T::value_type, Op>(set);
     } else if constexpr (complex_float<T> || sizeof(T) > sizeof(std::uint64_t)) {

@@ -49,6 +49,7 @@ void reduce_from(const reduce_job& job, std::size_t start) {
 }
 
 template <class T, operation Op>
+    requires(!ranked<T>)
 void reduce(const reduce_job& job) {
     reduce_from<T, Op>(job, 0);
 }
@@ -93,8 +94,8 @@ void select_from(const reduce_job& given, std::size_t start) {
     }
 }
 
-template <class T, operation Op>
-void select(const reduce_job& job) {
+template <ranked T, operation Op>
+void reduce(const reduce_job& job) {
     select_from<T, Op>(job, 0);
 }
 

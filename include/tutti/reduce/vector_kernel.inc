@@ -187,6 +187,7 @@ template <class T, operation Op, std::size_t Vectors, class Place>
 }
 
 template <class T, operation Op>
+    requires(!ranked<T>)
 TUTTI_TARGET void reduce(const reduce_job& given) {
     constexpr std::size_t two = 2 * lanes<T> * sizeof(T);
     constexpr std::size_t few = 4 * sizeof(T);  // for which padding takes longer than one element at a time

@@ -1,4 +1,4 @@
-// `portable::select` for a 32-bit value with its rank, a register at a time. It is included after vector_kernel.inc.
+// `min` and `max` of a 32-bit value with its rank, a register at a time. It is included after vector_kernel.inc.
 
 using pairs = vector_t<std::int64_t, width / 8>;
 
@@ -16,8 +16,8 @@ TUTTI_TARGET inline pairs order_of_pairs(pairs given) {
     return (pairs)((unsigned_pairs)keys << 32 | (unsigned_pairs)((halves)given ^ least) >> 32);
 }
 
-template <class T, operation Op>
-TUTTI_TARGET void select(const reduce_job& given) {
+template <ranked T, operation Op>
+TUTTI_TARGET void reduce(const reduce_job& given) {
     using value = decltype(T::value);
     const reduce_job job = given;  // which tells the compiler that no store changes it
     std::size_t at = 0;
