@@ -20,6 +20,7 @@
 #include "tutti/core/lists.hpp"
 #include "tutti/core/mix_bits.hpp"
 #include "tutti/engine/arguments.hpp"
+#include "tutti/engine/core_balancer.hpp"
 #include "tutti/engine/progress_engine.hpp"
 #include "tutti/group/any_group.hpp"
 #include "tutti/group/group_bootstrap.hpp"
@@ -366,6 +367,7 @@ private:
     [[gnu::noinline]] void run_in_turn(call& send, call& receive) { finish(start_pair(send, receive)); }
 
     bool try_single_round(const call& what, const plan& how, issued_call& issued, patience most) {
+        if (on_shared_cores_ != nullptr) balancer_.before_call(*on_shared_cores_);
         try {
             return driver_.try_single_round(what, how, issued, blocking_, most);
         } catch (...) {
@@ -428,6 +430,8 @@ private:
     std::shared_ptr<membership_agreement> agreement_;  // of the line of groups that shrink from one
     std::shared_ptr<growth_handler> growth_;
     const driver::wait_policy blocking_{.spins = !parts_.shape.oversubscribed()};
+    shm_link* const on_shared_cores_ = blocking_.spins ? nullptr : parts_.links.of(position.rank).as_shared_memory();
+    core_balancer balancer_;
     std::mutex subgroups_mutex_;
     std::map<std::uint64_t, std::uint64_t> subgroups_made_;  // of each name and list
     std::shared_ptr<async_call> spare_call_;                 // for `run_or_start`

@@ -81,7 +81,7 @@ public:
     /// send it and nothing else, and call `drop_copy`.
     partial_copy* begin_copy(std::span<const int> to, std::span<const std::byte> data) {
         if (outboxes_.front().choice().is_zero_copy() &&
-            allocations_.locate(place_of(rank_), data).in == storage::allocation)
+            allocations_.locate(own_place(), data).in == storage::allocation)
             return nullptr;
         begun_ = {take_buffer(to, data.size())};
         return begun_.to != nullptr ? &begun_ : nullptr;
@@ -109,14 +109,25 @@ public:
         for (const neighbour& each : neighbours_) reader({way, each.rank}).prefetch_slot();
     }
 
-    /// Whether each neighbour that may be on `core` has sent a piece that this rank has not released. Tells them that
-    /// this rank is there.
-    [[gnu::noinline]] bool is_last_to_send_on(int core, lane way) {
-        std::atomic<int>& own = segment_->status(place_of(rank_)).core;
-        if (own.load(std::memory_order_relaxed) != core + 1) own.store(core + 1, std::memory_order_relaxed);
+    /// The neighbours are numbered among themselves by their places.
+    [[nodiscard]] std::size_t places() const { return neighbours_.size(); }
+    [[nodiscard]] std::size_t own_place() const { return place_of(rank_); }
+
+    /// What that neighbour announced last, or -1.
+    [[nodiscard]] int core_at(std::size_t place) const {
+        return segment_->status(place).core.load(std::memory_order_relaxed) - 1;
+    }
+
+    void announce_core(int core) {
+        if (core_at(own_place()) != core) segment_->status(own_place()).core.store(core + 1, std::memory_order_relaxed);
+    }
+
+    /// Whether each neighbour that may be on this rank's core has sent a piece that this rank has not released.
+    [[gnu::noinline]] bool is_last_to_send_on_core(lane way) {
+        const int own = core_at(own_place());
         return std::all_of(neighbours_.begin(), neighbours_.end(), [&](const neighbour& each) {
-            const int theirs = segment_->status(place_of(each.rank)).core.load(std::memory_order_relaxed);
-            const bool is_elsewhere = theirs != 0 && theirs != core + 1;
+            const int theirs = core_at(place_of(each.rank));
+            const bool is_elsewhere = theirs >= 0 && theirs != own;
             return each.rank == rank_ || is_elsewhere || reader({way, each.rank}).next_slot() != nullptr;
         });
     }
@@ -168,7 +179,7 @@ public:
 
     bool is_flushed(route to) override { return shm_link::has_returned(to, no_position); }
 
-    bool rings(doorbell& bell) override { return &bell == neighbours_[place_of(rank_)].bell.get(); }
+    bool rings(doorbell& bell) override { return &bell == neighbours_[own_place()].bell.get(); }
 
     /// Neighbours ring of their own accord. A send may be held up by any reader of the same staging space.
     int watch(route where, direction which) override {
@@ -182,7 +193,7 @@ public:
 
     link_state state(int /*peer*/) override { return link_state::immediate; }
 
-    void abandon() override { segment_->status(place_of(rank_)).revoked.exchange(1); }
+    void abandon() override { segment_->status(own_place()).revoked.exchange(1); }
 
     [[nodiscard]] std::vector<int> memory_peers() const override {
         std::vector<int> ranks;
@@ -206,7 +217,7 @@ private:
     void attach(std::shared_ptr<shared_memory> memory) {
         const std::size_t count = neighbours_.size();
         const shm_segment& segment = segment_.emplace(std::move(memory), count);
-        const std::size_t self = place_of(rank_);
+        const std::size_t self = own_place();
         const std::size_t cache = private_cache_bytes();
         place_memory(self);
         pool_ = segment.pool(self);
@@ -259,7 +270,7 @@ private:
 
     /// Null if there is none for such a piece. A buffer can have only one owner, and stays on its NUMA node.
     std::byte* take_buffer(std::span<const int> to, std::size_t bytes) {
-        const bool may_go = to.size() == 1 && neighbours_[place_of(to[0])].node == neighbours_[place_of(rank_)].node;
+        const bool may_go = to.size() == 1 && neighbours_[place_of(to[0])].node == neighbours_[own_place()].node;
         return may_go ? pool_.take(bytes) : nullptr;
     }
 
@@ -276,7 +287,7 @@ private:
     [[gnu::noinline]] bool try_place(const outgoing& piece, shm_outbox& outbox, shm_slot::elsewhere& where) {
         outbox.prepare();
         if (piece.position != no_position && piece.data.size() >= least_zero_copy)
-            where = allocations_.locate(place_of(rank_), piece.data);
+            where = allocations_.locate(own_place(), piece.data);
         const bool has_choice = where.in == storage::allocation;
         if (has_choice && !outbox.choice().is_zero_copy()) where = {};
         const bool placed = where.in == storage::allocation

@@ -39,7 +39,7 @@ static_assert(sizeof(shm_slot) == 64 && sizeof(shm_slot::elsewhere) <= sizeof(sh
 /// What a rank tells all its neighbours. It seldom changes, and starts as zeros.
 struct alignas(128) shm_status {
     std::atomic<std::uint32_t> revoked;  ///< it has taken back the buffers that others read in place
-    std::atomic<int> core;               ///< where it last waited, from 1; only where ranks share cores
+    std::atomic<int> core;               ///< where it last made a call, from 1; only where ranks share cores
 };
 
 /// Each rank has a region of one fixed size, so a host's memory grows in step with its ranks and not with their pairs:

@@ -61,6 +61,16 @@ inline core_share own_core_share() {
     return share;
 }
 
+/// Moves this thread if it may run there, and leaves it as free to move on as it was. Returns whether it has.
+inline bool move_to_core(int core) {
+    cpu_set_t allowed;
+    cpu_set_t only{};
+    CPU_SET(static_cast<std::size_t>(core), &only);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || !CPU_ISSET(static_cast<std::size_t>(core), &allowed))
+        return false;
+    return sched_setaffinity(0, sizeof only, &only) == 0 && sched_setaffinity(0, sizeof allowed, &allowed) == 0;
+}
+
 /// The second-level cache of a core, or 0 if the kernel does not say.
 inline std::size_t private_cache_bytes() {
     const std::string kibibytes = read_file("/sys/devices/system/cpu/cpu0/cache/index2/size");  // as in "1024K"
