@@ -141,6 +141,18 @@ TEST_CASE("the odd rank is named behind any number of queued calls, and when the
     });
 }
 
+TEST_CASE("an odd rank that only sends is named, though it has gone on for hundreds of calls") {
+    on_ranks(GENERATE(threads(3), tcp(3)), [](communicator& world) {
+        if (world.rank() != 0) std::this_thread::sleep_for(300ms);
+        const auto calls = [&] {
+            std::vector<int> data(world.rank() == 0 ? 2 : 1);
+            for (int call = 0; call < 400; ++call, data.resize(1)) world.broadcast(data, 0);
+            world.barrier();
+        };
+        expect_error(calls, "call 1 differs", {0});
+    });
+}
+
 TEST_CASE("a label is for one collective, and equal labels change nothing") {
     on_ranks(threads(2), [](communicator& world) {
         std::array data{world.rank()};

@@ -17,7 +17,7 @@ namespace tutti::detail {
 /// The thread that makes the calls writes it, without a lock, and any other may read it.
 class flight_recorder {
 public:
-    static constexpr std::size_t capacity = 64;
+    static constexpr std::size_t capacity = 512;
 
     void add(const signature& made) {
         const bool pair = is_pair(made.kind);

@@ -102,6 +102,7 @@ public:
 
     [[nodiscard]] rank_status own_status(const status_request& asked, instant now) {
         constexpr std::size_t near_the_call = 8;
+        constexpr std::size_t latest = 64;
         const std::lock_guard lock(mutex_);
         const auto with_calls = [&](std::uint64_t up_to, std::size_t most) {
             rank_status own{asked.serial, true,         recorder.reached(), stalled_in_,
@@ -112,7 +113,11 @@ public:
         };
         if (asked.snapshot == 0) return with_calls(asked.up_to, near_the_call);
         if (snapshot_expires_.passed(now)) {
-            snapshot_ = with_calls(UINT64_MAX, flight_recorder::capacity);
+            snapshot_ = with_calls(UINT64_MAX, latest);
+            // A rank that only sends may be further ahead than that.
+            for (const signature& each : recorder.up_to(asked.up_to, near_the_call)) {
+                if (snapshot_.call(each.number) == nullptr) snapshot_.calls.push_back(each);
+            }
             snapshot_expires_ = deadline(grace::snapshot, now);
         }
         snapshot_.serial = asked.serial;

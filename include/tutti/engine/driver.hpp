@@ -70,7 +70,7 @@ public:
         };
         const auto yield = [&] {
             if (most != patience::yield || !try_yield(policy, true)) return false;
-            via->prefetch_slots(issued.way);
+            if (issued.way == lane::collective) via->prefetch_slots(issued.way);
             return true;
         };
         single_round round(*via, what, *how.steps, issued);

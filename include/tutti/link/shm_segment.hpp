@@ -11,6 +11,7 @@
 #include <span>
 #include <utility>
 
+#include "tutti/control/flight_recorder.hpp"
 #include "tutti/core/piece_sizes.hpp"
 #include "tutti/link/link.hpp"
 #include "tutti/link/shm_buffer_pool.hpp"
@@ -102,10 +103,12 @@ private:
 
     static std::size_t whole_pages(std::size_t bytes) { return (bytes + page - 1) / page * page; }
 
-    /// A rank's slots take at most 256 KiB, up to 1,024 ranks.
+    /// A rank that only sends goes on until its route is full, and then gives up a shared core or contends for its
+    /// reader's lines. It must not get so far ahead that it has forgotten a call which its reader finds to differ.
+    /// A rank's slots take at most 256 KiB, up to 1,024 ranks; on a large host, where most are never used, less.
     static std::uint32_t depth_for(std::size_t ranks) {
-        return static_cast<std::uint32_t>(ranks <= 16 ? 32
-                                                      : std::clamp<std::size_t>(std::bit_floor(2048 / ranks), 2, 8));
+        const std::size_t most = ranks <= 16 ? flight_recorder::capacity / 2 : 8;
+        return static_cast<std::uint32_t>(std::clamp<std::size_t>(std::bit_floor(2048 / ranks), 2, most));
     }
 
     static std::size_t counts_end(std::size_t ranks) {
