@@ -88,10 +88,12 @@ TEST_CASE("every way of staging copies exactly its bytes") {
         const std::byte* from = source.data() + (bytes % 64);
         std::vector<std::byte> expected(from, from + bytes);
         expected.resize(longest);
-        alignas(64) std::array<std::byte, longest> streamed{};
-        alignas(64) std::array<std::byte, longest> either{};
-        tutti::detail::stream_bytes(streamed.data(), from, bytes);
-        copier.copy(either.data(), from, bytes);
+        const auto start = static_cast<std::ptrdiff_t>(bytes % 67);
+        expected.insert(expected.begin(), bytes % 67, std::byte{});
+        std::vector<std::byte> streamed(expected.size());
+        std::vector<std::byte> either(expected.size());
+        tutti::detail::stream_bytes(streamed.data() + start, from, bytes);
+        copier.copy(either.data() + start, from, bytes);
         REQUIRE((std::ranges::equal(streamed, expected) && std::ranges::equal(either, expected)));
     }
 }

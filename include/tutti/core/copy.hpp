@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -57,9 +58,10 @@ inline void prefetch_now(const void* line) {
     asm volatile("");
 }
 
+using half_line = std::uint64_t __attribute__((vector_size(cache_line / 2)));
+
 /// Asks for nothing past the end, which the writer may be filling now.
 [[gnu::always_inline]] inline void copy_lines_with_prefetch(std::byte* to, const std::byte* from, std::size_t bytes) {
-    using half_line = std::uint64_t __attribute__((vector_size(cache_line / 2)));
     const auto pass_on = [&](std::size_t at) __attribute__((always_inline)) {
         half_line values;
         std::memcpy(&values, from + at, sizeof values);
@@ -91,20 +93,25 @@ __attribute__((target("avx2"))) inline void copy_with_avx2(std::byte* to, const 
 
 inline constexpr bool can_stream = true;
 
-/// Copies past the caches, to the start of a line. Later stores are seen after it.
-inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
-    using quarter = std::uint64_t __attribute__((vector_size(16)));
-    for (; bytes >= 4 * sizeof(quarter); bytes -= 4 * sizeof(quarter)) {
-        const auto pass_on = [&] {
-            quarter values;
+/// With narrower stores, a Zen 3 gains nothing on data from another chiplet.
+__attribute__((target("avx2"))) inline void stream_with_avx2(std::byte* to, const std::byte* from, std::size_t bytes) {
+    const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
+    copy_bytes(to, from, head);
+    for (to += head, from += head, bytes -= head; bytes >= cache_line; bytes -= cache_line) {
+        if (bytes > prefetch_distance) prefetch_to_read(from + prefetch_distance);
+        for (int half = 0; half < 2; ++half, to += sizeof(half_line), from += sizeof(half_line)) {
+            half_line values;
             std::memcpy(&values, from, sizeof values);
-            asm volatile("movntdq {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<quarter*>(to)) : "x"(values));
-            to += sizeof values, from += sizeof values;
-        };
-        pass_on(), pass_on(), pass_on(), pass_on();
+            asm volatile("vmovntdq {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<half_line*>(to)) : "x"(values));
+        }
     }
-    if (bytes > 0) std::memcpy(to, from, bytes);
+    copy_bytes(to, from, bytes);
     asm volatile("sfence" ::: "memory");
+}
+
+/// Writes whole lines past the caches, so that they need not be read first. Later stores are seen after it.
+inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+    __builtin_cpu_supports("avx2") ? stream_with_avx2(to, from, bytes) : copy_bytes(to, from, bytes);
 }
 
 /// Waits until the stores so far have left this core, for the sake of timing them.

@@ -31,7 +31,8 @@ public:
           spaces_{const_cast<std::byte*>(what.in.data()), what.out.data(), nullptr},
           reducer_(reducer_of(what)),
           call_(issued),
-          timer_{what.timeout} {
+          timer_{what.timeout},
+          outgrows_cache_(how.outgrows_cache) {
         if (how.delegated) offloaded_ = std::make_unique<call>(what);
         for (std::size_t i = 0; i < issued.sends_done; ++i) sends_.next();
         for (std::size_t i = 0; i < issued.receives_done; ++i) receives_.next();
@@ -177,7 +178,7 @@ private:
         partial_copy* const copy =
             onward != nullptr ? onward->begin_copy(sends_.current().ranks, {target, bytes}) : nullptr;
         if (count == 1) {
-            copy_source(0, target);
+            copy_source(0, target, outgrows_cache_ && next.is_only_written && followed_ == nullptr);
         } else {
             memory_->reduce(reducer_, call_.print, links_->size(), target, count, bytes, copy);
         }
@@ -233,10 +234,11 @@ private:
         --missing_;
     }
 
-    void copy_source(std::size_t i, std::byte* to) const {
+    void copy_source(std::size_t i, std::byte* to, bool past_caches = false) const {
         const std::byte* from = memory_->sources[i];
         if (to == from) return;
         const std::size_t bytes = receives_.part().bytes;
+        if (past_caches) return stream_bytes(to, from, bytes);
         memory_->states[i] == source_state::borrowed ? copy_with_prefetch(to, from, bytes)
                                                      : copy_bytes(to, from, bytes);
     }
@@ -263,6 +265,7 @@ private:
     std::size_t missing_ = 0;
     std::size_t bytes_sent_ = 0;
     std::size_t bytes_received_ = 0;
+    bool outgrows_cache_;
     bool gathering_ = false;
     bool direct_to_target_ = false;
     bool in_library_ = false;

@@ -51,6 +51,7 @@ public:
                                             std::shared_ptr<const context> connections = nullptr) {
         for (int peer = 0; peer < parts.shape.size; ++peer)
             parts.shape.pair_piece[static_cast<std::size_t>(peer)] = parts.links.of(peer).pair_piece();
+        parts.shape.shared_cache = cache_bytes(3);
         return share_group(new host_group(std::move(parts), settings, std::move(connections)));
     }
 

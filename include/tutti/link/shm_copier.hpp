@@ -48,7 +48,7 @@ private:
 
 class staging_copier {
 public:
-    /// `to` starts a cache line. A release store that follows publishes the copy.
+    /// A release store that follows publishes the copy.
     void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
         if (!can_stream || bytes < least_streamed) return copy_bytes(to, from, bytes);
         if (choice_.is_measurement_due(bytes)) return try_both(to, from, bytes);

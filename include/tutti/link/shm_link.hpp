@@ -218,7 +218,7 @@ private:
         const std::size_t count = neighbours_.size();
         const shm_segment& segment = segment_.emplace(std::move(memory), count);
         const std::size_t self = own_place();
-        const std::size_t cache = private_cache_bytes();
+        const std::size_t cache = cache_bytes(2);
         place_memory(self);
         pool_ = segment.pool(self);
         writers_.resize(lane_count * count);

@@ -71,10 +71,10 @@ inline bool move_to_core(int core) {
     return sched_setaffinity(0, sizeof only, &only) == 0 && sched_setaffinity(0, sizeof allowed, &allowed) == 0;
 }
 
-/// The second-level cache of a core, or 0 if the kernel does not say.
-inline std::size_t private_cache_bytes() {
-    const std::string kibibytes = read_file("/sys/devices/system/cpu/cpu0/cache/index2/size");  // as in "1024K"
-    return parse_number<std::size_t>(split(kibibytes, 'K')[0]).value_or(0) << 10;
+/// One cache of the second level, which is a core's own, or of the third. 0 if the kernel does not say.
+inline std::size_t cache_bytes(int level) {
+    const std::string size = read_file(concat("/sys/devices/system/cpu/cpu0/cache/index", level, "/size"));
+    return parse_number<std::size_t>(split(size, 'K')[0]).value_or(0) << 10;  // as in "1024K"
 }
 
 /// How many ranks compete with `one`, itself included, for every 100 cores that they have between them. Rounded up.

@@ -96,7 +96,7 @@ private:
     };
 
     [[gnu::noinline]] plan make_plan(const call_shape& call, const block_counts* counts, prover prove) {
-        if (is_pair(call.kind)) return pair_plan(group_, call);
+        if (is_pair(call.kind)) return weighed_against_cache(pair_plan(group_, call), call.kind);
         if (const proof wanted{call.algorithm, call.kind, call.root}; prove != nullptr && !contains(proved_, wanted)) {
             if (group_.size <= most_ranks_proved) {
                 prove(choices_.design_of(*call.algorithm, call.kind), call.root);
@@ -107,7 +107,16 @@ private:
             }
             proved_.push_back(wanted);
         }
-        return plan_collective(call, counts != nullptr ? *counts : block_counts{});
+        return weighed_against_cache(plan_collective(call, counts != nullptr ? *counts : block_counts{}), call.kind);
+    }
+
+    /// The other ranks on the cache are taken to have as much output, unless only a root has any.
+    [[nodiscard]] plan weighed_against_cache(plan made, call_kind kind) const {
+        if (!made.steps || group_.shared_cache == 0) return made;
+        const bool is_alone = kind == call_kind::gather || kind == call_kind::reduce;
+        made.outgrows_cache =
+            made.steps->output_bytes() >= group_.shared_cache / (is_alone ? 1 : group_.ranks_on_cache());
+        return made;
     }
 
     group_shape group_;

@@ -59,6 +59,7 @@ struct task {
     space reads = space::nowhere;
     space writes = space::nowhere;
     bool zero_copy = false;
+    bool is_only_written = false;  ///< for a receive: no other task reads its target, before or after
 
     [[nodiscard]] piece piece_in(std::int64_t slice) const { return slice + 1 == slices ? last : full; }
 };
@@ -82,6 +83,11 @@ public:
         const auto at = [&](int index) {
             return index == no_action ? no_wait : done_at[static_cast<std::size_t>(index)];
         };
+        output_bytes_ = output_starts.back();
+        std::vector<bool> is_read(actions_.size());
+        for (const action& act : actions_) {
+            if (act.producer != no_action) is_read[static_cast<std::size_t>(act.producer)] = true;
+        }
         for (const std::size_t index : order) {
             const action& act = actions_[index];
             const std::size_t block = act.data.begin / block_units;
@@ -92,6 +98,7 @@ public:
                            block * cut.slice_bytes};
             next.needs = std::max(at(act.after), act.writes == space::scratch ? scratch_free_at : no_wait);
             next.needs_returned = at(act.after_loan);
+            next.is_only_written = act.after == no_action && !is_read[index];
             const auto own = std::find(act.ranks.begin(), act.ranks.end(), self);
             if (!act.sends && act.reads != space::nowhere) next.own = static_cast<int>(own - act.ranks.begin());
             if (act.writes == space::scratch) scratch_stride_ = buffers.whole.end / block_units * cut.slice_bytes;
@@ -118,6 +125,7 @@ public:
     /// As written; a task's `id` is its place.
     [[nodiscard]] const std::vector<action>& actions() const { return actions_; }
     [[nodiscard]] std::size_t task_count() const { return actions_.size(); }
+    [[nodiscard]] std::size_t output_bytes() const { return output_bytes_; }
     [[nodiscard]] std::size_t most_sources() const { return most_sources_; }
     [[nodiscard]] std::size_t recv_buffer_bytes() const { return recv_buffer_bytes_; }
     [[nodiscard]] std::size_t scratch_bytes() const { return scratch_stride_ * static_cast<std::size_t>(cut_.window); }
@@ -228,6 +236,7 @@ private:
     int rounds_;
     task_queue sends_;
     task_queue receives_;
+    std::size_t output_bytes_ = 0;
     std::size_t most_sources_ = 0;
     std::size_t recv_buffer_bytes_ = 0;
     std::size_t scratch_stride_ = 0;

@@ -1,5 +1,5 @@
-// What the planner knows of a group: where each rank sits in the graph of the job. But for `rank`, `local_ranks` and
-// `pair_piece`, it is the same on every rank.
+// What the planner knows of a group: where each rank sits in the graph of the job. But for `rank`, `local_ranks`,
+// `pair_piece` and `shared_cache`, it is the same on every rank.
 #pragma once
 
 #include <algorithm>
@@ -83,6 +83,14 @@ struct group_shape {
         });
     }
 
+    /// How many ranks are known to use this rank's last-level cache, itself included.
+    [[nodiscard]] std::size_t ranks_on_cache() const {
+        const int own = locality_of(rank).processor.cache;
+        const auto shares = [&](int other) { return locality_of(other).processor.cache == own; };
+        if (own == processor_place::none) return 1;
+        return static_cast<std::size_t>(std::count_if(local_ranks.begin(), local_ranks.end(), shares));
+    }
+
     /// Whether somewhere ranks outnumber their cores.
     [[nodiscard]] bool oversubscribed() const { return oversubscription > a_core_each; }
 
@@ -100,6 +108,7 @@ struct group_shape {
     int oversubscription = 0;
     std::vector<int> local_ranks;         ///< those on this rank's host, itself included
     std::vector<std::size_t> pair_piece;  ///< for each peer: the size of the pieces of a send or a receive
+    std::size_t shared_cache = 0;         ///< the bytes of this rank's last-level cache, if known
 };
 
 /// Gives the ranks of one host their GPUs and islands. A rank without a GPU keeps the island that it has.
