@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/core/copy.hpp"
 #include "tutti/link/frame.hpp"
 #include "tutti/link/link.hpp"
 
@@ -26,7 +28,7 @@ struct sent_message {
     void make_own_copy() {
         if (!std::exchange(is_borrowed, false)) return;
         const std::span<std::byte> copy = fit(storage, data.size());
-        std::copy(data.begin(), data.end(), copy.begin());
+        copy_bytes(copy.data(), data.data(), data.size());
         data = copy;
     }
 };

@@ -9,6 +9,8 @@
 
 #include <sys/auxv.h>
 
+#include "tutti/core/copy.hpp"
+
 namespace tutti::detail {
 
 constexpr std::uint32_t crc32c_times_x(std::uint32_t crc) { return (crc >> 1) ^ ((crc & 1) * 0x82f63b78); }
@@ -179,6 +181,9 @@ __attribute__((target("avx2"))) inline std::uint32_t checksum_by_both(std::span<
         crc32c_pair second;
         crc32c_pair third;
         for (std::size_t at = 0; at < lane; at += 32) {
+            // The processor's own prefetcher loses track of four short runs.
+            for (std::size_t line = 0; line < 3 && bytes.size() >= 12 * lane; ++line)
+                prefetch_to_read(&bytes[(6 * (lane + at)) + (line * cache_line)]);
             first.add(&bytes[3 * at], &bytes[(3 * lane) + at]);
             second.add(&bytes[(3 * at) + 32], &bytes[(4 * lane) + at]);
             third.add(&bytes[(3 * at) + 64], &bytes[(5 * lane) + at]);
