@@ -5,7 +5,7 @@ set(tests_of_parts
   core/half_test.cpp core/options_test.cpp
   bootstrap/launch_info_test.cpp
   control/simulation_test.cpp
-  engine/yield_backoff_test.cpp
+  engine/core_balancer_test.cpp engine/yield_backoff_test.cpp
   plan/check_test.cpp plan/cost_test.cpp plan/hierarchy_test.cpp plan/planner_test.cpp plan/tuning_test.cpp
   reduce/kernels_test.cpp
   link/shm_link_test.cpp link/shm_test.cpp link/tcp_test.cpp

@@ -120,6 +120,27 @@ TEST_CASE("no rank leaves a barrier before the last has come") {
     }
 }
 
+TEST_CASE("an output that outgrows the cache is exact, at any address") {
+    const std::size_t cache = std::clamp<std::size_t>(tutti::detail::cache_bytes(3), 1 << 20, 128 << 20);
+    const std::size_t block = (cache / 9 / sizeof(std::uint32_t)) + 3;
+    on_ranks(processes(3), [&](communicator& world) {
+        const words own = words_of(world.rank(), 3 * block);
+        const auto expect_output = [&](const words& expected, const auto& call) {
+            words padded(expected.size() + 2);
+            const std::span out = std::span(padded).subspan(1, expected.size());
+            call(out);
+            EXPECT(std::ranges::equal(out, expected) && padded.front() == 0 && padded.back() == 0);
+        };
+        const int before = (world.rank() + 2) % 3;
+        expect_output(words_of(before, own.size()),
+                      [&](auto out) { world.send_recv(own, (world.rank() + 1) % 3, out, before); });
+        expect_output(sum_over(3, own.size()), [&](auto out) { world.all_reduce(own, out, tutti::sum); });
+        words gathered;
+        for (int rank = 0; rank < 3; ++rank) std::ranges::copy(words_of(rank, block), std::back_inserter(gathered));
+        expect_output(gathered, [&](auto out) { world.all_gather(std::span(own).first(block), out); });
+    });
+}
+
 TEST_CASE("more than 2^31 elements reduce correctly", "[large]") {
     constexpr std::size_t count = (std::size_t{1} << 31) + 5;
     const std::string memory = tutti::detail::read_file("/proc/meminfo");

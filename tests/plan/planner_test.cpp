@@ -51,6 +51,21 @@ TEST_CASE("a fixed algorithm beats a named one and the reproducible mode beats b
     CHECK(chosen(on_hosts(5, 1), fixed, {.algorithm = "ring", .reproducible = true}) == "one_step");
 }
 
+TEST_CASE("an output outgrows the cache where those of the ranks on it would fill it") {
+    group_shape group = on_hosts(2, 4);
+    const auto outgrows = [&](call_kind kind, std::size_t block_bytes) {
+        return planner(group, {}).plan_for({.block_bytes = block_bytes, .kind = kind}).outgrows_cache;
+    };
+    CHECK(!outgrows(call_kind::all_gather, 1000 * mebibyte));
+    group.shared_cache = 32 * mebibyte;
+    CHECK((!outgrows(call_kind::all_gather, 3 * mebibyte) && outgrows(call_kind::all_gather, 4 * mebibyte)));
+    for (std::size_t rank = 0; rank < group.localities.size(); ++rank)
+        group.localities[rank].processor.cache = static_cast<int>(rank % 2);
+    CHECK((!outgrows(call_kind::all_gather, mebibyte) && outgrows(call_kind::all_gather, 2 * mebibyte)));
+    CHECK((!outgrows(call_kind::recv, 15 * mebibyte) && outgrows(call_kind::recv, 16 * mebibyte)));
+    CHECK((!outgrows(call_kind::gather, 3 * mebibyte) && outgrows(call_kind::gather, 4 * mebibyte)));
+}
+
 TEST_CASE("a program and its memory do not grow with the data") {
     for (const algorithm_entry* algorithm : builtin_algorithms) {
         for (const call_kind kind : {call_kind::all_reduce, call_kind::reduce, call_kind::reduce_scatter}) {

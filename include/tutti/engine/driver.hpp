@@ -63,8 +63,7 @@ public:
         int spins_left = most == patience::none ? 0 : most_spins;
         // Once the other ranks on a shared core have all sent, they can only wait too.
         const auto spin = [&](int times) {
-            if (spins_left < times || !(policy.spins || via->is_last_to_send_on_core(issued.way)))
-                return false;
+            if (spins_left < times || !(policy.spins || via->is_last_to_send_on_core(issued.way))) return false;
             for (spins_left -= times; times > 0; --times) relax();
             return true;
         };

@@ -14,6 +14,7 @@
 
 #include "tutti/control/messages.hpp"
 #include "tutti/core/lists.hpp"
+#include "tutti/core/piece_sizes.hpp"
 #include "tutti/core/time.hpp"
 #include "tutti/link/transport.hpp"
 
@@ -87,7 +88,7 @@ public:
     [[nodiscard]] virtual bool multicasts() const { return false; }
 
     /// The size of the pieces of a send. Both ends must give the same.
-    [[nodiscard]] virtual std::size_t pair_piece() const { return std::size_t{512} << 10; }
+    [[nodiscard]] virtual std::size_t pair_piece() const { return network_piece; }
 
     // ---- Waiting and failing.
 

@@ -41,7 +41,7 @@ struct shm_reader {
         if (bytes <= sizeof(shm_slot::content) || bytes > most) return;
         const bool takes_turns = last_buffers[0] != nullptr && last_buffers[0] == last_buffers[2];
         const std::span next = takes_turns && bytes > most_prefetched_staging ? std::span(last_buffers[1], bytes)
-                                                                                    : staging.subspan(next_offset);
+                                                                              : staging.subspan(next_offset);
         for (std::size_t at = 0; at < std::min(bytes, next.size()); at += cache_line) prefetch_now(&next[at]);
     }
 

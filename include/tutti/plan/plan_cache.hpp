@@ -24,7 +24,7 @@ struct plan {
     std::shared_ptr<const program> steps{};
     std::shared_ptr<const stream_plan> on_stream{};    ///< for GPU memory: the same steps, laid out for a stream
     std::shared_ptr<const peer_plan> in_one_kernel{};  ///< for GPU memory, in place of both
-    bool over_peers = false;  ///< some rank of the group runs that kernel, for all of the call or for some steps
+    bool over_peers = false;      ///< some rank of the group runs that kernel, for all of the call or for some steps
     bool outgrows_cache = false;  ///< its output would be gone from the caches before the program could read it
 };
 
