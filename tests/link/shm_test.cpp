@@ -67,6 +67,21 @@ TEST_CASE("a writer keeps to the faster of zero-copy and copying, also when that
     }
 }
 
+TEST_CASE("a writer counts the wait for its buffer against zero-copy") {
+    using namespace std::chrono_literals;
+    tutti::detail::zero_copy_choice choice;
+    tutti::detail::instant now;
+    int in_place = 0;
+    for (int call = 0; call < 1000; ++call) {
+        const bool lends = choice.is_zero_copy();
+        in_place += lends ? 1 : 0;
+        for (int piece = 0; piece < 16; ++piece)
+            choice.count(piece, 1000, [&] { return now += choice.is_zero_copy() ? 1us : 4us; });
+        choice.end_call([&] { return now += lends ? 100us : 0us; });
+    }
+    CHECK(in_place < 100);
+}
+
 TEST_CASE("a copy of a few bytes takes exactly those") {
     std::array<std::byte, 32> source{};
     for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i + 1);

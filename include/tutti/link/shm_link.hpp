@@ -173,11 +173,13 @@ public:
         source.bell->ring();
     }
 
-    bool has_returned(route to, std::int64_t position) override {
-        return (to.way == lane::collective ? outboxes_.front() : *writer(to).outbox).oldest_in_use() >= position;
-    }
+    bool has_returned(route to, std::int64_t position) override { return outbox_of(to).oldest_in_use() >= position; }
 
-    bool is_flushed(route to) override { return shm_link::has_returned(to, no_position); }
+    bool is_flushed(route to) override {
+        if (!shm_link::has_returned(to, no_position)) return false;
+        outbox_of(to).choice().end_call(clock::now);
+        return true;
+    }
 
     bool rings(doorbell& bell) override { return &bell == neighbours_[own_place()].bell.get(); }
 
@@ -261,6 +263,7 @@ private:
     }
 
     shm_writer& writer(route to) { return writers_[index_of(to)]; }
+    shm_outbox& outbox_of(route to) { return to.way == lane::collective ? outboxes_.front() : *writer(to).outbox; }
     shm_reader& reader(route from) { return readers_[index_of(from)]; }
 
     /// `message` counts from 0.

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "tutti/core/time.hpp"
 
@@ -24,6 +25,7 @@ public:
     void count(std::int64_t position, std::size_t bytes, Now now) {
         if (++sent_ <= period_) return;
         const int stage = (sent_ - period_ - 1) / run;
+        if (stage == 3) return conclude();
         const instant time = now();
         // The time before a call's first piece is the program's.
         if (position > last_position_ && stage != 1) {
@@ -32,11 +34,18 @@ public:
         }
         last_position_ = position;
         last_time_ = time;
-        if (sent_ == period_ + (3 * run)) conclude();
+        unfinished_ = stage != 1 ? &paces_[stage == 0 ? 0 : 1] : nullptr;
+    }
+
+    /// Once a call has its buffer back. Waiting for that is part of the price, and most of it where readers share
+    /// cores.
+    template <class Now>
+    void end_call(Now now) {
+        if (unfinished_ != nullptr) std::exchange(unfinished_, nullptr)->time += now() - last_time_;
     }
 
 private:
-    static constexpr int run = 16;
+    static constexpr int run = 64;  // a run that is no longer than a call would time only some of its steps
     static constexpr int longest_period = 8192;
 
     struct pace {
@@ -62,6 +71,7 @@ private:
     std::int64_t last_position_ = INT64_MAX;
     instant last_time_;
     std::array<pace, 2> paces_{};
+    pace* unfinished_ = nullptr;
 };
 
 }  // namespace tutti::detail
