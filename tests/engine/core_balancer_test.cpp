@@ -53,7 +53,7 @@ TEST_CASE("a rank on a fuller core moves, but only where it may run, and keeps i
         for (int call = 0; call < 500; ++call) {
             std::this_thread::sleep_for(std::chrono::microseconds(100));
             REQUIRE(tutti::detail::move_to_core(cores[0]));
-            balancer.before_call(ranks[3]);
+            balancer.before_call(ranks[3], tutti::lane::collective);
             if (ranks[0].core_at(3) == target && sched_getcpu() == target) return true;
         }
         return false;

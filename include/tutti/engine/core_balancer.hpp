@@ -39,10 +39,10 @@ std::optional<int> emptier_core(std::size_t self, std::size_t ranks, CoreOf core
 
 class core_balancer {
 public:
-    /// On the program's own thread, which it may move.
-    [[gnu::noinline]] void before_call(shm_link& neighbours) {
+    /// On the program's own thread, which it may move. Only collectives show that the other ranks are at work too.
+    [[gnu::noinline]] void before_call(shm_link& neighbours, lane way) {
         neighbours.announce_core(sched_getcpu());
-        if (++calls_ % calls_between_looks == 0) look(neighbours, clock::now());
+        if (way == lane::collective && ++calls_ % calls_between_looks == 0) look(neighbours, clock::now());
     }
 
 private:

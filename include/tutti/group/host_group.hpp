@@ -368,7 +368,7 @@ private:
     [[gnu::noinline]] void run_in_turn(call& send, call& receive) { finish(start_pair(send, receive)); }
 
     bool try_single_round(const call& what, const plan& how, issued_call& issued, patience most) {
-        if (on_shared_cores_ != nullptr) balancer_.before_call(*on_shared_cores_);
+        if (on_shared_cores_ != nullptr) balancer_.before_call(*on_shared_cores_, issued.way);
         try {
             return driver_.try_single_round(what, how, issued, blocking_, most);
         } catch (...) {

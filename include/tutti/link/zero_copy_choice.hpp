@@ -41,7 +41,9 @@ public:
     /// cores.
     template <class Now>
     void end_call(Now now) {
-        if (unfinished_ != nullptr) std::exchange(unfinished_, nullptr)->time += now() - last_time_;
+        if (unfinished_ == nullptr) return;
+        const instant time = now();
+        std::exchange(unfinished_, nullptr)->time += time - std::exchange(last_time_, time);
     }
 
 private:

@@ -84,10 +84,7 @@ public:
             return index == no_action ? no_wait : done_at[static_cast<std::size_t>(index)];
         };
         output_bytes_ = output_starts.back();
-        std::vector<bool> is_read(actions_.size());
-        for (const action& act : actions_) {
-            if (act.producer != no_action) is_read[static_cast<std::size_t>(act.producer)] = true;
-        }
+        const std::vector<bool> is_read = results_read();
         for (const std::size_t index : order) {
             const action& act = actions_[index];
             const std::size_t block = act.data.begin / block_units;
@@ -158,6 +155,15 @@ private:
             starts[block + 1] = starts[block] + layout.bytes(block);
         }
         return starts;
+    }
+
+    /// For each action, whether another uses what it has received.
+    [[nodiscard]] std::vector<bool> results_read() const {
+        std::vector<bool> is_read(actions_.size());
+        for (const action& act : actions_) {
+            if (act.producer != no_action) is_read[static_cast<std::size_t>(act.producer)] = true;
+        }
+        return is_read;
     }
 
     [[nodiscard]] std::int64_t delay(const action& act) const {
