@@ -1,5 +1,6 @@
 // The suite of random calls over every transport but MPI, for which see tests/mpi.
 #include <tutti/compose.hpp>
+#include <tutti/os/cores.hpp>
 
 #include "engine/handshake_transport.hpp"
 #include "engine/random_calls.hpp"

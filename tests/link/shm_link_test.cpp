@@ -69,7 +69,10 @@ TEST_CASE("a send finishes the copy that was begun for it, and one that is dropp
 
 TEST_CASE("a rank is the last on its core once each that may be there has sent to it") {
     linked_ranks ranks({0, 0, 0});
-    const auto is_last = [&](int rank, int core) { return ranks[rank].is_last_to_send_on(core, lane::collective); };
+    const auto is_last = [&](int rank, int core) {
+        ranks[rank].announce_core(core);
+        return ranks[rank].is_last_to_send_on_core(lane::collective);
+    };
     CHECK_FALSE(is_last(1, 0));
     CHECK_FALSE(is_last(0, 0));
     REQUIRE(ranks.send(1, {0, 2}, {}));

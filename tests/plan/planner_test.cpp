@@ -101,7 +101,7 @@ TEST_CASE("calls with one hash keep their own plans, also after the cache has tu
         const auto make = [&] { return ++made, plan{.algorithm = piece}; };
         return plans.get({.piece = piece}, nullptr, make).algorithm;
     };
-    REQUIRE(call_shape{.piece = 1}.hash() == call_shape{.piece = 2}.hash());
+    REQUIRE(call_shape{.piece = 1}.hash(nullptr) == call_shape{.piece = 2}.hash(nullptr));
     for (std::uint16_t piece = 1; piece < 3 * plan_cache::capacity; ++piece) {
         REQUIRE(algorithm_for(piece) == piece);
         REQUIRE(algorithm_for(0) == 0);
